@@ -1,0 +1,49 @@
+cmake_minimum_required(VERSION 3.16)
+project(lrec VERSION 0.1.0 LANGUAGES C
+	DESCRIPTION "A low-overhead Linux recorder that writes perf.data")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+	set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
+endif()
+option(BUILD_TESTING "Build the tests (needs cmocka)" ON)
+option(LREC_WERROR "Treat compiler warnings as errors" OFF)
+set(LREC_SANITIZE "" CACHE STRING "A list for -fsanitize, such as address,undefined")
+
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_EXTENSIONS ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
+# Records are read in place, through whichever structure their type calls for.
+add_compile_options(-fno-strict-aliasing -Wall -Wextra -Wshadow -Wformat=2 -Wundef -Wvla
+	-Wstrict-prototypes -Wmissing-prototypes -Wwrite-strings -Wno-missing-field-initializers)
+if(LREC_WERROR)
+	add_compile_options(-Werror)
+endif()
+if(LREC_SANITIZE)
+	add_compile_options(-fsanitize=${LREC_SANITIZE} -fno-sanitize-recover=all
+		-fno-omit-frame-pointer)
+	add_link_options(-fsanitize=${LREC_SANITIZE})
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+# Makes the current folder a library. Its headers are visible only to targets that link it, so an
+# include against recorder -> writer -> common does not compile.
+function(lrec_layer name)
+	set(view ${PROJECT_BINARY_DIR}/include/${name})
+	file(MAKE_DIRECTORY ${view})
+	file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${view}/${name} SYMBOLIC)
+	file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+	list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c)
+	add_library(lrec_${name} STATIC ${sources})
+	target_include_directories(lrec_${name} PUBLIC ${view})
+endfunction()
+
+add_subdirectory(common)
+add_subdirectory(writer)
+add_subdirectory(recorder)
+if(BUILD_TESTING)
+	enable_testing()
+	add_subdirectory(tests)
+endif()

@@ -1,0 +1,121 @@
+#include "common/file.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+int file_read_rest(int fd, struct buf *out)
+{
+	for (;;) {
+		size_t wanted = MAX(out->capacity - out->size, (size_t)4096);
+		void *room = buf_extend(out, wanted);
+
+		if (!room)
+			return -ENOMEM;
+
+		ssize_t got = TEMP_FAILURE_RETRY(read(fd, room, wanted));
+
+		out->size -= wanted - (size_t)MAX(got, 0);
+		if (got <= 0)
+			return got < 0 ? -errno : 0;
+	}
+}
+
+PRINTF(2, 0) static int read_path(struct buf *out, const char *path_format, va_list args)
+{
+	char path[PATH_MAX];
+
+	buf_clear(out);
+	if (vsnprintf(path, sizeof(path), path_format, args) >= (int)sizeof(path))
+		return -ENAMETOOLONG;
+
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+
+	return fd < 0 ? -errno : file_read_rest(fd, out);
+}
+
+int file_read(struct buf *out, const char *path_format, ...)
+{
+	va_list args;
+
+	va_start(args, path_format);
+	int rc = read_path(out, path_format, args);
+	va_end(args);
+	return rc;
+}
+
+int file_read_text(struct buf *out, const char *path_format, ...)
+{
+	va_list args;
+
+	va_start(args, path_format);
+	int rc = read_path(out, path_format, args);
+	va_end(args);
+
+	while (out->size && isspace(out->data[out->size - 1]))
+		out->size--;
+	return rc;
+}
+
+int file_read_number(int64_t *ret, const char *path_format, ...)
+{
+	AUTO(buf_done) struct buf contents = { 0 };
+	va_list args;
+	char *end;
+
+	va_start(args, path_format);
+	int rc = read_path(&contents, path_format, args);
+	va_end(args);
+	if (rc < 0)
+		return rc;
+
+	const char *text = buf_text(&contents);
+	int64_t value = strtoll(text, &end, 10);
+
+	if (end == text || (*end && !isspace((unsigned char)*end)))
+		return -EINVAL;
+	*ret = value;
+	return 0;
+}
+
+int file_read_at(int fd, void *data, size_t size, uint64_t offset)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t got = TEMP_FAILURE_RETRY(
+			pread(fd, (char *)data + done, size - done, (off_t)(offset + done)));
+
+		if (got <= 0)
+			return got < 0 ? -errno : -ENODATA;
+		done += (size_t)got;
+	}
+	return 0;
+}
+
+/* An offset of -1 is the descriptor's own position. */
+static int write_all(int fd, const char *data, size_t size, off_t offset)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t put = offset < 0
+				      ? write(fd, data + done, size - done)
+				      : pwrite(fd, data + done, size - done, offset + (off_t)done);
+
+		if (put < 0 && errno == EINTR)
+			continue;
+		if (put <= 0)
+			return put < 0 ? -errno : -EIO;
+		done += (size_t)put;
+	}
+	return 0;
+}
+
+int file_write(int fd, const void *data, size_t size)
+{
+	return write_all(fd, data, size, -1);
+}
+
+int file_write_at(int fd, const void *data, size_t size, uint64_t offset)
+{
+	return write_all(fd, data, size, (off_t)offset);
+}

@@ -1,0 +1,24 @@
+/* common/file.h: blocking reads and writes of whole files and buffers. Each returns 0 or -errno. */
+#pragma once
+#include <sys/types.h>
+
+#include "common/buf.h"
+
+/* Appends all that `fd` has left. Sizes in procfs, sysfs and tracefs mean nothing, so this reads
+ * to the end. */
+int file_read_rest(int fd, struct buf *out);
+
+/* Replaces `out` with the file at the formatted path. */
+int file_read(struct buf *out, const char *path_format, ...) PRINTF(2, 3);
+
+/* The same without trailing white space. Use buf_text() on the result. */
+int file_read_text(struct buf *out, const char *path_format, ...) PRINTF(2, 3);
+
+/* Reads a file that holds one decimal number. */
+int file_read_number(int64_t *ret, const char *path_format, ...) PRINTF(2, 3);
+
+/* Gives -ENODATA if the file ends first. */
+int file_read_at(int fd, void *data, size_t size, uint64_t offset);
+
+int file_write(int fd, const void *data, size_t size);
+int file_write_at(int fd, const void *data, size_t size, uint64_t offset);

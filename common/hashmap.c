@@ -1,0 +1,88 @@
+#include "common/hashmap.h"
+
+#include <string.h>
+
+uint64_t hash_bytes(const void *data, size_t size)
+{
+	uint64_t hash = hash_mix(size);
+
+	for (size_t at = 0; at < size; at += 8) {
+		uint64_t word = 0;
+
+		memcpy(&word, (const char *)data + at, MIN(size - at, sizeof(word)));
+		hash = hash_mix(hash + word) + 1;
+	}
+	return hash;
+}
+
+static int grow(struct hashmap *map)
+{
+	struct hashmap grown = { .capacity = map->capacity ? map->capacity * 2 : 8,
+				 .count = map->count };
+
+	grown.slots = calloc(grown.capacity, sizeof(*grown.slots));
+	if (!grown.slots)
+		return -ENOMEM;
+	hashmap_for_each(slot, map)
+		*hashmap_probe(&grown, slot->key) = *slot;
+	free(map->slots);
+	*map = grown;
+	return 0;
+}
+
+int hashmap_put(struct hashmap *map, uint64_t key, void *value)
+{
+	if ((map->count + 1) * 4 > map->capacity * 3 && !hashmap_get(map, key))
+		TRY(grow(map));
+
+	struct hashmap_slot *slot = hashmap_probe(map, key);
+
+	map->count += !slot->value;
+	*slot = (struct hashmap_slot){ key, value };
+	return 0;
+}
+
+void *hashmap_remove(struct hashmap *map, uint64_t key)
+{
+	void *value = hashmap_get(map, key);
+
+	if (!value)
+		return NULL;
+
+	size_t mask = map->capacity - 1;
+	size_t hole = (size_t)(hashmap_probe(map, key) - map->slots);
+
+	/* Pull later entries back over the hole, so that no probe stops short of them. */
+	for (size_t at = (hole + 1) & mask; map->slots[at].value; at = (at + 1) & mask) {
+		size_t home = hash_mix(map->slots[at].key) & mask;
+
+		if (((at - home) & mask) >= ((at - hole) & mask)) {
+			map->slots[hole] = map->slots[at];
+			hole = at;
+		}
+	}
+	map->slots[hole].value = NULL;
+	map->count--;
+	return value;
+}
+
+void hashmap_clear(struct hashmap *map)
+{
+	if (map->count)
+		memset(map->slots, 0, map->capacity * sizeof(*map->slots));
+	map->count = 0;
+}
+
+void hashmap_done(struct hashmap *map)
+{
+	free(map->slots);
+	*map = (struct hashmap){ 0 };
+}
+
+struct hashmap_slot *hashmap_next(const struct hashmap *map, const struct hashmap_slot *slot)
+{
+	for (size_t at = slot ? (size_t)(slot - map->slots) + 1 : 0; at < map->capacity; at++)
+		if (map->slots[at].value)
+			return &map->slots[at];
+	return NULL;
+}

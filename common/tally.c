@@ -1,0 +1,103 @@
+#include "common/tally.h"
+
+int tally_init(struct tally *tally, size_t event_count)
+{
+	*tally = (struct tally){ .event_count = event_count };
+	tally->samples = calloc(event_count + 1, sizeof(*tally->samples));
+	return tally->samples ? 0 : -ENOMEM;
+}
+
+void tally_done(struct tally *tally)
+{
+	free(tally->samples);
+	*tally = (struct tally){ 0 };
+}
+
+/* Time 0 means none, so it must lose to any other. */
+static uint64_t earlier(uint64_t a, uint64_t b)
+{
+	return MIN(a - 1, b - 1) + 1;
+}
+
+void tally_records(struct tally *tally, const struct schema *schema, const void *data, size_t size)
+{
+	struct tally_row samples = { 0 };
+	uint64_t first = tally->first_sample_time;
+	uint64_t last = tally->last_sample_time;
+
+	record_for_each(record, data, size) {
+		const struct schema_event *event = record_event(schema, record);
+		uint64_t time = record_time(event, record);
+
+		if (record->type == PERF_RECORD_SAMPLE) {
+			samples.count++;
+			samples.bytes += record->size;
+			if (event && event->index < tally->event_count)
+				tally->samples[event->index]++;
+			first = earlier(first, time);
+			last = MAX(last, time);
+			continue;
+		}
+
+		struct tally_row *row = &tally->types[MIN(record->type, (uint32_t)RECORD_TYPE_END)];
+
+		row->count++;
+		row->bytes += record->size;
+		/* Readers do not sort a record of time ~0. */
+		if (time != UINT64_MAX)
+			tally->newest_time = MAX(tally->newest_time, time);
+		if (record->type == PERF_RECORD_LOST && record_is_whole(event, record))
+			tally->lost_records += ((const struct lost_record *)record)->count;
+	}
+	tally->types[PERF_RECORD_SAMPLE].count += samples.count;
+	tally->types[PERF_RECORD_SAMPLE].bytes += samples.bytes;
+	tally->first_sample_time = first;
+	tally->last_sample_time = last;
+	tally->newest_time = MAX(tally->newest_time, last);
+}
+
+void tally_merge(struct tally *to, const struct tally *from)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(to->types); i++) {
+		to->types[i].count += from->types[i].count;
+		to->types[i].bytes += from->types[i].bytes;
+	}
+	for (size_t i = 0; i < MIN(to->event_count, from->event_count); i++)
+		to->samples[i] += from->samples[i];
+	to->first_sample_time = earlier(to->first_sample_time, from->first_sample_time);
+	to->last_sample_time = MAX(to->last_sample_time, from->last_sample_time);
+	to->newest_time = MAX(to->newest_time, from->newest_time);
+	to->lost_records += from->lost_records;
+}
+
+bool record_type_is_sideband(uint32_t type)
+{
+	switch (type) {
+	case PERF_RECORD_MMAP:
+	case PERF_RECORD_MMAP2:
+	case PERF_RECORD_COMM:
+	case PERF_RECORD_FORK:
+	case PERF_RECORD_EXIT:
+	case PERF_RECORD_NAMESPACES:
+	case PERF_RECORD_KSYMBOL:
+	case PERF_RECORD_BPF_EVENT:
+	case PERF_RECORD_CGROUP:
+	case PERF_RECORD_TEXT_POKE:
+		return true;
+	default:
+		return false;
+	}
+}
+
+struct tally_row tally_sideband(const struct tally *tally)
+{
+	struct tally_row sum = { 0 };
+
+	for (uint32_t type = 0; type < RECORD_USER_FIRST; type++) {
+		if (record_type_is_sideband(type)) {
+			sum.count += tally->types[type].count;
+			sum.bytes += tally->types[type].bytes;
+		}
+	}
+	return sum;
+}

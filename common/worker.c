@@ -1,0 +1,165 @@
+#include "common/worker.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+
+struct job_list {
+	struct job *first, *last;
+};
+
+struct worker {
+	const char *name;
+	int event_fd;
+	pthread_t thread;
+	bool started;
+	size_t pending;
+
+	pthread_mutex_t lock; /* guards the rest */
+	pthread_cond_t wake;
+	struct job_list queued, finished;
+	bool quit;
+};
+
+static void push(struct job_list *list, struct job *job)
+{
+	job->next = NULL;
+	*(list->first ? &list->last->next : &list->first) = job;
+	list->last = job;
+}
+
+/* Called without the lock. The descriptor is readable exactly while `finished` has jobs. */
+static void run(struct worker *worker, struct job *job)
+{
+	job->run(job);
+	pthread_mutex_lock(&worker->lock);
+	if (!worker->finished.first)
+		eventfd_write(worker->event_fd, 1);
+	push(&worker->finished, job);
+	pthread_mutex_unlock(&worker->lock);
+}
+
+static void *serve(void *context)
+{
+	struct worker *worker = context;
+
+	pthread_setname_np(pthread_self(), worker->name);
+	for (;;) {
+		pthread_mutex_lock(&worker->lock);
+		while (!worker->queued.first && !worker->quit)
+			pthread_cond_wait(&worker->wake, &worker->lock);
+
+		struct job *job = worker->queued.first;
+
+		if (job)
+			worker->queued.first = job->next;
+		pthread_mutex_unlock(&worker->lock);
+		if (!job)
+			return NULL;
+		run(worker, job);
+	}
+}
+
+int worker_new(const char *name, struct worker **ret, struct error *err)
+{
+	AUTO_FREE struct worker *worker = calloc(1, sizeof(*worker));
+
+	if (!worker)
+		return error_no_memory(err);
+	worker->name = name;
+	worker->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (worker->event_fd < 0)
+		return error_set(err, errno, "cannot make an eventfd for %s", name);
+	pthread_mutex_init(&worker->lock, NULL);
+	pthread_cond_init(&worker->wake, NULL);
+	*ret = TAKE(worker);
+	return 0;
+}
+
+void worker_free(struct worker *worker)
+{
+	if (!worker)
+		return;
+	worker_wait(worker, -1);
+	if (worker->started) {
+		pthread_mutex_lock(&worker->lock);
+		worker->quit = true;
+		pthread_mutex_unlock(&worker->lock);
+		pthread_cond_signal(&worker->wake);
+		pthread_join(worker->thread, NULL);
+	}
+	pthread_cond_destroy(&worker->wake);
+	pthread_mutex_destroy(&worker->lock);
+	close(worker->event_fd);
+	free(worker);
+}
+
+static bool start(struct worker *worker)
+{
+	sigset_t all, before;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	worker->started = pthread_create(&worker->thread, NULL, serve, worker) == 0;
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return worker->started;
+}
+
+void worker_submit(struct worker *worker, struct job *job)
+{
+	worker->pending++;
+	if (!worker->started && !start(worker)) {
+		run(worker, job);
+		return;
+	}
+	pthread_mutex_lock(&worker->lock);
+	push(&worker->queued, job);
+	pthread_mutex_unlock(&worker->lock);
+	pthread_cond_signal(&worker->wake);
+}
+
+int worker_fd(const struct worker *worker)
+{
+	return worker->event_fd;
+}
+
+void worker_collect(struct worker *worker)
+{
+	eventfd_t ignored;
+
+	pthread_mutex_lock(&worker->lock);
+
+	struct job *job = TAKE(worker->finished.first);
+
+	if (job)
+		eventfd_read(worker->event_fd, &ignored);
+	pthread_mutex_unlock(&worker->lock);
+	while (job) {
+		struct job *next = job->next;
+
+		worker->pending--;
+		job->done(job);
+		job = next;
+	}
+}
+
+size_t worker_pending(const struct worker *worker)
+{
+	return worker->pending;
+}
+
+bool worker_wait(struct worker *worker, int timeout_ms)
+{
+	uint64_t start_ns = clock_ns(CLOCK_MONOTONIC);
+
+	for (worker_collect(worker); worker->pending; worker_collect(worker)) {
+		int spent_ms = (int)((clock_ns(CLOCK_MONOTONIC) - start_ns) / NS_PER_MS);
+
+		if (timeout_ms >= 0 && spent_ms >= timeout_ms)
+			return false;
+		poll(&(struct pollfd){ worker->event_fd, POLLIN, 0 }, 1,
+		     timeout_ms < 0 ? -1 : timeout_ms - spent_ms);
+	}
+	return true;
+}

@@ -1,0 +1,15 @@
+/* recorder/cli/json.h: the one way that JSON leaves lrec, through Jansson. */
+#pragma once
+#include <jansson.h>
+
+#include "common/outfile.h"
+
+/* A string from bytes that need not be UTF-8 (see text_add_utf8), or null for NULL. */
+json_t *json_text(const char *text);
+
+/* An integer, or a real past 2^63. */
+json_t *json_count(uint64_t value);
+
+/* These take over `document`. NULL, as json_pack() gives without memory, is an error. */
+int json_finish(struct outfile *out, json_t *document, struct error *err);
+int json_save(const char *path, json_t *document, struct error *err); /* "-" is standard output */

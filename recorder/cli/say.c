@@ -1,0 +1,120 @@
+#include "recorder/cli/say.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+#include "common/file.h"
+#include "common/text.h"
+
+#define ERASE_LINE "\r\033[K"
+
+static int level;
+static bool status_shown;
+
+void say_set_level(int new_level)
+{
+	level = new_level;
+}
+
+int say_level(void)
+{
+	return level;
+}
+
+/* One write a line, so that lines do not mix with the command's output. */
+static void put_line(const char *prefix, const char *text)
+{
+	AUTO(buf_done) struct buf line = { 0 };
+
+	say_status_clear();
+	buf_printf(&line, "%s", prefix);
+	text_add_printable(&line, text);
+	buf_printf(&line, "\n");
+	if (line.failed)
+		fputs("lrec: out of memory\n", stderr);
+	else
+		file_write(STDERR_FILENO, line.data, line.size);
+}
+
+PRINTF(2, 0) static void say_at(int wanted, const char *format, va_list args)
+{
+	char text[4096];
+
+	if (level < wanted)
+		return;
+	vsnprintf(text, sizeof(text), format, args);
+	put_line("lrec: ", text);
+}
+
+void say(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	say_at(SAY_NORMAL, format, args);
+	va_end(args);
+}
+
+void say_verbose(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	say_at(SAY_VERBOSE, format, args);
+	va_end(args);
+}
+
+static void put_lines(const char *first_prefix, char *text)
+{
+	for (const char *prefix = first_prefix; text && *text; prefix = "      ")
+		put_line(prefix, strsep(&text, "\n"));
+}
+
+void say_error(const struct error *err)
+{
+	struct error copy = *err;
+
+	put_lines("lrec: ", copy.message);
+	put_lines("      ", copy.hint);
+}
+
+bool say_status_wanted(void)
+{
+	if (level < SAY_NORMAL || !isatty(STDERR_FILENO))
+		return false;
+
+	const char *terminal = getenv("TERM");
+	pid_t foreground = tcgetpgrp(STDERR_FILENO);
+
+	return (!terminal || strcmp(terminal, "dumb") != 0) &&
+	       (foreground <= 0 || foreground == getpgrp());
+}
+
+void say_status(const char *format, ...)
+{
+	AUTO(buf_done) struct buf line = { 0 };
+	struct winsize window = { 0 };
+	char text[256];
+	va_list args;
+
+	if (!say_status_wanted())
+		return;
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	buf_printf(&line, ERASE_LINE "lrec: ");
+	text_add_printable(&line, text);
+	/* A line that wraps could not be erased. */
+	if (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col)
+		line.size = MIN(line.size, strlen(ERASE_LINE) + window.ws_col - 1);
+	status_shown = file_write(STDERR_FILENO, line.data, line.size) == 0;
+}
+
+void say_status_clear(void)
+{
+	if (status_shown)
+		file_write(STDERR_FILENO, ERASE_LINE, strlen(ERASE_LINE));
+	status_shown = false;
+}

@@ -1,0 +1,28 @@
+/* recorder/cli/say.h: what lrec tells the user on standard error.
+ * Each message is one line, begins with "lrec: ", and has its control characters escaped, so it
+ * may hold other people's text. Only the main thread speaks. Failures travel as `struct error`. */
+#pragma once
+#include "common/error.h"
+
+enum say_level {
+	SAY_QUIET = -1, /* errors only */
+	SAY_NORMAL,
+	SAY_VERBOSE, /* -v; each further -v adds one */
+};
+
+void say_set_level(int level);
+int say_level(void);
+
+void say(const char *format, ...) PRINTF(1, 2);
+void say_verbose(const char *format, ...) PRINTF(1, 2);
+
+/* Prints the message and its hint, at any level. Both may span lines. */
+void say_error(const struct error *err);
+
+/* Whether say_status() would show anything: standard error is a terminal, and lrec is in its
+ * foreground. */
+bool say_status_wanted(void);
+
+/* Replaces the live status line. Any other message clears it first. */
+void say_status(const char *format, ...) PRINTF(1, 2);
+void say_status_clear(void);

@@ -1,0 +1,61 @@
+/* recorder/events/plan.h: options become attrs. Nothing here opens an event. */
+#pragma once
+#include "common/cpuset.h"
+#include "common/feature_set.h"
+#include "common/format.h"
+#include "recorder/events/event_options.h"
+#include "recorder/target/target.h"
+
+/* What the rest of the command line means for the attrs. */
+struct plan_scope {
+	const struct target *target;
+	bool delayed;              /* -D: events start disabled, and an exec does not enable them */
+	bool pipe;                 /* the output is in the pipe format */
+	bool counting;             /* totals only: no period, sample fields or tracking event */
+	bool wall_clock;           /* default to -k monotonic */
+	unsigned sideband_asked;   /* the sideband kinds that the kernel must send */
+	unsigned sideband_written; /* the kinds that reach the file; a subset of those */
+	const char *sysfs;         /* for tests; NULL is /sys */
+	const char *tracefs;       /* for tests; NULL is wherever it is mounted */
+};
+
+struct event {
+	char *name;
+	union attr attr;    /* what the kernel is given; fallbacks at open change it and the name */
+	size_t leader;      /* the index of its group's leader; its own index if it has no group */
+	char *filter;       /* for PERF_EVENT_IOC_SET_FILTER, or NULL */
+	char *cgroup;       /* -G, or NULL */
+	struct cpuset cpus; /* the CPUs that its PMU can count on; empty for any */
+	bool tracking;      /* the dummy that lrec added to carry all sideband */
+	bool implied;       /* the default, since no -e was given */
+	bool levels_given;  /* it has :u, :k or :h, so its levels may not be changed */
+	bool guest_given;   /* it has :G or :H */
+	bool most_precise;  /* :P */
+	bool weak_group;    /* :W */
+	bool switches_output; /* --switch-output-event */
+};
+
+/* Sideband always has a tracking event of its own, last in the plan, since only that tells lost
+ * sideband from lost samples. There is none when no sideband of any sort is wanted. */
+struct plan {
+	struct event *events;
+	size_t count;
+	/* Where perf would put the sideband bits on the first event, the file shows it so: it lists
+	 * no tracking event, and its ids belong to the first. Samples then need no id for its sake.
+	 */
+	bool tracking_folded;
+	unsigned sideband_written;
+};
+
+int plan_make(const struct event_options *options, const struct plan_scope *scope, struct plan *ret,
+	      struct error *err);
+void plan_done(struct plan *plan);
+
+/* How many events the file lists, and the attr that it shows for each: with the sideband bits of
+ * what is written, and any tracking event folded in. Indexes are the plan's. */
+size_t plan_file_count(const struct plan *plan);
+union attr plan_file_attr(const struct plan *plan, size_t index);
+
+/* Adds the features that follow from the events: TRACING_DATA, GROUP_DESC, BRANCH_STACK, CLOCKID
+ * and CLOCK_DATA. Call it after the events are open. */
+int plan_features(const struct plan *plan, struct features *features, struct error *err);

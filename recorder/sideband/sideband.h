@@ -1,0 +1,50 @@
+/* recorder/sideband/sideband.h: all that makes a live capture's samples resolvable, as the capture
+ * loop sees it: synthesis from /proc, the filter, pruning and build ids. */
+#pragma once
+#include "common/feature_set.h"
+#include "common/schema.h"
+#include "common/stage.h"
+#include "recorder/cli/json.h"
+#include "recorder/sideband/sideband_options.h"
+#include "recorder/target/target.h"
+
+/* Everything here is borrowed until sideband_free(). */
+struct sideband_setup {
+	const struct sideband_options *options;
+	const struct target *target;
+	const struct schema *schema;
+	bool pipe;      /* features cannot follow the data, so build ids must travel in records */
+	bool segmented; /* stage_segment() will be called, and each file must stand alone */
+};
+
+struct sideband;
+
+/* The kinds that the kernel must send: those to be written, and any that the stages need. */
+unsigned sideband_kinds_asked(const struct sideband_options *options);
+
+/* Builds the stages, which hand on to `next`. Says in one line what the options cost in names. */
+int sideband_new(const struct sideband_setup *setup, struct stage *next, struct sideband **ret,
+		 struct error *err);
+void sideband_free(struct sideband *sideband); /* takes NULL; leaves `next` alone */
+
+/* The first of the stages. */
+struct stage *sideband_stage(struct sideband *sideband);
+
+/* Describes what existed before the capture: the kernel's text, then whatever the options and the
+ * target call for. Call it once, when the tracking event is on and before the first drain. It
+ * blocks; no sampling has begun unless the target is running tasks. */
+int sideband_start(struct sideband *sideband, struct error *err);
+
+/* The tracking event has lost records, so what is known of the tasks is stale. */
+void sideband_lost(struct sideband *sideband);
+
+/* Brings BUILD_ID up to date for the file being written. Called before each checkpoint and each
+ * finish, without blocking. Returns whether it changed. */
+bool sideband_features(struct sideband *sideband, struct features *features);
+
+/* Whether the file's VERSION must say that it is pruned. */
+bool sideband_is_pruned(const struct sideband *sideband);
+
+/* Says its lines of the closing report, and gives the summary's "sideband" object. */
+void sideband_report(const struct sideband *sideband);
+json_t *sideband_summary(const struct sideband *sideband);
