@@ -13,3 +13,15 @@ foreach(source ${units})
 	set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY unit)
 	add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+add_subdirectory(workloads)
+add_subdirectory(fuzz)
+
+# Each bench/bench_NAME.c is a program that a row of scripts/bench runs.
+file(GLOB benches CONFIGURE_DEPENDS bench/bench_*.c)
+foreach(source ${benches})
+	get_filename_component(name ${source} NAME_WE)
+	add_executable(${name} ${source})
+	target_link_libraries(${name} PRIVATE lrec_recorder)
+	set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY bench)
+endforeach()

@@ -1,0 +1,15 @@
+# Each fuzz_NAME.c is a libFuzzer target. Every build compiles them, so that none can rot and lint
+# sees them; a clang build with LREC_SANITIZE=address,undefined,fuzzer-no-link also links them.
+add_custom_target(fuzzers)
+file(GLOB sources CONFIGURE_DEPENDS fuzz_*.c)
+foreach(source ${sources})
+	get_filename_component(name ${source} NAME_WE)
+	if(LREC_SANITIZE MATCHES "fuzzer")
+		add_executable(${name} ${source})
+		target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+	else()
+		add_library(${name} OBJECT ${source})
+	endif()
+	target_link_libraries(${name} PRIVATE lrec_recorder)
+	add_dependencies(fuzzers ${name})
+endforeach()
