@@ -1,0 +1,229 @@
+/* The tasks' side of synth.h: names and mappings from /proc. */
+#include <dirent.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "common/file.h"
+#include "recorder/sideband/kinds.h"
+#include "recorder/sideband/synth.h"
+#include "recorder/target/privilege.h"
+
+#define BATCH_BYTES (64 * KIB)
+#define PF_KTHREAD 0x200000
+
+void synth_done(struct synth *synth)
+{
+	buf_done(&synth->out);
+	buf_done(&synth->text);
+}
+
+int synth_flush(struct synth *synth, size_t threshold, struct error *err)
+{
+	if (synth->out.failed)
+		return error_no_memory(err);
+	if (!synth->sink || synth->out.size <= threshold)
+		return 0;
+	TRY(stage_records(synth->sink, synth->out.data, synth->out.size, err));
+	buf_clear(&synth->out);
+	return 0;
+}
+
+void synth_comm(struct synth *synth, pid_t pid, pid_t tid, const char *name)
+{
+	struct comm_record record = { { PERF_RECORD_COMM }, (uint32_t)pid, (uint32_t)tid };
+	char cut[COMM_SIZE] = { 0 };
+
+	/* /proc shows longer names for kernel threads than a record may hold. */
+	memcpy(cut, name, strnlen(name, sizeof(cut) - 1));
+	if (synth->kinds & SIDEBAND_COMM)
+		record_add(&synth->out, synth->event, &record, sizeof(record), cut, NULL);
+}
+
+void synth_namespaces(struct synth *synth, pid_t pid, pid_t tid)
+{
+	static const char *const names[] = { "net", "uts", "ipc", "pid", "user", "mnt", "cgroup" };
+	struct {
+		struct perf_event_header header;
+		uint32_t pid, tid;
+		uint64_t count;
+		struct perf_ns_link_info links[ARRAY_SIZE(names)];
+	} record = { { PERF_RECORD_NAMESPACES }, (uint32_t)pid, (uint32_t)tid, ARRAY_SIZE(names) };
+
+	if (!synth->namespaces)
+		return;
+	privilege_raise(PRIVILEGE_PROCESSES);
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		char path[64];
+		struct stat status;
+
+		(void)snprintf(path, sizeof(path), "/proc/%d/ns/%s", tid, names[i]);
+		if (stat(path, &status) == 0)
+			record.links[i] =
+				(struct perf_ns_link_info){ status.st_dev, status.st_ino };
+	}
+	privilege_lower(PRIVILEGE_PROCESSES);
+	record_add(&synth->out, synth->event, &record, sizeof(record), NULL, NULL);
+}
+
+static void add_thread(struct synth *synth, pid_t pid, pid_t tid, pid_t parent, const char *name)
+{
+	/* FORK_EXEC keeps readers from copying the parent's mappings. */
+	struct task_record record = { { PERF_RECORD_FORK, PERF_RECORD_MISC_FORK_EXEC },
+				      (uint32_t)pid,
+				      (uint32_t)parent,
+				      (uint32_t)tid,
+				      (uint32_t)parent };
+
+	if (synth->kinds & SIDEBAND_TASK)
+		record_add(&synth->out, synth->event, &record, sizeof(record), NULL, NULL);
+	synth_comm(synth, pid, tid, name);
+	synth_namespaces(synth, pid, tid);
+}
+
+/* Reads a number and the one character after it. */
+static uint64_t take_number(char **text, int base)
+{
+	uint64_t value = strtoull(*text, text, base);
+
+	*text += **text != '\0';
+	return value;
+}
+
+/* start-end rwxp offset major:minor inode path */
+static void add_mapping(struct synth *synth, pid_t pid, char *line)
+{
+	const char *mode = strchr(line, ' ');
+
+	if (!mode || strnlen(++mode, 5) < 5)
+		return;
+
+	bool code = mode[2] == 'x';
+
+	if (!code && !(synth->data_mappings && mode[0] == 'r'))
+		return;
+
+	struct mmap2_record record = {
+		.header = { PERF_RECORD_MMAP2,
+			    PERF_RECORD_MISC_USER | (code ? 0 : PERF_RECORD_MISC_MMAP_DATA) },
+		.pid = (uint32_t)pid,
+		.tid = (uint32_t)pid,
+		.prot = (mode[0] == 'r' ? PROT_READ : 0) | (mode[1] == 'w' ? PROT_WRITE : 0) |
+			(code ? PROT_EXEC : 0),
+		.flags = mode[3] == 's' ? MAP_SHARED : MAP_PRIVATE,
+	};
+
+	record.start = take_number(&line, 16);
+	record.length = take_number(&line, 16) - record.start;
+	line += 5;
+	record.offset = take_number(&line, 16);
+	record.major = (uint32_t)take_number(&line, 16);
+	record.minor = (uint32_t)take_number(&line, 16);
+	record.inode = take_number(&line, 10);
+	line += strspn(line, " ");
+	record_add(&synth->out, synth->event, &record, sizeof(record), *line ? line : "//anon",
+		   NULL);
+}
+
+static void add_mappings(struct synth *synth, pid_t pid, pid_t tid)
+{
+	privilege_raise(PRIVILEGE_PROCESSES);
+
+	int rc = file_read(&synth->text, "/proc/%d/maps", tid);
+
+	privilege_lower(PRIVILEGE_PROCESSES);
+	synth->unreadable += rc < 0 && rc != -ENOENT && rc != -ESRCH;
+	if (rc < 0 || !synth->text.size)
+		return;
+	synth->text.data[synth->text.size - 1] = '\0';
+	for (char *rest = (char *)synth->text.data; rest;)
+		add_mapping(synth, pid, strsep(&rest, "\n"));
+}
+
+static void directory_close(DIR **directory)
+{
+	if (*directory)
+		closedir(*directory);
+}
+
+/* The next entry that is a number, or 0. */
+static pid_t next_id(DIR *directory)
+{
+	for (const struct dirent *entry; directory && (entry = readdir(directory));) {
+		long id = strtol(entry->d_name, NULL, 10);
+
+		if (id > 0)
+			return (pid_t)id;
+	}
+	return 0;
+}
+
+/* Adds every thread but the leader. Returns one of them, or the leader if there is none. */
+static pid_t add_other_threads(struct synth *synth, pid_t pid)
+{
+	char path[64];
+	pid_t found = pid;
+
+	(void)snprintf(path, sizeof(path), "/proc/%d/task", pid);
+
+	AUTO(directory_close) DIR *threads = opendir(path);
+
+	for (pid_t tid; (tid = next_id(threads));) {
+		if (tid == pid || file_read(&synth->text, "%s/%d/comm", path, tid) < 0 ||
+		    !synth->text.size)
+			continue;
+		synth->text.size--; /* the newline */
+		add_thread(synth, pid, tid, pid, buf_text(&synth->text));
+		found = found == pid ? tid : found;
+	}
+	return found;
+}
+
+void synth_process(struct synth *synth, pid_t pid)
+{
+	enum {
+		STATE = 3,
+		PARENT = 4,
+		FLAGS = 9,
+		THREADS = 20
+	}; /* as proc(5) numbers them */
+	uint64_t fields[THREADS + 1];
+	int rc = file_read(&synth->text, "/proc/%d/stat", pid);
+	const char *stat = buf_text(&synth->text);
+	char *name = strchr(stat, '('), *rest = strrchr(stat, ')');
+
+	synth->unreadable += rc == -EACCES || rc == -EPERM;
+	if (rc < 0 || !name || !rest || strlen(rest) < 4)
+		return;
+
+	bool leader_gone = rest[2] == 'Z';
+
+	*rest = '\0';
+	rest += 4;
+	for (size_t i = STATE + 1; i <= THREADS; i++)
+		fields[i] = take_number(&rest, 10);
+	add_thread(synth, pid, pid, (pid_t)fields[PARENT], name + 1);
+
+	pid_t other = fields[THREADS] > 1 ? add_other_threads(synth, pid) : pid;
+
+	if ((synth->kinds & SIDEBAND_MMAP) && !(fields[FLAGS] & PF_KTHREAD))
+		add_mappings(synth, pid, leader_gone ? other : pid);
+}
+
+int synth_all_processes(struct synth *synth, struct error *err)
+{
+	AUTO(directory_close) DIR *processes = opendir("/proc");
+
+	if (!processes) {
+		int rc = error_set(err, errno, "cannot list the processes in /proc");
+
+		error_hint(err, "mount /proc, or record with --no-sideband");
+		return rc;
+	}
+	for (pid_t pid; (pid = next_id(processes));) {
+		synth_process(synth, pid);
+		TRY(synth_flush(synth, BATCH_BYTES, err));
+	}
+	return 0;
+}
