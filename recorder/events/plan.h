@@ -17,6 +17,8 @@ struct plan_scope {
 	unsigned sideband_written; /* the kinds that reach the file; a subset of those */
 	const char *sysfs;         /* for tests; NULL is /sys */
 	const char *tracefs;       /* for tests; NULL is wherever it is mounted */
+	const char *sysctls;       /* for tests; NULL is /proc/sys/kernel */
+	bool needs_time; /* a stage orders records, so --per-thread samples have a time too */
 };
 
 struct event {
@@ -32,8 +34,15 @@ struct event {
 	bool guest_given;   /* it has :G or :H */
 	bool most_precise;  /* :P */
 	bool weak_group;    /* :W */
-	bool switches_output; /* --switch-output-event */
+	bool switches_output;   /* --switch-output-event */
+	bool never_overwritten; /* it has the term no-overwrite */
+	bool times_hidden; /* read_format has the two times for lrec's sake, and the file omits them
+			    */
+	char *group_name;  /* on the leader of a named group; otherwise NULL */
+	char *tracepoint;  /* SYSTEM:NAME, whatever the event is called; otherwise NULL */
 };
+
+void event_done(struct event *event);
 
 /* Sideband always has a tracking event of its own, last in the plan, since only that tells lost
  * sideband from lost samples. There is none when no sideband of any sort is wanted. */
@@ -45,10 +54,18 @@ struct plan {
 	 */
 	bool tracking_folded;
 	unsigned sideband_written;
+	/* The kernel gets a bare dummy, which needs no privilege. The file shows it with these
+	 * sample fields, since readers expect them of every event. */
+	union attr tracking_fields;
+	const char *sysfs, *tracefs; /* the scope's */
 };
 
 int plan_make(const struct event_options *options, const struct plan_scope *scope, struct plan *ret,
 	      struct error *err);
+
+/* The same for one -e list and no other option. */
+int plan_make_one(const char *list, const struct plan_scope *scope, struct plan *ret,
+		  struct error *err);
 void plan_done(struct plan *plan);
 
 /* How many events the file lists, and the attr that it shows for each: with the sideband bits of
@@ -57,5 +74,6 @@ size_t plan_file_count(const struct plan *plan);
 union attr plan_file_attr(const struct plan *plan, size_t index);
 
 /* Adds the features that follow from the events: TRACING_DATA, GROUP_DESC, BRANCH_STACK, CLOCKID
- * and CLOCK_DATA. Call it after the events are open. */
+ * and CLOCK_DATA; with hardware events also HYBRID_TOPOLOGY, CPU_PMU_CAPS and PMU_CAPS. Call it
+ * after the events are open. */
 int plan_features(const struct plan *plan, struct features *features, struct error *err);

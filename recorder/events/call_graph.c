@@ -1,0 +1,89 @@
+#include "recorder/events/call_graph.h"
+
+#include <string.h>
+
+#include "common/units.h"
+#include "recorder/cli/option.h"
+#include "recorder/events/registers.h"
+
+#define STACK_SIZE_DEFAULT 8192
+#define STACK_SIZE_MAX 65528 /* a record's size is 16 bits */
+
+int call_graph_parse_size(const char *text, struct call_graph *graph, struct error *err)
+{
+	uint64_t size;
+
+	if (parse_number(text, &size, err) < 0)
+		TRY(parse_size(text, &size, err));
+	if (!size || size > STACK_SIZE_MAX)
+		return error_usage(err, "the stack size must be from 1 to %d bytes, not %s",
+				   STACK_SIZE_MAX, text);
+	graph->stack_size = (uint32_t)align_up(size, 8);
+	return 0;
+}
+
+int call_graph_parse_depth(const char *text, struct call_graph *graph, struct error *err)
+{
+	uint64_t depth;
+
+	TRY(parse_number(text, &depth, err));
+	if (!depth || depth > UINT16_MAX)
+		return error_usage(err, "the depth must be from 1 to %d frames, not %s", UINT16_MAX,
+				   text);
+	graph->depth = (uint16_t)depth;
+	return 0;
+}
+
+int call_graph_parse(const char *text, struct call_graph *graph, struct error *err)
+{
+	static const char *const modes[] = { "no", "fp", "dwarf", "lbr" };
+	const char *comma = strchrnul(text, ',');
+	AUTO_FREE char *word = strndup(text, (size_t)(comma - text));
+
+	if (!word)
+		return error_no_memory(err);
+
+	int index = option_pick(word, modes, ARRAY_SIZE(modes), err);
+
+	TRY(index);
+	graph->mode = CALL_GRAPH_NONE + index;
+	if (!*comma)
+		return 0;
+	if (graph->mode == CALL_GRAPH_DWARF)
+		return call_graph_parse_size(comma + 1, graph, err);
+	if (graph->mode != CALL_GRAPH_FP)
+		return error_usage(err, "%s takes no value", word);
+	if (strcmp(comma + 1, "defer") != 0)
+		return call_graph_parse_depth(comma + 1, graph, err);
+
+	int rc = error_usage(err, "deferred call chains are records that perf 6.12 cannot read");
+
+	error_hint(err, "use --call-graph fp");
+	return rc;
+}
+
+void call_graph_apply(const struct call_graph *graph, struct perf_event_attr *attr)
+{
+	if (!call_graph_on(graph))
+		return;
+	attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
+	attr->sample_max_stack = graph->depth;
+	if (graph->mode == CALL_GRAPH_DWARF) {
+		/* perf samples data addresses with every dwarf call graph. */
+		attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER |
+				     PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_SRC;
+		attr->sample_regs_user |= attr->sample_regs_user ? REGISTERS_UNWIND : REGISTERS_ALL;
+		attr->sample_stack_user = graph->stack_size ?: STACK_SIZE_DEFAULT;
+		attr->exclude_callchain_user = 1;
+	} else if (graph->mode == CALL_GRAPH_LBR) {
+		attr->sample_type |= PERF_SAMPLE_BRANCH_STACK;
+		attr->branch_sample_type = PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_CALL_STACK |
+					   PERF_SAMPLE_BRANCH_NO_CYCLES |
+					   PERF_SAMPLE_BRANCH_NO_FLAGS |
+					   PERF_SAMPLE_BRANCH_HW_INDEX;
+	} else if (REGISTERS_LINK) {
+		/* A leaf function's caller may be only in the link register. */
+		attr->sample_type |= PERF_SAMPLE_REGS_USER;
+		attr->sample_regs_user |= REGISTERS_LINK;
+	}
+}

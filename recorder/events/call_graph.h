@@ -1,0 +1,30 @@
+/* recorder/events/call_graph.h: the ways to record a call graph, and what each asks of an attr. */
+#pragma once
+#include "common/error.h"
+#include "common/format.h"
+
+enum call_graph_mode {
+	CALL_GRAPH_UNSET,
+	CALL_GRAPH_NONE,
+	CALL_GRAPH_FP,
+	CALL_GRAPH_DWARF,
+	CALL_GRAPH_LBR,
+};
+
+struct call_graph {
+	enum call_graph_mode mode;
+	uint32_t stack_size; /* bytes, for dwarf; 0 for the default */
+	uint16_t depth;      /* frames; 0 for the kernel's limit */
+};
+
+static inline bool call_graph_on(const struct call_graph *graph)
+{
+	return graph->mode > CALL_GRAPH_NONE;
+}
+
+/* Each of these changes only the parts of `graph` that the text gives. */
+int call_graph_parse(const char *text, struct call_graph *graph, struct error *err);
+int call_graph_parse_size(const char *text, struct call_graph *graph, struct error *err);
+int call_graph_parse_depth(const char *text, struct call_graph *graph, struct error *err);
+
+void call_graph_apply(const struct call_graph *graph, struct perf_event_attr *attr);
