@@ -1,0 +1,289 @@
+/* The reader's life cycle, and the cutting of the data into batches. */
+#include <fcntl.h>
+#include <inttypes.h>
+
+#include "common/feature_parse.h"
+#include "common/reader_private.h"
+
+#define EVENT_UPDATE_NAME 2
+
+int reader_open_fd(int fd, const char *name, unsigned flags, struct reader **ret, struct error *err)
+{
+	AUTO(reader_release) struct reader *reader = calloc(1, sizeof(*reader));
+
+	if (!reader)
+		return error_no_memory(err);
+	reader->salvage = flags & READER_SALVAGE;
+	reader->fd = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+	if (reader->fd < 0)
+		return error_set(err, errno, "cannot read %s", name);
+	reader->capture.name = strdup(name);
+	if (!reader->capture.name)
+		return error_no_memory(err);
+	TRY(input_attach(reader, err));
+	TRY(header_read(reader, err));
+	*ret = TAKE(reader);
+	return 0;
+}
+
+int reader_open(const char *path, unsigned flags, struct reader **ret, struct error *err)
+{
+	if (strcmp(path, "-") == 0)
+		return reader_open_fd(STDIN_FILENO, STANDARD_INPUT, flags, ret, err);
+
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+
+	if (fd >= 0)
+		return reader_open_fd(fd, path, flags, ret, err);
+
+	int rc = error_set(err, errno, "cannot read %s", path);
+
+	if (rc == -EACCES)
+		error_hint(err, "a capture is private to the user who recorded it");
+	return rc;
+}
+
+void reader_free(struct reader *reader)
+{
+	if (!reader)
+		return;
+	fd_close(&reader->fd);
+	free(reader->capture.name);
+	schema_done(&reader->capture.schema);
+	features_done(&reader->capture.features);
+	inflate_done(&reader->inflater);
+	free(reader->raw.data);
+	free(reader->bounce);
+	free(reader->opening);
+	free(reader);
+}
+
+struct capture *reader_capture(struct reader *reader)
+{
+	return &reader->capture;
+}
+
+uint64_t reader_offset(const struct reader *reader)
+{
+	return reader->offset;
+}
+
+int reader_fd(const struct reader *reader)
+{
+	return reader->fd;
+}
+
+void reader_seek(struct reader *reader, struct file_section stretch)
+{
+	inflate_abandon(reader);
+	reader->raw.at = reader->raw.end = 0;
+	reader->offset = stretch.offset;
+	reader->limit = stretch.offset + stretch.size;
+}
+
+static bool is_compressed(uint32_t type)
+{
+	return type == RECORD_COMPRESSED || type == RECORD_COMPRESSED2;
+}
+
+static bool is_framing(uint32_t type)
+{
+	return type >= RECORD_USER_FIRST &&
+	       (type == RECORD_FINISHED_ROUND || type == RECORD_AUXTRACE || is_compressed(type) ||
+		pipe_is_header_record(type));
+}
+
+static int record_overruns(struct reader *reader, struct error *err)
+{
+	if (reader->capture.pipe)
+		return input_cut(reader, reader->offset, "record", err);
+	return input_damaged(reader, reader->offset, err, "a record runs past the end of the data");
+}
+
+int reader_load_record(struct reader *reader, struct error *err)
+{
+	struct perf_event_header header;
+
+	TRY(input_fill(reader, sizeof(header), err));
+	if (window_left(&reader->raw) < sizeof(header))
+		return window_left(&reader->raw) ? record_overruns(reader, err) : 0;
+	header = window_header(&reader->raw);
+	if (!record_header_is_sane(header))
+		return input_damaged(reader, reader->offset, err,
+				     "no record has the type %" PRIu32 " and the size %u",
+				     header.type, header.size);
+	TRY(input_fill(reader, header.size, err));
+	/* The whole blocks of a cut compressed record still decode. */
+	if (window_left(&reader->raw) < header.size &&
+	    !(reader->salvage && is_compressed(header.type)))
+		return record_overruns(reader, err);
+	return 1;
+}
+
+/* Takes records up to the first that is not plain and whole. The first is known to be whole. */
+static void take_records(struct reader *reader, struct window *window, struct reader_batch *batch)
+{
+	struct window rest = *window;
+	struct perf_event_header header = window_header(&rest);
+
+	rest.at += header.size;
+	while (header.size % 8 == 0 && window_left(&rest) >= sizeof(header)) {
+		header = window_header(&rest);
+		if (!record_header_is_sane(header) || header.size > window_left(&rest) ||
+		    header.size % 8 || is_framing(header.type) ||
+		    header.type == RECORD_EVENT_UPDATE)
+			break;
+		rest.at += header.size;
+	}
+	batch->stored_size = rest.at - window->at;
+	batch->size = align_up(batch->stored_size, 8);
+	batch->data = window_next(window);
+	if (window->at % 8 || batch->size != batch->stored_size) {
+		memset(reader->bounce + batch->size - 8, 0, 8);
+		batch->data = memcpy(reader->bounce, batch->data, batch->stored_size);
+	}
+	if (batch->size != batch->stored_size)
+		((struct perf_event_header *)reader->bounce)->size = (uint16_t)batch->size;
+	*window = rest;
+}
+
+/* A pipe from a perf that sends no features names its events this way. */
+static int apply_event_update(struct reader *reader, const struct perf_event_header *record,
+			      struct error *err)
+{
+	struct feature_cursor body = { (const uint8_t *)(record + 1),
+				       record->size - sizeof(*record) };
+	uint64_t kind = feature_take_u64(&body);
+	struct schema_event *event =
+		hashmap_get(&reader->capture.schema.by_id, feature_take_u64(&body));
+
+	if (body.overrun || kind != EVENT_UPDATE_NAME || !event || !memchr(body.at, 0, body.left) ||
+	    features_has(&reader->capture.features, FEATURE_EVENT_DESC))
+		return 0;
+	return schema_rename(event, (const char *)body.at) < 0 ? error_no_memory(err) : 0;
+}
+
+static int take_batch(struct reader *reader, struct window *window, struct reader_batch *batch,
+		      struct error *err)
+{
+	struct perf_event_header header = window_header(window);
+
+	if (header.type == RECORD_FINISHED_ROUND) {
+		batch->framing = header.type;
+		batch->stored_size = header.size;
+		window->at += header.size;
+		return 0;
+	}
+	if (align_up(header.size, 8) > RECORD_SIZE_MAX)
+		return input_damaged(reader, batch->offset, err, "a record is too large");
+	take_records(reader, window, batch);
+	return header.type == RECORD_EVENT_UPDATE ? apply_event_update(reader, batch->data, err)
+						  : 0;
+}
+
+static int skip_aux_trace(struct reader *reader, struct perf_event_header header, struct error *err)
+{
+	struct feature_cursor body = { window_next(&reader->raw) + sizeof(header),
+				       header.size - sizeof(header) };
+	uint64_t size = feature_take_u64(&body);
+
+	input_consume(reader, header.size);
+	return input_take(reader, size, NULL, "AUX trace", err);
+}
+
+static int take_framing(struct reader *reader, struct perf_event_header header, struct error *err)
+{
+	if (header.type == RECORD_AUXTRACE)
+		return skip_aux_trace(reader, header, err);
+	if (!is_compressed(header.type))
+		return pipe_take_header_record(reader, err);
+
+	size_t size = MIN(header.size, window_left(&reader->raw));
+
+	TRY(inflate_begin(reader, size, err));
+	input_consume(reader, size);
+	return 0;
+}
+
+static int next_stored(struct reader *reader, struct reader_batch *batch, struct error *err)
+{
+	int rc = reader_load_record(reader, err);
+
+	if (rc == 0)
+		inflate_abandon(reader);
+	if (rc <= 0)
+		return rc;
+
+	struct perf_event_header header = window_header(&reader->raw);
+
+	*batch = (struct reader_batch){ .offset = reader->offset };
+	if (is_framing(header.type) && header.type != RECORD_FINISHED_ROUND) {
+		TRY(take_framing(reader, header, err));
+		batch->framing = header.type;
+		batch->stored_size = reader->offset - batch->offset;
+	} else {
+		TRY(take_batch(reader, &reader->raw, batch, err));
+		reader->offset += batch->stored_size;
+	}
+	return 1;
+}
+
+int reader_next(struct reader *reader, struct reader_batch *ret, struct error *err)
+{
+	if (reader->opening_reported < reader->opening_count) {
+		*ret = reader->opening[reader->opening_reported++];
+		return 1;
+	}
+
+	int rc = inflate_load_record(reader, err);
+
+	if (rc <= 0)
+		return rc < 0 ? rc : next_stored(reader, ret, err);
+	*ret = (struct reader_batch){ .inflated = true, .offset = reader->inflater.offset };
+	TRY(take_batch(reader, &reader->inflater.output, ret, err));
+	return 1;
+}
+
+static void note_times(struct reader *reader, const struct reader_batch *batch)
+{
+	record_for_each(record, batch->data, batch->size) {
+		uint64_t time = record_time(record_event(&reader->capture.schema, record), record);
+
+		if (time != UINT64_MAX)
+			reader->newest_time = MAX(reader->newest_time, time);
+	}
+}
+
+int reader_feed(struct reader *reader, struct stage *stage, struct error *err)
+{
+	struct reader_batch batch = { 0 };
+	int rc = reader_next(reader, &batch, err);
+
+	if (rc <= 0)
+		return rc;
+	if (batch.framing == RECORD_AUXTRACE)
+		return error_plain(err, ENOTSUP,
+				   "%s holds an AUX trace at offset %" PRIu64
+				   ", and AUX traces are not supported",
+				   reader->capture.name, batch.offset);
+	if (batch.framing == RECORD_FINISHED_ROUND) {
+		/* A marker vouches only for what came before the previous one. */
+		uint64_t horizon = reader->newest_before_marker;
+
+		reader->newest_before_marker = reader->newest_time;
+		TRY(stage_round(stage, horizon, err));
+	} else if (batch.size) {
+		note_times(reader, &batch);
+		TRY(stage_records(stage, batch.data, batch.size, err));
+	}
+	return 1;
+}
+
+int reader_run(struct reader *reader, struct stage *stage, struct error *err)
+{
+	int rc;
+
+	while ((rc = reader_feed(reader, stage, err)) > 0)
+		continue;
+	return rc < 0 ? rc : stage_flush(stage, err);
+}

@@ -1,0 +1,251 @@
+/* All of a file that is not its data: the header, the attrs and the features. */
+#include <byteswap.h>
+#include <inttypes.h>
+
+#include "common/feature_parse.h"
+#include "common/reader_private.h"
+
+#define FIRST_MAGIC UINT64_C(0x454c494646524550) /* "PERFFILE", the same in either byte order */
+#define HEADER_SIZE_FIRST offsetof(struct file_header, features)
+#define COMPRESSION_ZSTD 1
+
+/* Sections may overlap, so without this a small file could ask for the same bytes many times. */
+struct budget {
+	uint64_t spent;
+	uint64_t furthest; /* the end of the last section */
+};
+
+static int read_section(struct reader *reader, struct budget *budget, struct file_section section,
+			struct buf *out, const char *what, struct error *err)
+{
+	if (input_holds(reader, section) && section.size > reader->capture.size - budget->spent)
+		return input_damaged(reader, section.offset, err,
+				     "the sections add up to more than the file, at the %s", what);
+	TRY(input_section(reader, section, out, what, err));
+	budget->spent += section.size;
+	if (section.size)
+		budget->furthest = MAX(budget->furthest, section.offset + section.size);
+	return 0;
+}
+
+int header_add_event(struct reader *reader, const uint8_t *bytes, size_t size, const uint8_t *ids,
+		     size_t id_count, struct error *err)
+{
+	struct schema *schema = &reader->capture.schema;
+	union attr attr = { 0 };
+
+	memcpy(&attr, bytes, MIN(size, sizeof(attr)));
+	attr.perf.size = (uint32_t)align_up(MIN(size, sizeof(attr)), 8);
+	for (size_t i = sizeof(attr); i < size; i++)
+		reader->capture.attrs_cut |= bytes[i] != 0;
+
+	struct schema_event *event = schema_add(schema, &attr, "");
+
+	if (!event)
+		return error_no_memory(err);
+	for (size_t i = 0; i < id_count; i++) {
+		uint64_t id;
+
+		memcpy(&id, ids + i * sizeof(id), sizeof(id));
+		if (schema_add_id(schema, event, id) < 0)
+			return error_no_memory(err);
+	}
+	return 0;
+}
+
+static int read_attrs(struct reader *reader, const struct file_header *header,
+		      struct budget *budget, struct error *err)
+{
+	AUTO(buf_done) struct buf entries = { 0 };
+	AUTO(buf_done) struct buf ids = { 0 };
+	uint64_t step = header->attr_entry_size;
+	struct file_section section;
+
+	if (step < PERF_ATTR_SIZE_VER0 + sizeof(section) || !header->attrs.size ||
+	    header->attrs.size % step)
+		return input_damaged(reader, offsetof(struct file_header, attr_entry_size), err,
+				     "the header gives %" PRIu64 " bytes of events, at %" PRIu64
+				     " each",
+				     header->attrs.size, step);
+	TRY(read_section(reader, budget, header->attrs, &entries, "event list", err));
+	for (size_t at = 0; at < entries.size; at += step) {
+		size_t attr_size = step - sizeof(section);
+
+		memcpy(&section, entries.data + at + attr_size, sizeof(section));
+		TRY(read_section(reader, budget, section, &ids, "event ids", err));
+		TRY(header_add_event(reader, entries.data + at, attr_size, ids.data, ids.size / 8,
+				     err));
+	}
+	return 0;
+}
+
+static size_t count_features(const struct file_header *header)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(header->features); i++)
+		count += (size_t)__builtin_popcountll(header->features[i]);
+	return count;
+}
+
+/* Whether `section`, which the file does not hold, is where a recorder would have put it. */
+static bool is_next_in_line(struct file_section section, uint64_t previous_end)
+{
+	return section.offset - previous_end <= FEATURE_BITS * sizeof(section) &&
+	       section.size <= UINT32_MAX;
+}
+
+static int read_bodies(struct reader *reader, const struct file_header *header,
+		       struct budget *budget, struct file_section table, struct error *err)
+{
+	AUTO(buf_done) struct buf entries = { 0 };
+	struct capture *capture = &reader->capture;
+	uint64_t previous_end = table.offset + table.size;
+	size_t at = 0;
+
+	TRY(read_section(reader, budget, table, &entries, "feature table", err));
+	for (unsigned bit = 0; bit < FEATURE_BITS; bit++) {
+		if (!(header->features[bit / 64] >> (bit % 64) & 1))
+			continue;
+
+		struct file_section section = *(struct file_section *)(entries.data + at);
+
+		if (input_holds(reader, section)) {
+			TRY(read_section(reader, budget, section,
+					 features_begin(&capture->features, bit), "feature", err));
+		} else if (!is_next_in_line(section, previous_end)) {
+			return input_damaged(reader, table.offset + at, err,
+					     "the feature table points outside the file");
+		} else if (reader->salvage) {
+			capture->table = TABLE_CUT;
+		} else {
+			return input_cut(reader, section.offset, "feature", err);
+		}
+		if (!feature_is_sound(&capture->features, bit))
+			return input_damaged(reader, section.offset, err,
+					     "the feature %s is malformed", feature_name(bit));
+		previous_end = section.offset + section.size;
+		at += sizeof(section);
+	}
+	return 0;
+}
+
+static int read_features(struct reader *reader, const struct file_header *header,
+			 struct budget *budget, struct error *err)
+{
+	struct capture *capture = &reader->capture;
+	struct file_section table = { header->data.offset + header->data.size,
+				      count_features(header) * sizeof(table) };
+	uint64_t spent = budget->spent;
+
+	if (!input_holds(reader, header->data))
+		return input_cut(reader, header->data.offset, "data", err);
+	capture->table = table.size ? TABLE_WHOLE : TABLE_ABSENT;
+	budget->furthest = MAX(budget->furthest, table.offset);
+	TRY(read_bodies(reader, header, budget, table, err));
+	capture->feature_bytes = budget->spent - spent;
+	capture->trailing_bytes = capture->size - budget->furthest;
+	return 0;
+}
+
+static int read_file_format(struct reader *reader, uint64_t header_size, struct error *err)
+{
+	struct capture *capture = &reader->capture;
+	struct file_header header = { 0 };
+	struct budget budget = { 0 };
+
+	TRY(input_fill(reader, header_size, err));
+	if (window_left(&reader->raw) < header_size)
+		return input_cut(reader, 0, "header", err);
+	memcpy(&header, window_next(&reader->raw), header_size);
+	TRY(read_attrs(reader, &header, &budget, err));
+	if (header.data.offset < header_size)
+		return input_damaged(reader, offsetof(struct file_header, data), err,
+				     "the data begins inside the header");
+	capture->data = header.data;
+
+	int rc = read_features(reader, &header, &budget, err);
+
+	if (reader->salvage && rc == -EBADMSG) {
+		features_done(&capture->features);
+		capture->table = TABLE_BAD;
+		*err = (struct error){ 0 };
+		return 0;
+	}
+	if (!reader->salvage && !header.data.size &&
+	    (rc == -EBADMSG || (capture->table == TABLE_ABSENT && capture->trailing_bytes)))
+		return input_damaged(reader, offsetof(struct file_header, data.size), err,
+				     "the size of the data is 0, so its recorder did not finish");
+	TRY(rc);
+	reader_seek(reader, header.data);
+	return 0;
+}
+
+static int check_start(struct reader *reader, struct pipe_header *ret, struct error *err)
+{
+	const char *name = reader->capture.name;
+	struct pipe_header start = { 0 };
+
+	TRY(input_fill(reader, sizeof(start), err));
+	if (!window_left(&reader->raw))
+		return error_plain(err, EBADMSG, "%s is empty", name);
+	memcpy(&start, window_next(&reader->raw), MIN(sizeof(start), window_left(&reader->raw)));
+	if (start.magic == bswap_64(FILE_MAGIC) ||
+	    (start.magic == FIRST_MAGIC && start.size > UINT32_MAX)) {
+		int rc = error_plain(err, ENOTSUP,
+				     "%s is in the other byte order, which is not supported", name);
+
+		error_hint(err, "read it with perf, or on the kind of machine that recorded it");
+		return rc;
+	}
+	if (start.magic != FILE_MAGIC && start.magic != FIRST_MAGIC)
+		return error_plain(err, EBADMSG,
+				   "%s is not a perf.data file: PERFILE2 is missing at offset 0",
+				   name);
+	if (window_left(&reader->raw) < sizeof(start))
+		return input_cut(reader, 0, "header", err);
+	if (start.size != sizeof(start) && start.size != HEADER_SIZE_FIRST &&
+	    start.size != sizeof(struct file_header))
+		return input_damaged(reader, offsetof(struct file_header, size), err,
+				     "no perf.data header has the size %" PRIu64, start.size);
+	*ret = start;
+	return 0;
+}
+
+static int check_supported(const struct capture *capture, struct error *err)
+{
+	const struct compression_feature *compression =
+		features_body(&capture->features, FEATURE_COMPRESSED, sizeof(*compression));
+
+	if (features_has(&capture->features, FEATURE_DIR_FORMAT)) {
+		int rc = error_plain(err, ENOTSUP,
+				     "%s is part of a directory capture, which is not supported",
+				     capture->name);
+
+		error_hint(err, "record without --threads, or read it with perf");
+		return rc;
+	}
+	if (compression && compression->type > COMPRESSION_ZSTD)
+		return error_plain(err, ENOTSUP,
+				   "%s is compressed with method %" PRIu32
+				   ", and only zstd is supported",
+				   capture->name, compression->type);
+	return 0;
+}
+
+int header_read(struct reader *reader, struct error *err)
+{
+	struct capture *capture = &reader->capture;
+	struct pipe_header start = { 0 };
+
+	TRY(check_start(reader, &start, err));
+	capture->pipe = start.size == sizeof(start);
+	if (!capture->seekable && (!capture->pipe || reader->salvage))
+		TRY(input_spool(reader, err));
+	TRY(capture->pipe ? pipe_read_opening(reader, err)
+			  : read_file_format(reader, start.size, err));
+	TRY(check_supported(capture, err));
+	if (features_name_events(&capture->features, &capture->schema) < 0)
+		return error_no_memory(err);
+	return 0;
+}
