@@ -29,6 +29,11 @@ const struct schema *counters_schema(const struct counters *counters);
  * the schema lacks, and drops what a thread covered twice repeats. The counters own it. */
 struct stage *counters_stage(struct counters *counters);
 
+/* The time of a record that is still in a ring, or 0. Unlike the schema, this also knows the ids
+ * that counters_stage() will rewrite, such as those of a CPU that came online. */
+uint64_t counters_record_time(const struct counters *counters,
+			      const struct perf_event_header *record);
+
 /* The rings, as an array that is valid until counters_refresh(). */
 struct ring *counters_rings(struct counters *counters, size_t *ret_count);
 
@@ -57,6 +62,7 @@ struct event_totals {
 	uint64_t time_enabled, time_running;
 	uint64_t lost;   /* records that found the ring full */
 	bool lost_known; /* false on a kernel without PERF_FORMAT_LOST */
+	bool overcounts; /* a thread born during the attach may be in `count` and `lost` twice */
 };
 
 /* `index` is the plan's, so the tracking event has totals too. */

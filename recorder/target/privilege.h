@@ -21,5 +21,11 @@ void privilege_init(void);
 void privilege_raise(unsigned privileges);
 void privilege_lower(unsigned privileges);
 
+/* Whether the capability of that number, such as CAP_SYSLOG, is permitted. */
+bool privilege_permitted(int capability);
+
+/* Whether perf_event_paranoid does not bind this process: CAP_PERFMON, or CAP_SYS_ADMIN. */
+bool privilege_may_monitor(void);
+
 /* For a child between fork and exec: nothing that lrec was given reaches the program. */
 void privilege_shed(void);

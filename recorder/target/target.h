@@ -4,6 +4,7 @@
 
 #include "common/cpuset.h"
 #include "recorder/cli/option.h"
+#include "recorder/target/threads.h"
 
 /* Zeroed means nothing was given. */
 struct target_options {
@@ -35,10 +36,21 @@ struct target {
 	/* For TARGET_TASKS: the processes that hold the recorded threads, complete once the
 	 * counters are open. */
 	pid_t *pids;
-	size_t pid_count;
+	size_t pid_count, pid_capacity;
+
+	bool every_cpu;            /* no -C: a CPU that comes online is sampled too */
+	struct thread_list chosen; /* -t, and -p with a tid of 0 */
+	bool by_user;              /* -u */
+	uid_t user;
 };
 
 /* Checks the options against each other and the host. With no command and no target, it is -a. */
 int target_resolve(const struct target_options *options, bool has_command, struct target *ret,
 		   struct error *err);
 void target_done(struct target *target);
+
+/* Appends the threads that a TARGET_TASKS names now. Those that have exited are no error. */
+int target_list_threads(const struct target *target, struct thread_list *out, struct error *err);
+
+/* Opens the directory of a cgroup, named as for -G. Returns the descriptor. */
+int target_open_cgroup(const char *name, struct error *err);
