@@ -1,6 +1,7 @@
 #include "recorder/events/configure.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "common/file.h"
 #include "recorder/cli/say.h"
@@ -143,8 +144,6 @@ static int set_rate(struct setup *setup, struct draft *draft)
 		frequency = draft->overrides.frequency;
 	} else if (draft->event.switches_output) {
 		period = 1;
-	} else if (draft->vendor_levels && attr->sample_period) {
-		return 0;
 	} else if (!period && !frequency) {
 		period = attr->type == PERF_TYPE_TRACEPOINT ? 1 : attr->sample_period;
 	}
@@ -264,6 +263,9 @@ static int set_call_graph(struct setup *setup, struct draft *draft)
 		graph.depth = 0;
 	}
 	apply_call_graph(setup->options, &graph, attr);
+	/* The kernel refuses otherwise: a user stack can fault, and faults are traced functions. */
+	if (draft->event.tracepoint && strcmp(draft->event.tracepoint, "ftrace:function") == 0)
+		attr->exclude_callchain_user = 1;
 	return 0;
 }
 

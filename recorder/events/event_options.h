@@ -56,6 +56,7 @@ struct event_options {
 
 extern const struct option_group event_option_group;    /* which events */
 extern const struct option_group sampling_option_group; /* how often, and what a sample holds */
+extern const struct option_group field_option_group;    /* further fields and records */
 
 /* Does what an option of this kind does. `text` must outlive the options. */
 int event_steps_add(struct event_steps *steps, enum event_step_kind kind, const char *text,

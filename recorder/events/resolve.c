@@ -9,6 +9,7 @@
 #include "recorder/events/names.h"
 #include "recorder/events/terms.h"
 #include "recorder/events/tracepoint.h"
+#include "recorder/events/vendor.h"
 
 #if defined(__aarch64__)
 #define INSTRUCTION_BREAKPOINT_LENGTH HW_BREAKPOINT_LEN_4
@@ -211,6 +212,19 @@ static int refuse_unknown(const struct resolver *resolver)
 	return mark(resolver);
 }
 
+static int add_vendor(const struct resolver *resolver)
+{
+	union attr attr = { 0 };
+	struct draft *draft;
+	int rc = vendor_encode(resolver->event->name, &attr, resolver->err);
+
+	if (rc <= 0)
+		return rc < 0 ? mark(resolver) : refuse_unknown(resolver);
+	TRY(begin(resolver, (struct event_code){ 0 }, resolver->event->text, &draft));
+	draft->event.attr = attr;
+	return finish(resolver, vendor_place(resolver->pmus, draft), draft);
+}
+
 static bool is_tool_event(const char *name)
 {
 	return strcmp(name, "duration_time") == 0 || strcmp(name, "user_time") == 0 ||
@@ -242,7 +256,7 @@ static int add_named(const struct resolver *resolver)
 	}
 	if (raw_code_parse(name, &code.config))
 		return add_on_cores(resolver, code);
-	return refuse_unknown(resolver);
+	return add_vendor(resolver);
 }
 
 static int add_breakpoint(const struct resolver *resolver)
@@ -283,8 +297,18 @@ static int add_tracepoints(struct resolver *resolver)
 
 	if (rc < 0)
 		return resolver->err->usage ? mark(resolver) : rc;
-	for (size_t i = first; i < resolver->drafts->count; i++)
-		TRY(finish(resolver, NULL, &resolver->drafts->items[i]));
+	for (size_t i = first; i < resolver->drafts->count; i++) {
+		struct draft *draft = &resolver->drafts->items[i];
+		uint64_t id = draft->event.attr.perf.config;
+
+		TRY(finish(resolver, NULL, draft));
+		if (draft->event.attr.perf.config != id) {
+			rc = error_usage(resolver->err,
+					 "a tracepoint's config is its id, and cannot be changed");
+			mark(resolver);
+			return rc;
+		}
+	}
 	return 0;
 }
 

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "recorder/events/resolve.h"
+#include "recorder/events/tracepoint.h"
+#include "recorder/events/vendor.h"
 
 struct selection {
 	const struct plan_scope *scope;
@@ -88,14 +90,43 @@ static int add_cgroups(struct selection *selection, const char *names)
 	}
 }
 
+static int match_tracepoint(void *context, const char *name, uint64_t id)
+{
+	struct event *event = context;
+
+	if (id == event->attr.perf.config && !event->tracepoint)
+		event->tracepoint = strdup(name);
+	return 0;
+}
+
+/* Readers need the format of a tracepoint that was given by number too. */
+static int name_tracepoint(const struct selection *selection, struct event *event)
+{
+	TRY(tracepoints_match(selection->scope->tracefs, "*", "*", match_tracepoint, event,
+			      selection->err));
+	if (!event->tracepoint)
+		return error_usage(selection->err, "%s: no tracepoint has the id %llu", event->name,
+				   event->attr.perf.config);
+	return 0;
+}
+
 static int add_list(struct selection *selection, const struct event_step *step)
 {
 	struct drafts *drafts = selection->drafts;
 
 	selection->list_start = drafts->count;
-	TRY(resolve_list(step->text, selection->scope, selection->pmus, drafts, selection->err));
-	for (size_t i = selection->list_start; i < drafts->count; i++)
-		drafts->items[i].event.switches_output = step->kind == STEP_SWITCH_EVENTS;
+	if (step->kind == STEP_VENDOR_EVENTS)
+		TRY(vendor_list(step->text, selection->pmus, drafts, selection->err));
+	else
+		TRY(resolve_list(step->text, selection->scope, selection->pmus, drafts,
+				 selection->err));
+	for (size_t i = selection->list_start; i < drafts->count; i++) {
+		struct event *event = &drafts->items[i].event;
+
+		event->switches_output = step->kind == STEP_SWITCH_EVENTS;
+		if (event->attr.perf.type == PERF_TYPE_TRACEPOINT && !event->tracepoint)
+			TRY(name_tracepoint(selection, event));
+	}
 	return 0;
 }
 

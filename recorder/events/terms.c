@@ -6,6 +6,7 @@
 #include "common/units.h"
 #include "recorder/events/branches.h"
 #include "recorder/events/names.h"
+#include "recorder/events/vendor.h"
 
 bool raw_code_parse(const char *word, uint64_t *ret)
 {
@@ -234,6 +235,19 @@ int terms_apply_alias(const char *name, const struct terms *typed, const struct 
 	return 0;
 }
 
+static int apply_vendor_event(const char *word, const struct pmu *pmu, struct draft *draft,
+			      struct error *err)
+{
+	union attr attr = draft->event.attr;
+	int rc = vendor_encode(word, &attr, err);
+
+	/* Another PMU's code would count something else here. */
+	if (rc <= 0 || attr.perf.type != pmu->type)
+		return MIN(rc, 0);
+	draft->event.attr = attr;
+	return 1;
+}
+
 /* Applies a word that names a whole event of the PMU. Gives 1, or 0 if it names none. */
 static int apply_event(const char *word, const struct terms *typed, const struct pmu *pmu,
 		       struct draft *draft, struct error *err)
@@ -251,9 +265,14 @@ static int apply_event(const char *word, const struct terms *typed, const struct
 		return 1;
 	}
 
-	int rc = pmu->core ? names_find(word, &code, err) : 0;
+	if (!pmu->core)
+		return 0;
 
-	if (rc <= 0 || code.type == PERF_TYPE_SOFTWARE)
+	int rc = names_find(word, &code, err);
+
+	if (rc == 0)
+		return apply_vendor_event(word, pmu, draft, err);
+	if (rc < 0 || code.type == PERF_TYPE_SOFTWARE)
 		return MIN(rc, 0);
 	attr->type = code.type;
 	attr->config = code.config | (uint64_t)draft->split_pmu << PERF_PMU_TYPE_SHIFT;

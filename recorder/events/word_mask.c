@@ -3,7 +3,17 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "common/buf.h"
 #include "recorder/cli/option.h"
+
+static int refuse_with_list(const char *const *names, size_t count, struct error *err)
+{
+	AUTO(buf_done) struct buf list = { 0 };
+
+	for (size_t i = 0; i < count; i++)
+		buf_printf(&list, " %s", names[i]);
+	return error_usage(err, "the choices are%s", buf_text(&list));
+}
 
 int word_mask_parse(const char *text, const char *const *names, size_t count, uint64_t *ret,
 		    struct error *err)
@@ -22,6 +32,8 @@ int word_mask_parse(const char *text, const char *const *names, size_t count, ui
 		known[known_count] = names[bit];
 		known_count += names[bit] != NULL;
 	}
+	if (strcmp(text, "?") == 0)
+		return refuse_with_list(known, known_count, err);
 	for (char *rest = copy; rest;) {
 		int index = option_pick(strsep(&rest, ","), known, known_count, err);
 
