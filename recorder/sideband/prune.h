@@ -6,6 +6,7 @@
 #pragma once
 #include "common/schema.h"
 #include "common/stage.h"
+#include "recorder/sideband/task_table.h"
 
 struct prune_stats {
 	uint64_t records_in, records_out; /* sideband of the types that are pruned */
@@ -23,3 +24,50 @@ int prune_stage_new(const struct schema *schema, struct stage *next, struct stag
 		    struct error *err);
 
 struct prune_stats prune_stage_stats(const struct stage *stage);
+
+/* The rest is for a live capture. */
+
+#define PRUNE_TABLE_CAP (32 * MIB) /* of mappings and their paths */
+#define PRUNE_QUEUE_CAP (8 * MIB)  /* of records that wait for their round */
+
+/* Hears of executable mappings of files. `touched` means that a sample may lie in it. */
+typedef void prune_mapping_fn(void *context, uint32_t pid, const struct mapping *mapping,
+			      bool touched);
+
+enum prune_touch {
+	PRUNE_TOUCH_PAGES,     /* the mappings that a sample's addresses lie in */
+	PRUNE_TOUCH_PROCESSES, /* every mapping of a process that has a sample */
+	PRUNE_TOUCH_ALL,
+};
+
+struct prune_setup {
+	const struct schema *schema;
+	unsigned kinds; /* the sideband kinds to write; the others are dropped */
+	bool keep_all;  /* prune nothing, but still open each segment with the table */
+
+	/* Where samples go, to spare the stages in between a walk over them. It is `next`, or a
+	 * stage that `next` leads to. */
+	struct stage *samples;
+
+	prune_mapping_fn *on_mapping; /* or NULL */
+	void *context;
+	enum prune_touch touch;
+	size_t table_cap, queue_cap;
+};
+
+int prune_stage_open(const struct prune_setup *setup, struct stage *next, struct stage **ret,
+		     struct error *err);
+
+/* While held, rounds leave the table at its time, so that a scan of /proc can be put in there. */
+void prune_stage_hold(struct stage *stage, bool held);
+
+/* Applies a scan of /proc, and forgets the tasks that it lacks. */
+int prune_stage_refresh(struct stage *stage, const void *data, size_t size, struct error *err);
+
+/* Reports, as well as can be told yet, the mappings of samples that are newer than the horizon. */
+void prune_stage_peek(struct stage *stage);
+
+const struct task_table *prune_stage_table(const struct stage *stage);
+
+/* Whether every task's name is kept, for tracepoints that name other tasks than the sampled one. */
+bool prune_keeps_names(const struct schema *schema);

@@ -1,44 +1,265 @@
-#include "recorder/sideband/sideband.h"
-
-#include "common/units.h"
 #include "recorder/cli/say.h"
-#include "recorder/sideband/filter.h"
-#include "recorder/sideband/synth.h"
+#include "recorder/sideband/sideband_state.h"
 
-struct sideband {
-	struct sideband_setup setup;
-	unsigned written;
-	struct filter filter;
-	struct stage *first;
-	uint64_t unreadable;
-};
+#define FLUSH_SCAN_MS 500
 
 unsigned sideband_kinds_asked(const struct sideband_options *options)
 {
 	return sideband_kinds_written(options);
 }
 
-static void say_cost(unsigned written)
+/* What any of the events asks for. */
+struct wishes {
+	bool kernel, bpf, data_mappings, namespaces, cgroups;
+	bool whole_processes; /* samples do not show which files they need */
+	bool without_pids;
+};
+
+static struct wishes wishes_of(const struct schema *schema)
 {
-	static const char *const costs[SIDEBAND_ALL + 1] = {
-		[0] = "no sideband: samples will have no process names or user-space symbols",
-		[SIDEBAND_TASK] = "no mmap or comm sideband: samples will have no process names "
-				  "or user-space symbols",
-		[SIDEBAND_COMM] = "no mmap or task sideband: samples will have no user-space "
-				  "symbols, and new threads and forked children no names",
-		[SIDEBAND_COMM | SIDEBAND_TASK] =
-			"no mmap sideband: samples will have no user-space symbols",
-		[SIDEBAND_MMAP] = "no comm or task sideband: samples will have no process names, "
-				  "and forked children no symbols until they exec",
-		[SIDEBAND_MMAP | SIDEBAND_TASK] =
-			"no comm sideband: samples will have no process names",
-		[SIDEBAND_MMAP | SIDEBAND_COMM] =
-			"no task sideband: new threads will have no names, and forked children "
-			"no names or symbols until they exec",
+	struct wishes wishes = { 0 };
+
+	for (size_t i = 0; i < schema->count; i++) {
+		const struct schema_event *event = schema->events[i];
+		const struct perf_event_attr *attr = &event->attr.perf;
+
+		wishes.kernel |= !attr->exclude_kernel && !schema_event_is_dummy(event);
+		wishes.bpf |= attr->bpf_event;
+		wishes.data_mappings |= attr->mmap_data;
+		wishes.namespaces |= attr->namespaces;
+		wishes.cgroups |= attr->cgroup;
+		wishes.whole_processes |= !!(attr->sample_type & PERF_SAMPLE_STACK_USER);
+		wishes.without_pids |= !event->tid_at;
+	}
+	return wishes;
+}
+
+static struct synth synth_settings(const struct sideband *sideband)
+{
+	struct wishes wishes = wishes_of(sideband->setup.schema);
+
+	/* The table needs forks even where they are not written. */
+	return (struct synth){ .event = sideband->setup.schema->events[0],
+			       .kinds = sideband->written | SIDEBAND_TASK,
+			       .data_mappings = wishes.data_mappings,
+			       .namespaces = wishes.namespaces };
+}
+
+static int synthesize_tasks(struct sideband *sideband, struct synth *synth, struct error *err)
+{
+	const struct target *target = sideband->setup.target;
+	unsigned left_out = sideband->setup.options->synth_left_out;
+
+	if ((left_out & SYNTH_TASKS) || (!sideband->written && !synth->namespaces))
+		return 0;
+	if (left_out & SYNTH_MAPPINGS)
+		synth->kinds &= ~(unsigned)SIDEBAND_MMAP;
+	if (target->kind == TARGET_CPUS)
+		TRY(synth_all_processes(synth, err));
+	for (size_t i = 0; i < target->pid_count; i++) {
+		synth_process(synth, target->pids[i]);
+		TRY(synth_flush(synth, 0, err));
+	}
+	sideband->unreadable = synth->unreadable;
+	return 0;
+}
+
+static int finish_init(struct sideband *sideband, struct error *err)
+{
+	_Alignas(8) static const struct perf_event_header record = { RECORD_FINISHED_INIT, 0,
+								     sizeof(record) };
+
+	return stage_records(&sideband->gate, &record, sizeof(record), err);
+}
+
+int sideband_start(struct sideband *sideband, struct error *err)
+{
+	const struct target *target = sideband->setup.target;
+	struct wishes wishes = wishes_of(sideband->setup.schema);
+	AUTO(synth_done) struct synth synth = synth_settings(sideband);
+
+	synth.sink = sideband->pruner;
+	TRY(preamble_write_kernel(&sideband->preamble, err));
+	if (wishes.kernel && wishes.bpf && (sideband->written & SIDEBAND_MMAP))
+		synth_bpf_symbols(&synth);
+	if (wishes.cgroups && !(sideband->setup.options->synth_left_out & SYNTH_CGROUPS))
+		synth_cgroups(&synth);
+	if (target->kind == TARGET_COMMAND) {
+		synth_comm(&synth, target->command, target->command, "perf-exec");
+		synth_namespaces(&synth, target->command, target->command);
+	} else if (!sideband->tail) {
+		TRY(synthesize_tasks(sideband, &synth, err));
+	}
+	TRY(synth_flush(&synth, 0, err));
+	return finish_init(sideband, err);
+}
+
+static int head_round(struct stage *stage, uint64_t horizon, struct error *err)
+{
+	struct sideband *sideband = CONTAINER_OF(stage, struct sideband, head);
+
+	if (sideband->build_ids)
+		build_ids_note_time(sideband->build_ids, horizon);
+	TRY(refresh_finish(&sideband->refresh, 0, err));
+	TRY(stage_round(stage->next, horizon, err));
+	return refresh_begin(&sideband->refresh, err);
+}
+
+static int head_flush(struct stage *stage, struct error *err)
+{
+	struct sideband *sideband = CONTAINER_OF(stage, struct sideband, head);
+	AUTO(synth_done) struct synth synth = synth_settings(sideband);
+
+	TRY(refresh_finish(&sideband->refresh, FLUSH_SCAN_MS, err));
+	if (sideband->tail) {
+		synth.sink = sideband->pruner;
+		TRY(synthesize_tasks(sideband, &synth, err));
+		TRY(synth_flush(&synth, 0, err));
+	}
+	return stage_flush(stage->next, err);
+}
+
+static int head_segment(struct stage *stage, struct error *err)
+{
+	struct sideband *sideband = CONTAINER_OF(stage, struct sideband, head);
+	const struct task_table *table = prune_stage_table(sideband->pruner);
+	struct hashmap_slot *cursor = NULL;
+
+	/* Mappings that the table has shed are only in the file that ends. */
+	for (const struct process *process; (process = task_table_next(table, &cursor));)
+		sideband->refresh.wanted |= process->partial && !process->leader.exited;
+	TRY(stage_segment(stage->next, err));
+	return finish_init(sideband, err);
+}
+
+static int gate_records(struct stage *stage, const void *data, size_t size, struct error *err)
+{
+	const struct sideband *sideband = CONTAINER_OF(stage, struct sideband, gate);
+
+	return sideband->muted ? 0 : stage_records(stage->next, data, size, err);
+}
+
+static int gate_round(struct stage *stage, uint64_t horizon, struct error *err)
+{
+	const struct sideband *sideband = CONTAINER_OF(stage, struct sideband, gate);
+
+	/* Readers must hold every sample until they have seen the tail. */
+	return sideband->muted ? 0 : stage_round(stage->next, sideband->tail ? 0 : horizon, err);
+}
+
+static bool decide_pruning(const struct sideband *sideband)
+{
+	const char *refusal = prune_refusal(sideband->setup.schema);
+
+	if (!sideband->written || sideband->setup.options->no_prune)
+		return false;
+	if (sideband->tail)
+		refusal = "running tasks are read only at its end";
+	if (refusal)
+		say_verbose("the capture is not pruned, because %s", refusal);
+	else if (prune_keeps_names(sideband->setup.schema))
+		say_verbose(
+			"every task's name is kept, because sched: tracepoints name other tasks");
+	return !refusal;
+}
+
+static int find_cache(struct sideband *sideband, struct error *err)
+{
+	const struct sideband_options *options = sideband->setup.options;
+	const char *home = getenv("HOME");
+
+	/* A capture that runs for weeks would fill it with every build that it ever saw. */
+	if (options->no_buildid_cache == CHOICE_YES ||
+	    (sideband->setup.segmented && options->no_buildid_cache != CHOICE_NO))
+		return 0;
+	if (options->buildid_dir && !*options->buildid_dir)
+		return error_usage(err, "--buildid-dir needs a folder's name");
+	if (options->buildid_dir)
+		buf_printf(&sideband->cache_folder, "%s", options->buildid_dir);
+	else if (home && *home)
+		buf_printf(&sideband->cache_folder, "%s/.debug", home);
+	else
+		say_verbose("there is no build-id cache, because HOME is not set");
+	return sideband->cache_folder.failed ? error_no_memory(err) : 0;
+}
+
+static int add_build_ids(struct sideband *sideband, struct error *err)
+{
+	const struct sideband_options *options = sideband->setup.options;
+
+	if (options->no_buildid)
+		return options->vmlinux ? error_usage(err, "--vmlinux has no use with -B") : 0;
+	TRY(find_cache(sideband, err));
+
+	struct build_ids_setup setup = {
+		.schema = sideband->setup.schema,
+		.user_space = sideband->written & SIDEBAND_MMAP,
+		.kernel_symbols = sideband->text.start,
+		.pipe = sideband->setup.pipe,
+		.segmented = sideband->setup.segmented,
+		.cache_asked = options->buildid_dir || options->no_buildid_cache == CHOICE_NO,
+		.cache_folder =
+			sideband->cache_folder.size ? buf_text(&sideband->cache_folder) : NULL,
+		.cache_cap =
+			options->buildid_cache_size ? options->buildid_cache_size : ID_CACHE_CAP,
+		.vmlinux = options->vmlinux,
 	};
 
-	if (costs[written])
-		say("%s", costs[written]);
+	return build_ids_new(&setup, &sideband->gate, &sideband->build_ids, err);
+}
+
+static int add_pruner(struct sideband *sideband, const struct wishes *wishes, struct error *err)
+{
+	struct prune_setup setup = { .schema = sideband->setup.schema,
+				     .kinds = sideband->written,
+				     .keep_all = !sideband->pruned,
+				     .samples = &sideband->gate,
+				     .context = sideband->build_ids,
+				     .table_cap = PRUNE_TABLE_CAP,
+				     .queue_cap = PRUNE_QUEUE_CAP };
+
+	if (sideband->build_ids && (sideband->written & SIDEBAND_MMAP))
+		setup.on_mapping = build_ids_note_mapping;
+	if (sideband->setup.options->buildid_all || wishes->without_pids)
+		setup.touch = PRUNE_TOUCH_ALL;
+	else if (wishes->whole_processes || sideband->tail)
+		setup.touch = PRUNE_TOUCH_PROCESSES;
+	return prune_stage_open(&setup, &sideband->preamble.stage, &sideband->pruner, err);
+}
+
+static int build(struct sideband *sideband, struct stage *next, struct error *err)
+{
+	static const struct stage_ops head_ops = { NULL, head_round, head_flush, head_segment };
+	static const struct stage_ops gate_ops = { gate_records, gate_round };
+	const struct sideband_setup *setup = &sideband->setup;
+	struct wishes wishes = wishes_of(setup->schema);
+
+	sideband->written = sideband_kinds_written(setup->options);
+	/* A command has nothing to be read, and a segment opens with what the table knows. */
+	sideband->tail = setup->options->tail_synthesize && !setup->segmented &&
+			 setup->target->kind != TARGET_COMMAND;
+	sideband->pruned = decide_pruning(sideband);
+	if (wishes.kernel)
+		sideband->text = kernel_text_find();
+	sideband->gate = (struct stage){ &gate_ops, next };
+	TRY(add_build_ids(sideband, err));
+	sideband->preamble =
+		(struct preamble){ setup->schema, wishes.kernel ? &sideband->text : NULL,
+				   sideband->written & SIDEBAND_MMAP, setup->segmented };
+	preamble_init(&sideband->preamble,
+		      sideband->build_ids ? build_ids_stage(sideband->build_ids) : &sideband->gate);
+	TRY(add_pruner(sideband, &wishes, err));
+	sideband->head = (struct stage){ &head_ops, sideband->pruner };
+	sideband->refresh =
+		(struct refresh){ sideband->pruner, synth_settings(sideband),
+				  setup->target->kind != TARGET_CPUS &&
+					  (!sideband->pruned || prune_keeps_names(setup->schema)) };
+
+	sideband_say_cost(sideband->written);
+	if (wishes.kernel && !sideband->text.start)
+		say("kernel addresses are hidden, so kernel symbols may not resolve: seeing them "
+		    "takes CAP_SYSLOG, and kernel.kptr_restrict below 2");
+	return 0;
 }
 
 int sideband_new(const struct sideband_setup *setup, struct stage *next, struct sideband **ret,
@@ -49,85 +270,58 @@ int sideband_new(const struct sideband_setup *setup, struct stage *next, struct 
 	if (!sideband)
 		return error_no_memory(err);
 	sideband->setup = *setup;
-	sideband->written = sideband_kinds_written(setup->options);
-	filter_init(&sideband->filter, sideband->written, next);
-	sideband->first = &sideband->filter.stage;
-	say_cost(sideband->written);
+
+	int rc = build(sideband, next, err);
+
+	if (rc < 0) {
+		sideband_free(sideband);
+		return rc;
+	}
 	*ret = sideband;
 	return 0;
 }
 
 void sideband_free(struct sideband *sideband)
 {
+	if (!sideband)
+		return;
+	refresh_done(&sideband->refresh);
+	if (sideband->pruner)
+		sideband->pruner->ops->free(sideband->pruner);
+	preamble_done(&sideband->preamble);
+	build_ids_free(sideband->build_ids);
+	buf_done(&sideband->cache_folder);
 	free(sideband);
 }
 
 struct stage *sideband_stage(struct sideband *sideband)
 {
-	return sideband->first;
+	return &sideband->head;
 }
 
-int sideband_start(struct sideband *sideband, struct error *err)
+void sideband_lost(struct sideband *sideband)
 {
-	const struct schema *schema = sideband->setup.schema;
-	const struct target *target = sideband->setup.target;
-	AUTO(synth_done)
-	struct synth synth = { schema->events[0], sideband->first, sideband->written };
-	struct perf_event_header finished = { RECORD_FINISHED_INIT, 0, sizeof(finished) };
-	bool kernel = false;
-
-	for (size_t i = 0; i < schema->count; i++) {
-		const struct schema_event *event = schema->events[i];
-
-		kernel |= !event->attr.perf.exclude_kernel && !schema_event_is_dummy(event);
-		synth.data_mappings |= event->attr.perf.mmap_data;
-	}
-	if (kernel) {
-		struct kernel_text text = kernel_text_find();
-
-		if (!text.start)
-			say("kernel addresses are hidden, so kernel symbols may not resolve: that "
-			    "takes CAP_SYSLOG, and kernel.kptr_restrict below 2");
-		synth_kernel_text(&synth, &text);
-	}
-	if (kernel && (sideband->written & SIDEBAND_MMAP)) {
-		synth_modules(&synth);
-		synth_bpf_symbols(&synth);
-	}
-	if (target->kind == TARGET_COMMAND)
-		synth_comm(&synth, target->command, target->command, "perf-exec");
-	else if (synth.kinds && target->kind == TARGET_CPUS)
-		TRY(synth_all_processes(&synth, err));
-	for (size_t i = 0; synth.kinds && i < target->pid_count; i++)
-		synth_process(&synth, target->pids[i]);
-	buf_add(&synth.out, &finished, sizeof(finished));
-	sideband->unreadable = synth.unreadable;
-	return synth_flush(&synth, 0, err);
+	if (!sideband->written)
+		return;
+	sideband->losses++;
+	sideband->refresh.wanted = true;
 }
 
-void sideband_lost(struct sideband *sideband UNUSED)
+void sideband_mute(struct sideband *sideband, bool muted)
 {
+	sideband->muted = muted;
 }
 
-bool sideband_features(struct sideband *sideband UNUSED, struct features *features UNUSED)
+bool sideband_features(struct sideband *sideband, struct features *features)
 {
-	return false;
+	if (!sideband->build_ids)
+		return false;
+	if (sideband->setup.segmented)
+		prune_stage_peek(sideband->pruner);
+	return build_ids_feature(sideband->build_ids, features);
 }
 
-bool sideband_is_pruned(const struct sideband *sideband UNUSED)
+bool sideband_is_pruned(const struct sideband *sideband)
 {
-	return false;
-}
-
-void sideband_report(const struct sideband *sideband)
-{
-	if (sideband->unreadable)
-		say("%s running processes could not be read, so their samples lack symbols: that "
-		    "takes CAP_SYS_PTRACE",
-		    format_count(sideband->unreadable).text);
-}
-
-json_t *sideband_summary(const struct sideband *sideband)
-{
-	return json_pack("{so}", "unreadable_processes", json_count(sideband->unreadable));
+	return sideband->pruned;
 }

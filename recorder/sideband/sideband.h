@@ -38,6 +38,10 @@ int sideband_start(struct sideband *sideband, struct error *err);
 /* The tracking event has lost records, so what is known of the tasks is stale. */
 void sideband_lost(struct sideband *sideband);
 
+/* While muted, records and rounds only advance what is known of the tasks, and nothing is handed
+ * on. To write again, unmute and call stage_segment(). */
+void sideband_mute(struct sideband *sideband, bool muted);
+
 /* Brings BUILD_ID up to date for the file being written. Called before each checkpoint and each
  * finish, without blocking. Returns whether it changed. */
 bool sideband_features(struct sideband *sideband, struct features *features);

@@ -3,9 +3,26 @@
 #include "recorder/cli/option.h"
 #include "recorder/sideband/kinds.h"
 
+/* What --synth chooses from. */
+enum synth_part {
+	SYNTH_TASKS = 1,
+	SYNTH_MAPPINGS = 2,
+	SYNTH_CGROUPS = 4,
+	SYNTH_ALL = SYNTH_TASKS | SYNTH_MAPPINGS | SYNTH_CGROUPS,
+};
+
 /* Zeroed means nothing was given. */
 struct sideband_options {
 	unsigned kinds_left_out;
+	bool no_prune;
+	unsigned synth_left_out;
+	bool tail_synthesize;
+	bool no_buildid;              /* -B */
+	enum choice no_buildid_cache; /* -N */
+	bool buildid_all;
+	const char *buildid_dir;
+	uint64_t buildid_cache_size;
+	const char *vmlinux;
 };
 
 extern const struct option_group sideband_option_group;

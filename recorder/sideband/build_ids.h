@@ -1,0 +1,39 @@
+/* recorder/sideband/build_ids.h: the stage that tells readers which image each path meant.
+ * It follows the pruning stage and sees its sideband. BUILD_ID has one id for a path, so a second
+ * image with the same path gets its id into its own MMAP2 records, which wait here until it is
+ * known. In a pipe, ids travel as HEADER_BUILD_ID records ahead of their samples' round. */
+#pragma once
+#include "common/feature_set.h"
+#include "recorder/sideband/images.h"
+#include "recorder/sideband/prune.h"
+
+struct build_ids_setup {
+	const struct schema *schema;
+	bool user_space;     /* mappings are written */
+	bool kernel_symbols; /* the kernel is sampled, and shows its addresses */
+	bool pipe;
+	bool segmented;   /* a file can end at any moment, so ids are read before they are needed */
+	bool cache_asked; /* by name, not by default */
+	const char *cache_folder; /* or NULL */
+	uint64_t cache_cap;
+	const char *vmlinux; /* or NULL */
+};
+
+struct build_ids;
+
+int build_ids_new(const struct build_ids_setup *setup, struct stage *next, struct build_ids **ret,
+		  struct error *err);
+void build_ids_free(struct build_ids *ids); /* takes NULL */
+
+struct stage *build_ids_stage(struct build_ids *ids);
+
+/* For prune_setup, with the struct build_ids as its context. */
+prune_mapping_fn build_ids_note_mapping;
+
+/* Gives the newest time in the round that is being passed in, before any mapping is noted. */
+void build_ids_note_time(struct build_ids *ids, uint64_t horizon);
+
+/* Brings the feature up to date, and returns whether it changed. */
+bool build_ids_feature(struct build_ids *ids, struct features *features);
+
+const struct images *build_ids_images(const struct build_ids *ids);

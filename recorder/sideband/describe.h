@@ -1,0 +1,31 @@
+/* recorder/sideband/describe.h: turns a process in the task table back into records.
+ * They carry one time, and bring a reader to the state that the whole history would. */
+#pragma once
+#include "common/stage.h"
+#include "recorder/sideband/task_table.h"
+
+/* Collects records, and hands them to `sink` in batches. */
+struct describer {
+	const struct schema_event *event; /* whose trailer new records get */
+	unsigned kinds;                   /* the sideband kinds that may be written */
+	struct stage *sink;
+	struct buf out;
+	uint64_t count; /* of the records so far */
+};
+
+enum describe_part {
+	DESCRIBE_TASKS = 1, /* FORK, COMM, NAMESPACES and EXIT */
+	DESCRIBE_MAPPINGS = 2,
+	/* The reader saw this process's real FORK with the parent's mappings in place. */
+	DESCRIBE_CLONED = 4,
+};
+
+int describe_process(struct describer *describer, const struct task_table *table,
+		     const struct process *process, unsigned parts, uint64_t time,
+		     struct error *err);
+
+/* Adds a copy of a record, with `time` in its trailer. */
+int describe_copy(struct describer *describer, const struct schema_event *event,
+		  const struct perf_event_header *record, uint64_t time, struct error *err);
+
+int describe_flush(struct describer *describer, struct error *err);

@@ -1,0 +1,26 @@
+/* recorder/sideband/preamble.h: the stage that opens each file with what belongs to no task: the
+ * kernel's text and modules, and the BPF symbols and cgroups that have passed through it. */
+#pragma once
+#include "recorder/sideband/synth.h"
+
+/* No record tells of a cgroup's end, so only this many new ones are remembered. */
+#define PREAMBLE_CGROUPS 4096
+
+/* Set the first four, and zero the rest. */
+struct preamble {
+	const struct schema *schema;
+	const struct kernel_text *text; /* NULL if the kernel is not sampled */
+	bool modules;
+	bool segmented;
+
+	struct stage stage;
+	struct hashmap symbols, cgroups; /* copies of records, by address and by id */
+	uint64_t *new_cgroups;           /* a ring of ids */
+	size_t new_cgroup_count;
+};
+
+void preamble_init(struct preamble *preamble, struct stage *next);
+void preamble_done(struct preamble *preamble);
+
+/* Hands on the kernel's text and modules. Each segment does this itself. */
+int preamble_write_kernel(struct preamble *preamble, struct error *err);
