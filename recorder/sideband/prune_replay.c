@@ -25,7 +25,7 @@ static int write_process(struct pruner *pruner, struct process *process, uint64_
 	if (!process || is_written(pruner, process))
 		return 0;
 	process->notes.written_in = pruner->file;
-	process->notes.written_at = time;
+	process->notes.written_at = pruner->spilling ? 0 : time;
 	if (process->notes.cloned_in == pruner->file)
 		parts |= DESCRIBE_CLONED;
 	return describe_process(&pruner->describer, &pruner->table, process, parts, time, err);

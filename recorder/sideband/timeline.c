@@ -16,8 +16,10 @@ int timeline_add(struct timeline *timeline, const struct perf_event_header *reco
 	buf_add(&timeline->records, record, record->size);
 	if (timeline->records.failed)
 		return -ENOMEM;
-	timeline->shuffled |= timeline->count && time < timeline->entries[timeline->count - 1].time;
-	timeline->entries[timeline->count++] = (struct timeline_entry){ time, at };
+	timeline->shuffled |=
+		timeline->count && time <= timeline->entries[timeline->count - 1].time;
+	timeline->entries[timeline->count++] =
+		(struct timeline_entry){ time, at, record->type >= RECORD_USER_FIRST };
 	return 0;
 }
 
@@ -27,6 +29,8 @@ static int compare_entries(const void *left, const void *right)
 
 	if (a->time != b->time)
 		return a->time < b->time ? -1 : 1;
+	if (a->late != b->late)
+		return a->late ? 1 : -1;
 	return (a->at > b->at) - (a->at < b->at);
 }
 
@@ -53,8 +57,8 @@ int timeline_drop(struct timeline *timeline, size_t count)
 	for (size_t i = count; i < timeline->count; i++) {
 		const struct perf_event_header *record = timeline_record(timeline, i);
 
-		timeline->entries[i - count] =
-			(struct timeline_entry){ timeline->entries[i].time, kept.size };
+		timeline->entries[i - count] = timeline->entries[i];
+		timeline->entries[i - count].at = kept.size;
 		buf_add(&kept, record, record->size);
 	}
 	timeline->count = kept.failed ? 0 : timeline->count - count;

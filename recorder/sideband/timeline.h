@@ -1,11 +1,12 @@
 /* recorder/sideband/timeline.h: copies of records, put in time order as readers do it.
- * Records of equal time keep the order in which they were added. A zeroed timeline is empty. */
+ * Of records with equal times the kernel's come first, and otherwise they keep the order in which
+ * they were added. A zeroed timeline is empty. */
 #pragma once
 #include "common/record.h"
 
 struct timeline_entry {
 	uint64_t time;
-	size_t at;
+	uint64_t at : 63, late : 1;
 };
 
 struct timeline {

@@ -1,0 +1,345 @@
+#include "history.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "unit.h"
+
+#define IDS 400
+#define IDS_WHEN_REUSED 14
+#define PAGES 24
+#define PAGE 4096
+#define BASE 0x10000
+
+struct actor {
+	uint32_t pid; /* 0 for an id that was never used */
+	bool alive;
+	uint32_t pages;     /* of a leader: a bit for each page that its present image has mapped */
+	uint32_t old_pages; /* the same for the image before its own exec */
+};
+
+struct play {
+	uint64_t *seed;
+	const struct schema_event *event;
+	const struct history_rules *rules;
+	struct buf *out;
+	struct actor actors[IDS];
+	uint32_t next_id, last_exit;
+	uint64_t time;
+};
+
+void history_schema(struct schema *schema, const struct history_rules *rules)
+{
+	union attr attr = { .perf = { .sample_period = 1,
+				      .sample_id_all = 1,
+				      .sample_type =
+					      PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |
+					      (rules->old_frames ? PERF_SAMPLE_CALLCHAIN : 0) } };
+
+	assert_non_null(schema_add(schema, &attr, "event"));
+}
+
+static uint32_t roll(struct play *play, uint32_t bound)
+{
+	return (uint32_t)random_below(play->seed, bound);
+}
+
+static void emit(struct play *play, uint32_t tid, const void *fixed, size_t size, const char *text)
+{
+	play->time += play->time ? 1 + roll(play, 3) : 0;
+	record_add(play->out, play->event, fixed, size, text,
+		   &(struct record_origin){ play->actors[tid].pid, tid, .time = play->time });
+}
+
+static void rename_task(struct play *play, uint32_t tid, uint16_t misc)
+{
+	struct comm_record record = { { PERF_RECORD_COMM, misc }, play->actors[tid].pid, tid };
+	char name[COMM_SIZE];
+
+	(void)snprintf(name, sizeof(name), "name%u", roll(play, 1000));
+	emit(play, tid, &record, sizeof(record), name);
+}
+
+static void map(struct play *play, uint32_t tid)
+{
+	uint32_t first = roll(play, PAGES), count = 1 + roll(play, MIN(8, PAGES - first));
+	struct mmap2_record record = { .header = { PERF_RECORD_MMAP2, PERF_RECORD_MISC_USER },
+				       .pid = play->actors[tid].pid,
+				       .tid = tid,
+				       .start = BASE + (uint64_t)first * PAGE,
+				       .length = (uint64_t)count * PAGE,
+				       .offset = (uint64_t)roll(play, 9) * PAGE,
+				       .prot = PROT_READ | PROT_EXEC };
+	char path[32] = "//anon";
+
+	if (roll(play, 20))
+		(void)snprintf(path, sizeof(path), "/lib/%u", roll(play, 200));
+	play->actors[record.pid].pages |= ((1U << count) - 1) << first;
+	emit(play, tid, &record, sizeof(record), path);
+}
+
+static size_t count_threads(const struct play *play, uint32_t pid)
+{
+	size_t count = 0;
+
+	for (size_t i = 1; i < play->next_id; i++)
+		count += play->actors[i].alive && play->actors[i].pid == pid;
+	return count;
+}
+
+static uint32_t free_id(struct play *play)
+{
+	if (play->next_id < (play->rules->reuse_ids ? IDS_WHEN_REUSED : IDS))
+		return play->next_id++;
+
+	uint32_t id = 1 + roll(play, play->next_id - 1);
+
+	return play->rules->reuse_ids && !play->actors[id].alive && !count_threads(play, id) ? id
+											     : 0;
+}
+
+static uint32_t spawn(struct play *play, uint32_t parent, bool thread)
+{
+	uint32_t tid = free_id(play), ppid = play->actors[parent].pid;
+	struct task_record record = { { PERF_RECORD_FORK,
+					play->time ? 0 : PERF_RECORD_MISC_FORK_EXEC },
+				      thread ? ppid : tid,
+				      ppid,
+				      tid,
+				      parent };
+
+	if (!tid)
+		return 0;
+	play->last_exit = 0;
+	play->actors[tid] = (struct actor){ record.pid, true, play->actors[ppid].pages };
+	emit(play, parent, &record, sizeof(record), NULL);
+	return tid;
+}
+
+static void end_task(struct play *play, uint32_t tid)
+{
+	struct task_record record = { { PERF_RECORD_EXIT }, play->actors[tid].pid, .tid = tid };
+
+	emit(play, tid, &record, sizeof(record), NULL);
+	play->actors[tid].alive = false;
+	play->last_exit = tid;
+}
+
+static void sample(struct play *play, uint32_t tid)
+{
+	uint32_t pid = play->actors[tid].pid, page = roll(play, PAGES);
+	const struct actor *leader = &play->actors[pid];
+	bool usable =
+		(leader->pages | (play->rules->old_frames ? leader->old_pages : 0)) >> page & 1;
+	struct {
+		struct perf_event_header header;
+		uint64_t ip;
+		uint32_t pid, tid;
+		uint64_t time, chain_length;
+	} record = { { PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER,
+		       sizeof(record) - (play->rules->old_frames ? 0 : 8) },
+		     usable ? BASE + (uint64_t)page * PAGE + 5 : 1,
+		     pid,
+		     tid,
+		     ++play->time };
+
+	buf_add(play->out, &record, record.header.size);
+}
+
+static void exec(struct play *play, uint32_t tid)
+{
+	uint32_t pid = play->actors[tid].pid;
+
+	if (tid != pid && !play->rules->odd_exits)
+		return;
+	for (uint32_t i = 1; i < play->next_id; i++)
+		if (i != tid && play->actors[i].alive && play->actors[i].pid == pid)
+			end_task(play, i);
+	play->actors[tid].alive = false;
+	if (play->rules->odd_exits && !roll(play, 4))
+		end_task(play, pid);
+	play->actors[pid] = (struct actor){ pid, true, .old_pages = play->actors[pid].pages };
+	play->last_exit = 0;
+	rename_task(play, pid, PERF_RECORD_MISC_COMM_EXEC);
+	for (uint32_t i = roll(play, 4); i; i--)
+		map(play, pid);
+}
+
+static void step(struct play *play)
+{
+	uint32_t tid = 1 + roll(play, play->next_id - 1), choice = roll(play, 20);
+
+	while (!play->actors[tid].alive)
+		tid = 1 + tid % (play->next_id - 1);
+	if (choice < 4)
+		spawn(play, tid, choice == 0);
+	else if (choice < 6)
+		exec(play, tid);
+	else if (choice < 10)
+		map(play, tid);
+	else if (choice < 11)
+		rename_task(play, tid, 0);
+	else if (choice < 13)
+		sample(play, choice == 11 && play->last_exit ? play->last_exit : tid);
+	else if (choice < 17 && play->actors[tid].pid != 1 &&
+		 (play->rules->odd_exits || count_threads(play, tid) <= 1))
+		end_task(play, tid);
+}
+
+void history_make(uint64_t *seed, const struct schema *schema, const struct history_rules *rules,
+		  struct buf *out)
+{
+	struct play play = { seed, schema->events[0], rules, out, .next_id = 1 };
+
+	for (int i = 0; i < 3; i++) {
+		uint32_t pid = spawn(&play, 0, false);
+
+		if (pid != 2) /* one that stays without a name for a while */
+			rename_task(&play, pid, 0);
+		map(&play, pid);
+	}
+	play.time = 1000;
+	for (size_t i = 0; i < rules->steps; i++)
+		step(&play);
+	assert_false(out->failed);
+}
+
+struct model_page {
+	char file[32];
+	uint64_t offset;
+};
+
+struct model_thread {
+	uint32_t pid;
+	char name[COMM_SIZE];
+	struct model_page *pages; /* shared with its leader */
+};
+
+struct model {
+	struct hashmap threads;
+	struct buf allocations;
+};
+
+static void *model_alloc(struct model *model, size_t size)
+{
+	void *memory = calloc(1, size);
+
+	assert_non_null(memory);
+	buf_add(&model->allocations, &memory, sizeof(memory));
+	return memory;
+}
+
+static struct model_thread *add_thread(struct model *model, uint32_t pid, uint32_t tid,
+				       struct model_page *pages)
+{
+	struct model_thread *thread = model_alloc(model, sizeof(*thread));
+
+	thread->pid = pid;
+	thread->pages = pages ? pages : model_alloc(model, PAGES * sizeof(*pages));
+	assert_int_equal(hashmap_put(&model->threads, tid, thread), 0);
+	return thread;
+}
+
+static struct model_thread *find_thread(struct model *model, uint32_t pid, uint32_t tid)
+{
+	struct model_thread *thread = hashmap_get(&model->threads, tid);
+	struct model_thread *leader = hashmap_get(&model->threads, pid);
+
+	if (thread)
+		return thread;
+	if (!leader)
+		leader = add_thread(model, pid, pid, NULL);
+	return pid == tid ? leader : add_thread(model, pid, tid, leader->pages);
+}
+
+static void read_fork(struct model *model, const struct task_record *record)
+{
+	if (find_thread(model, record->ppid, record->ptid)->pid != record->ppid)
+		hashmap_remove(&model->threads, record->ptid);
+
+	const struct model_thread *parent = find_thread(model, record->ppid, record->ptid);
+
+	hashmap_remove(&model->threads, record->tid);
+
+	struct model_thread *child = find_thread(model, record->pid, record->tid);
+
+	memcpy(child->name, parent->name, COMM_SIZE);
+	if (child->pid != parent->pid && !(record->header.misc & PERF_RECORD_MISC_FORK_EXEC))
+		memcpy(child->pages, parent->pages, PAGES * sizeof(*child->pages));
+}
+
+static void read_mapping(struct model *model, const struct mmap2_record *record)
+{
+	struct model_page *pages = find_thread(model, record->pid, record->tid)->pages;
+
+	for (uint64_t at = 0; at < record->length; at += PAGE) {
+		struct model_page *page = &pages[(record->start + at - BASE) / PAGE];
+
+		*page = (struct model_page){ .offset = record->offset + at };
+		if (strcmp(record->path, "//anon") != 0)
+			(void)snprintf(page->file, sizeof(page->file), "%s", record->path);
+		else
+			(void)snprintf(page->file, sizeof(page->file), "%u", record->pid);
+	}
+}
+
+static void read_sample(struct model *model, const struct sample *sample, struct buf *out)
+{
+	const struct model_thread *thread =
+		find_thread(model, sample->origin.pid, sample->origin.tid);
+	struct attribution result = { .time = sample->origin.time };
+
+	memcpy(result.name, thread->name, COMM_SIZE);
+	if (sample->ip >= BASE) {
+		const struct model_page *page = &thread->pages[(sample->ip - BASE) / PAGE];
+
+		memcpy(result.file, page->file, sizeof(result.file));
+		result.offset = page->offset;
+	}
+	buf_add(out, &result, sizeof(result));
+}
+
+static int by_time(const void *left, const void *right, void *event)
+{
+	const struct perf_event_header *a = *(void *const *)left, *b = *(void *const *)right;
+	uint64_t a_time = record_time(event, a), b_time = record_time(event, b);
+
+	return a_time != b_time ? (a_time > b_time) - (a_time < b_time) : (a > b) - (a < b);
+}
+
+void model_read(const struct schema *schema, const struct buf *records, bool forget_on_exit,
+		struct buf *attributions)
+{
+	AUTO(buf_done) struct buf order = { 0 };
+	struct model model = { 0 };
+
+	if (!records->size)
+		return;
+	record_for_each(record, records->data, records->size)
+		buf_add(&order, &record, sizeof(void *));
+	qsort_r(order.data, order.size / sizeof(void *), sizeof(void *), by_time,
+		schema->events[0]);
+	for (size_t i = 0; i < order.size / sizeof(void *); i++) {
+		const void *body = ((const void **)order.data)[i];
+		const struct comm_record *comm = body;
+		struct sample sample;
+
+		if (comm->header.type == PERF_RECORD_FORK)
+			read_fork(&model, body);
+		else if (comm->header.type == PERF_RECORD_EXIT && forget_on_exit)
+			hashmap_remove(&model.threads, ((const struct task_record *)body)->tid);
+		else if (comm->header.type == PERF_RECORD_COMM)
+			strncpy(find_thread(&model, comm->pid, comm->tid)->name, comm->name,
+				COMM_SIZE - 1);
+		else if (comm->header.type == PERF_RECORD_MMAP2)
+			read_mapping(&model, body);
+		else if (comm->header.type == PERF_RECORD_SAMPLE &&
+			 sample_parse(schema->events[0], body, &sample) == 0)
+			read_sample(&model, &sample, attributions);
+	}
+	for (size_t i = 0; i < model.allocations.size / sizeof(void *); i++)
+		free(((void **)model.allocations.data)[i]);
+	buf_done(&model.allocations);
+	hashmap_done(&model.threads);
+}
