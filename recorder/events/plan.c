@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "recorder/cli/say.h"
+#include "recorder/events/attr_text.h"
 #include "recorder/events/configure.h"
 #include "recorder/events/select.h"
 #include "recorder/sideband/kinds.h"
@@ -117,6 +118,17 @@ static void note_times_kept(const struct plan *plan, const struct drafts *drafts
 	}
 }
 
+static void say_attrs(const struct plan *plan)
+{
+	for (size_t i = 0; i < plan_file_count(plan); i++) {
+		AUTO(buf_done) struct buf text = { 0 };
+		union attr attr = plan_file_attr(plan, i);
+
+		attr_format(&attr, &text);
+		say("attr of %s: %s", plan->events[i].name, buf_text(&text));
+	}
+}
+
 static bool needs_tracking(const struct event_options *options, const struct plan_scope *scope)
 {
 	return !scope->counting && (scope->sideband_asked || options->switch_events ||
@@ -149,6 +161,8 @@ int plan_make(const struct event_options *options, const struct plan_scope *scop
 		unify_trailers(&plan, options, scope);
 	note_times_kept(&plan, &drafts);
 	set_sizes(&plan);
+	if (say_level() > SAY_VERBOSE)
+		say_attrs(&plan);
 	*ret = plan;
 	plan = (struct plan){ 0 };
 	return 0;
