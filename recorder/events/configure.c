@@ -363,12 +363,6 @@ static int configure(struct setup *setup, struct drafts *drafts, size_t index)
 	TRY(set_sampling(setup, draft));
 	if (!leads || (index + 1 < drafts->count && draft[1].event.leader == index))
 		set_group_read(setup, draft, &drafts->items[event->leader]);
-
-	/* Totals need the times. They can stay out of the file while no record holds a count. */
-	event->times_hidden =
-		!(attr->read_format & FORMAT_TIMES) && !(attr->sample_type & PERF_SAMPLE_READ);
-	if (event->times_hidden)
-		attr->read_format |= FORMAT_TIMES;
 	return 0;
 }
 

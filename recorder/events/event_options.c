@@ -68,7 +68,7 @@ static int take_exclude_self(void *field, const struct option_use *use UNUSED, s
 
 static int take_cgroups(void *field, const struct option_use *use, struct error *err)
 {
-	return add_qualifier(field, STEP_CGROUPS, use->text, err);
+	return event_steps_add(field, STEP_CGROUPS, use->text, err);
 }
 
 static const struct option_spec event_specs[] = {

@@ -221,8 +221,5 @@ union attr plan_file_attr(const struct plan *plan, size_t index)
 		show_tracking_fields(&attr.perf, &plan->tracking_fields.perf);
 	if (event->tracking || (index == 0 && plan->tracking_folded))
 		copy_sideband(&attr.perf, &last->attr.perf, plan->sideband_written);
-	if (event->times_hidden)
-		attr.perf.read_format &= ~(uint64_t)(PERF_FORMAT_TOTAL_TIME_ENABLED |
-						     PERF_FORMAT_TOTAL_TIME_RUNNING);
 	return attr;
 }

@@ -36,10 +36,8 @@ struct event {
 	bool weak_group;    /* :W */
 	bool switches_output;   /* --switch-output-event */
 	bool never_overwritten; /* it has the term no-overwrite */
-	bool times_hidden; /* read_format has the two times for lrec's sake, and the file omits them
-			    */
-	char *group_name;  /* on the leader of a named group; otherwise NULL */
-	char *tracepoint;  /* SYSTEM:NAME, whatever the event is called; otherwise NULL */
+	char *group_name;       /* on the leader of a named group; otherwise NULL */
+	char *tracepoint;       /* SYSTEM:NAME, whatever the event is called; otherwise NULL */
 };
 
 void event_done(struct event *event);

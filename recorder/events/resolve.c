@@ -207,6 +207,9 @@ static int refuse_unknown(const struct resolver *resolver)
 		error_hint(err, "this host has no hardware PMU, as is usual in a virtual machine");
 	else if (suggestion.nearest.best)
 		error_hint(err, "did you mean %s?", suggestion.name);
+	else if (strchr(event->name, '.'))
+		error_hint(err, "libpfm4 has no such vendor event for this CPU; "
+				"a raw code, such as r20c4, needs no table");
 	else
 		error_hint(err, "'lrec events' lists the events of this host");
 	return mark(resolver);

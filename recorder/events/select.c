@@ -161,19 +161,42 @@ static int take_steps(struct selection *selection, const struct event_steps *ste
 	return 0;
 }
 
+static int add_default(const struct selection *selection)
+{
+	struct drafts *drafts = selection->drafts;
+
+	TRY(resolve_list("cycles", selection->scope, selection->pmus, drafts, selection->err));
+	for (size_t i = 0; i < drafts->count; i++)
+		drafts->items[i].event.implied = true;
+	return 0;
+}
+
+/* With no -e, each cgroup gets the default event. */
+static int add_default_in_cgroups(struct selection *selection, const char *names)
+{
+	for (const char *at = names; *at; at++)
+		if (*at == ',')
+			TRY(add_default(selection));
+	TRY(add_default(selection));
+	return add_cgroups(selection, names);
+}
+
 int select_events(const struct event_options *options, const struct plan_scope *scope,
 		  struct drafts *drafts, struct error *err)
 {
 	AUTO(pmus_done) struct pmus pmus = { scope->sysfs };
 	struct selection selection = { scope, &pmus, drafts, .err = err };
+	const struct event_steps *steps = &options->steps;
 
-	TRY(take_steps(&selection, &options->steps, false));
-	if (!drafts->count) {
-		TRY(resolve_list("cycles", scope, &pmus, drafts, err));
-		for (size_t i = 0; i < drafts->count; i++)
-			drafts->items[i].event.implied = true;
+	if (steps->count && steps->items[0].kind == STEP_CGROUPS) {
+		if (steps->count > 1)
+			return error_usage(err, "-G: it must come after the -e that it applies to");
+		TRY(add_default_in_cgroups(&selection, steps->items[0].text));
 	}
+	TRY(take_steps(&selection, steps, false));
+	if (!drafts->count)
+		TRY(add_default(&selection));
 	if (options->one_group)
 		TRY(drafts_group(drafts, 0, NULL, err));
-	return take_steps(&selection, &options->steps, true);
+	return take_steps(&selection, steps, true);
 }

@@ -348,6 +348,12 @@ UNIT(cgroups_go_to_the_events_before_them)
 	assert_string_equal(events[4].cgroup, "c");
 	assert_refused(host, "-e cs -G a,b", "more cgroups than");
 	assert_refused(host, "-G a -e cs", "after the -e");
+
+	events = planned(host, "-G a,b");
+	assert_int_equal(host->plan.count, 5);
+	assert_true(events[3].implied);
+	assert_string_equal(events[1].cgroup, "a");
+	assert_string_equal(events[2].cgroup, "b");
 }
 
 int main(void)
