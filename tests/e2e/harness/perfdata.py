@@ -4,6 +4,8 @@ from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from .features import parse_feature
 from .layout import (RECORD_NAMES, TRAILER, Cursor, FormatError, parse_attr, parse_body,
                      parse_sample, parse_words, require)
@@ -194,7 +196,7 @@ class PerfData:
 
     def _unpack(self, record, payload):
         """As perf does: one decoder for the file, and at most one frame's end in a record."""
-        import zstandard
+        zstandard = pytest.importorskip("zstandard")
 
         what = f"COMPRESSED at {record.offset}"
         require("COMPRESSED" in self.features, f"{what}: the feature is missing")
