@@ -1,0 +1,57 @@
+"""Measures lrec beside perf. The status is 1 if a target is missed or a row cannot run."""
+import argparse
+import importlib
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from bench import ON_REQUEST, ROWS, Bench
+from measure import BenchError, measure
+
+
+def run_row(bench: Bench, name: str, base: str) -> None:
+    print(f"\n{name}: {ROWS[name].__doc__}", flush=True)
+    with tempfile.TemporaryDirectory(prefix="lrec-bench-", dir=base) as folder:
+        os.chdir(folder)
+        os.environ["HOME"] = folder
+        try:
+            ROWS[name](bench)
+        except (BenchError, OSError) as error:
+            bench.check(f"not measured: {error}", False)
+        finally:
+            os.chdir(base)
+
+
+def main() -> int:
+    for path in sorted(Path(__file__).parent.glob("rows_*.py")):
+        importlib.import_module(path.stem)
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help="all but the longest by default")
+    parser.add_argument("--list", action="store_true", help="name the rows")
+    parser.add_argument("--runs", type=int, default=5, metavar="N", help="runs of each case (5)")
+    options = parser.parse_args()
+    if options.list:
+        for name, function in ROWS.items():
+            print(f"{name:16}{function.__doc__}{' (only when named)' * (name in ON_REQUEST)}")
+        return 0
+    if options.runs < 1:
+        parser.error("--runs must be at least 1")
+    for name in options.rows:
+        if name not in ROWS:
+            parser.error(f"no row is named {name}; there are {', '.join(ROWS)}")
+    base = os.path.abspath(os.environ.get("LREC_TMP", "/var/tmp"))
+    filesystem = measure(["stat", "-f", "-c", "%T", base], status=None).output.strip()
+    if filesystem in ("tmpfs", "ramfs") or not os.path.isdir(base):
+        parser.error(f"{base} is not a folder on a disk; set LREC_TMP to one")
+    host = os.uname()
+    print(f"Linux {host.release} {host.machine}, {os.cpu_count()} CPUs, {filesystem}")
+    bench = Bench(options.runs)
+    for name in options.rows or [name for name in ROWS if name not in ON_REQUEST]:
+        run_row(bench, name, base)
+    print(f"\n{bench.misses} missed")
+    return int(bench.misses > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,117 @@
+"""The cost of plain recording: heavy captures, start-up, rare events and many rings."""
+import json
+import os
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Sequence
+
+from bench import BUILD, CAPTURE, LREC, RECORDERS, Bench, Figures, record, row, workload
+from measure import count_samples, measure
+
+RING = ["-m", "1024"]
+
+
+def busy_python(seconds: float) -> list[str]:
+    """A fixed amount of work, so that a recorder that slows it down shows."""
+    def command(loops: int) -> list[str]:
+        return [sys.executable, "-c", f"for _ in range({loops}): sum(i * i for i in range(10000))"]
+    return command(int(1000 * seconds / measure(command(1000)).cpu))
+
+
+def timed(recorder: Sequence[str], options: Sequence[str], command: Sequence[str]) -> Figures:
+    figures = record(recorder, *RING, *options, "--", workload("timed"), "times", *command)
+    wall, cpu = map(float, Path("times").read_text().split())
+    return {**figures, "command ms": wall * 1e3, "command CPU ms": cpu * 1e3,
+            "samples": count_samples(CAPTURE)}
+
+
+def heavy(bench: Bench, options: Sequence[str], command: Sequence[str]) -> tuple[Figures, Figures]:
+    """Returns lrec's figures and perf's."""
+    results = bench.compare({name: partial(timed, recorder, options, command)
+                             for name, recorder in RECORDERS.items()})
+    ours, theirs = results["lrec"], results["tuned perf"]
+    bench.at_most("CPU / tuned perf's", ours["CPU ms"] / theirs["CPU ms"], 1 / 5)
+    bench.note("with --io=sync", results["lrec --io=sync"]["CPU ms"] / theirs["CPU ms"])
+    bench.at_most("command's time / under tuned perf", ours["command ms"] / theirs["command ms"], 1)
+    bench.note("machine CPU / tuned perf's", ours["machine CPU ms"] / theirs["machine CPU ms"])
+    return ours, theirs
+
+
+@row("dwarf")
+def dwarf(bench: Bench) -> None:
+    """-e cpu-clock -c 50000 --call-graph dwarf, a busy Python, 3 s"""
+    options = ["-e", "cpu-clock", "-c", "50000", "--call-graph", "dwarf"]
+    ours, theirs = (figures["samples"] / figures["command CPU ms"]
+                    for figures in heavy(bench, options, busy_python(3)))
+    # A command that runs for less time has fewer samples to keep. Timers jitter by about 1%.
+    bench.at_least("samples for each ms of the command / perf's", ours / theirs, 0.99)
+
+
+@row("faults")
+def faults(bench: Bench) -> None:
+    """-e page-faults -c 1 -g, 1.5 million faults"""
+    ours, theirs = heavy(bench, ["-e", "page-faults", "-c", "1", "-g"],
+                         [workload("minor_faults"), "1500000"])
+    # Starting the command takes a few faults more or fewer each time.
+    bench.at_least("samples / perf's", ours["samples"] / theirs["samples"], 0.9999)
+
+
+@row("true")
+def startup(bench: Bench) -> None:
+    """recording `true`"""
+    recorders = {**RECORDERS, "perf": ["perf", "record"]}
+    results = bench.compare({name: partial(record, recorder, "true")
+                             for name, recorder in recorders.items()})
+    wall = {name: figures["wall ms"] for name, figures in results.items()}
+    bench.at_most("wall time / tuned perf's", wall["lrec"] / wall["tuned perf"], 1 / 10)
+    bench.at_most("wall time / plain perf's", wall["lrec"] / wall["perf"], 1 / 50)
+
+
+RARE = ["-e", "major-faults", "--no-sideband"]
+
+
+def rare_faults(recorder: Sequence[str], *options: str) -> Figures:
+    figures = record(recorder, "-a", *options, workload("execs"), 10000, 100, rss=True)
+    # With no sideband there are no names, but one instruction takes all the workload's faults.
+    places = measure(["perf", "script", "-F", "pid,ip", "-i", CAPTURE]).output.splitlines()
+    return {**figures, "samples": count_samples(CAPTURE),
+            "kept": max(map(places.count, places), default=0)}
+
+
+@row("no-sideband")
+def no_sideband(bench: Bench) -> None:
+    """-a -e major-faults --no-sideband, 100 faults among 10,000 execs"""
+    cases = {"lrec": partial(rare_faults, [LREC], *RARE),
+             "lrec -c 1": partial(rare_faults, [LREC], *RARE, "-c1"),
+             "lrec --io=sync -c 1": partial(rare_faults, RECORDERS["lrec --io=sync"], *RARE, "-c1"),
+             "tuned perf -c 1": partial(rare_faults, RECORDERS["tuned perf"], *RARE[:2], "-c1")}
+    results = bench.compare(cases)
+    for name in ("lrec", "lrec -c 1"):
+        figures = results[name]
+        bench.at_least(f"{name}: faults kept", figures["kept"], 100)
+        bench.at_most(f"{name}: bytes", figures["file bytes"], 48 * figures["samples"] + 8192)
+        bench.at_most(f"{name}: RSS MB", figures["RSS MB"], 6)
+
+
+@row("per-cpu")
+def per_cpu(bench: Bench) -> None:
+    """what each further CPU adds to -e major-faults --no-sideband"""
+    cpus = sorted(os.sched_getaffinity(0))
+    if len(cpus) < 2:
+        bench.check("not measured: needs two CPUs", False)
+        return
+    one, every = bench.compare({
+        f"{count} of {len(cpus)} CPUs":
+            partial(record, [LREC], "-C", ",".join(map(str, cpus[:count])), *RARE,
+                    "--duration", "200ms", rss=True) for count in (1, len(cpus))}).values()
+    for key in ("file bytes", "RSS MB"):
+        bench.note(f"{key} for each further CPU", (every[key] - one[key]) / (len(cpus) - 1))
+
+
+@row("rings")
+def rings(bench: Bench) -> None:
+    """one thread draining 256 rings in ordinary memory"""
+    def drain(size: int) -> Figures:
+        return dict(json.loads(measure([BUILD / "tests/bench/bench_rings", size]).output))
+    bench.compare({f"{size}-byte samples": partial(drain, size) for size in (40, 128, 8448)})
