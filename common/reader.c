@@ -81,16 +81,11 @@ void reader_seek(struct reader *reader, struct file_section stretch)
 	reader->limit = stretch.offset + stretch.size;
 }
 
-static bool is_compressed(uint32_t type)
-{
-	return type == RECORD_COMPRESSED || type == RECORD_COMPRESSED2;
-}
-
 static bool is_framing(uint32_t type)
 {
 	return type >= RECORD_USER_FIRST &&
-	       (type == RECORD_FINISHED_ROUND || type == RECORD_AUXTRACE || is_compressed(type) ||
-		pipe_is_header_record(type));
+	       (type == RECORD_FINISHED_ROUND || type == RECORD_AUXTRACE ||
+		record_type_is_compressed(type) || pipe_is_header_record(type));
 }
 
 static int record_overruns(struct reader *reader, struct error *err)
@@ -115,7 +110,7 @@ int reader_load_record(struct reader *reader, struct error *err)
 	TRY(input_fill(reader, header.size, err));
 	/* The whole blocks of a cut compressed record still decode. */
 	if (window_left(&reader->raw) < header.size &&
-	    !(reader->salvage && is_compressed(header.type)))
+	    !(reader->salvage && record_type_is_compressed(header.type)))
 		return record_overruns(reader, err);
 	return 1;
 }
@@ -195,7 +190,7 @@ static int take_framing(struct reader *reader, struct perf_event_header header, 
 {
 	if (header.type == RECORD_AUXTRACE)
 		return skip_aux_trace(reader, header, err);
-	if (!is_compressed(header.type))
+	if (!record_type_is_compressed(header.type))
 		return pipe_take_header_record(reader, err);
 
 	size_t size = MIN(header.size, window_left(&reader->raw));
@@ -216,7 +211,7 @@ static int next_stored(struct reader *reader, struct reader_batch *batch, struct
 
 	struct perf_event_header header = window_header(&reader->raw);
 
-	*batch = (struct reader_batch){ .offset = reader->offset };
+	*batch = (struct reader_batch){ .data = reader->bounce, .offset = reader->offset };
 	if (is_framing(header.type) && header.type != RECORD_FINISHED_ROUND) {
 		TRY(take_framing(reader, header, err));
 		batch->framing = header.type;
@@ -239,7 +234,9 @@ int reader_next(struct reader *reader, struct reader_batch *ret, struct error *e
 
 	if (rc <= 0)
 		return rc < 0 ? rc : next_stored(reader, ret, err);
-	*ret = (struct reader_batch){ .inflated = true, .offset = reader->inflater.offset };
+	*ret = (struct reader_batch){ .data = reader->bounce,
+				      .inflated = true,
+				      .offset = reader->inflater.offset };
 	TRY(take_batch(reader, &reader->inflater.output, ret, err));
 	return 1;
 }

@@ -87,6 +87,11 @@ uint64_t reader_offset(const struct reader *reader);
 int reader_fd(const struct reader *reader);
 void reader_seek(struct reader *reader, struct file_section stretch);
 
+static inline bool record_type_is_compressed(uint32_t type)
+{
+	return type == RECORD_COMPRESSED || type == RECORD_COMPRESSED2;
+}
+
 /* Whether any recorder could have written this header. */
 static inline bool record_header_is_sane(struct perf_event_header header)
 {

@@ -58,7 +58,7 @@ int inflate_begin(struct reader *reader, size_t size, struct error *err)
 
 static bool may_be_compressed(uint32_t type)
 {
-	return type != RECORD_COMPRESSED && type != RECORD_COMPRESSED2 && type != RECORD_AUXTRACE &&
+	return !record_type_is_compressed(type) && type != RECORD_AUXTRACE &&
 	       !pipe_is_header_record(type);
 }
 

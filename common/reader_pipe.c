@@ -94,7 +94,8 @@ int pipe_read_opening(struct reader *reader, struct error *err)
 		    !pipe_is_header_record(window_header(raw).type))
 			break;
 
-		struct reader_batch framing = { .framing = window_header(raw).type,
+		struct reader_batch framing = { .data = reader->bounce,
+						.framing = window_header(raw).type,
 						.offset = reader->offset };
 
 		TRY(reader_load_record(reader, err));
