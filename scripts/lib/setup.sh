@@ -52,6 +52,10 @@ has_libfuzzer() {
 	clang -fsanitize=fuzzer,address -x c -o /dev/null - <<<'int LLVMFuzzerTestOneInput() { return 0; }'
 }
 
+has_arm64_libc() {
+	aarch64-linux-gnu-gcc -E -include stdio.h -x c /dev/null
+}
+
 probe() {
 	local name=${1#*:}
 	name=${name%\?}
