@@ -41,6 +41,9 @@ int counter_refusal(const struct event *event, const struct counter_place *place
 /* Says what the fallbacks cost, in a line for each kind. `taken` has a mask for each event. */
 void counter_say_fallbacks(const struct event *events, const unsigned *taken, size_t count);
 
+/* Whether the processor's own counters are there. Most virtual machines hide them. */
+bool counter_has_pmu(void);
+
 /* Why the event, though it opens, can never fire; or NULL. */
 const char *counter_why_silent(const struct event *event);
 

@@ -3,6 +3,7 @@
 
 #include "recorder/cli/say.h"
 #include "recorder/events/counter.h"
+#include "recorder/events/pmu.h"
 #include "recorder/target/access.h"
 
 #define NAMES_SHOWN 3
@@ -41,10 +42,18 @@ static size_t list_names(const struct event *events, const unsigned *taken, size
 	return found;
 }
 
+bool counter_has_pmu(void)
+{
+	AUTO(pmus_done) struct pmus pmus = { 0 };
+	struct error ignored;
+
+	return pmus_load(&pmus, &ignored) == 0 && pmus.core_count;
+}
+
 static void say_cpu_clock(const struct event *event)
 {
 	say("%s, so recording cpu-clock instead of cycles%s",
-	    access_has_pmu() ? "this machine's PMU cannot sample" : "this machine has no PMU",
+	    counter_has_pmu() ? "this machine's PMU cannot sample" : "this machine has no PMU",
 	    event->attr.perf.freq ? "" : "; the period is now in nanoseconds");
 }
 

@@ -121,7 +121,7 @@ static bool blame_missing_counter(struct refusal *refusal)
 	if (type != PERF_TYPE_HARDWARE && type != PERF_TYPE_HW_CACHE && type != PERF_TYPE_RAW)
 		return blame(refusal, "this kernel has no such event",
 			     "'lrec events' lists those that open here");
-	if (access_has_pmu())
+	if (counter_has_pmu())
 		return blame(refusal, "this processor's PMU has no such event",
 			     "'lrec events' lists those that open here");
 	return blame(refusal, "this machine has no PMU (hardware counters), like most virtual ones",

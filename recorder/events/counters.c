@@ -168,14 +168,13 @@ void counters_free(struct counters *counters)
 {
 	if (!counters)
 		return;
-	sites_truncate(counters, 0);
+	sites_free(counters);
 	rings_done(&counters->rings);
 	ids_done(counters);
 	watch_free(counters->watch);
 	for (size_t i = 0; i < counters->source_count; i++)
 		fd_close(&counters->sources[i].cgroup_fd);
 	free(counters->sources);
-	free(counters->sites);
 	free(counters);
 }
 

@@ -166,10 +166,8 @@ static int note_process(struct attach *attach, pid_t pid)
 static int open_thread(struct attach *attach, struct thread_id id, bool late, struct error *err)
 {
 	struct counters *counters = attach->counters;
-	size_t sites_before = counters->site_count;
 	int rc = sites_open_thread(counters, id.tid, late, err);
 
-	counters->has_late_sites |= late && counters->site_count > sites_before;
 	if (rc == 0) {
 		attach->opened++;
 		return note_process(attach, id.pid) < 0 ? error_no_memory(err) : 0;

@@ -84,11 +84,11 @@ int site_read(const struct counters *counters, const struct site *site, size_t i
 /* Closes the site's events, and keeps their totals. */
 void site_retire(const struct counters *counters, struct site *site);
 
-/* Adds and opens a thread's sites. One that is refused is left with none. */
+/* Adds and opens a thread's sites. Those before a failure stay, since they may have written
+ * records. */
 int sites_open_thread(struct counters *counters, pid_t tid, bool late, struct error *err);
 
-/* Closes and frees the sites from `first` on. */
-void sites_truncate(struct counters *counters, size_t first);
+void sites_free(struct counters *counters);
 
 /* counters_rings.c */
 

@@ -175,7 +175,7 @@ static int map_all(struct counters *counters, uint64_t size, const struct thread
 }
 
 /* `fitting` is the largest size that could be mapped, or 0. */
-static int refuse_size(const struct counters *counters, uint64_t size, size_t count,
+static int refuse_size(const struct counters *counters, uint64_t wanted, size_t count,
 		       uint64_t fitting, struct error *err)
 {
 	AUTO(buf_done) struct buf fix = { 0 };
@@ -187,13 +187,13 @@ static int refuse_size(const struct counters *counters, uint64_t size, size_t co
 		buf_printf(&fix, "the largest that fits is -m %ju (%s)\nor ",
 			   (uintmax_t)(fitting / page_size()), format_size(fitting).text);
 	/* The allowance is the user's, so leave the default for their other captures. */
-	access_fix_locked_memory(&fix, (size + page_size()) * ((count + cpus - 1) / cpus) +
+	access_fix_locked_memory(&fix, (wanted + page_size()) * ((count + cpus - 1) / cpus) +
 					       RING_DEFAULT + page_size());
 
 	int rc = error_plain(err, EPERM,
 			     "%zu rings of %s exceed the locked-memory limit, which is "
 			     "kernel.perf_event_mlock_kb for each CPU plus 'ulimit -l' (%s)",
-			     count, format_size(size).text, format_size(limit.rlim_cur).text);
+			     count, format_size(wanted).text, format_size(limit.rlim_cur).text);
 
 	error_hint(err, "%s", buf_text(&fix));
 	return rc;

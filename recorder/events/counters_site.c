@@ -37,16 +37,6 @@ struct site *site_add(struct counters *counters, pid_t tid, int cpu)
 	return site;
 }
 
-/* The times show multiplexing. They can be had for free where no record holds a read. */
-static uint64_t read_format(const struct event *event)
-{
-	const struct perf_event_attr *attr = &event->attr.perf;
-
-	if ((attr->sample_type & PERF_SAMPLE_READ) || attr->inherit_stat)
-		return attr->read_format;
-	return attr->read_format | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
-}
-
 /* Running tasks get their events already enabled, since a later enable could race with a fork. */
 static union attr site_attr(const struct counters *counters, size_t index)
 {
@@ -54,7 +44,6 @@ static union attr site_attr(const struct counters *counters, size_t index)
 	bool at_exec = counters->target->kind == TARGET_COMMAND && source->event->leader == index;
 	union attr attr = source->event->attr;
 
-	attr.perf.read_format = read_format(source->event);
 	attr.perf.disabled = at_exec || !source->enabled;
 	attr.perf.enable_on_exec = at_exec && source->enabled;
 	return attr;
@@ -182,7 +171,7 @@ int site_read(const struct counters *counters, const struct site *site, size_t i
 	for (size_t i = event->leader; i < index; i++)
 		member += counters->sources[i].event->leader == event->leader &&
 			  site->counters[i].fd >= 0;
-	TRY(counter_read(counter->fd, read_format(event), member, &value));
+	TRY(counter_read(counter->fd, event->attr.perf.read_format, member, &value));
 	value_add(sum, &value);
 	return 0;
 }
@@ -209,6 +198,7 @@ static int open_thread_site(struct counters *counters, pid_t tid, int cpu, bool 
 
 	int rc = site_open(counters, site, err);
 
+	counters->has_late_sites |= late && rc == 0;
 	/* Some PMUs know nothing of a CPU until it has been online. */
 	if (rc < 0 && cpu >= 0 && !cpuset_has(&counters->target->online, cpu)) {
 		*err = (struct error){ 0 };
@@ -219,28 +209,21 @@ static int open_thread_site(struct counters *counters, pid_t tid, int cpu, bool 
 
 int sites_open_thread(struct counters *counters, pid_t tid, bool late, struct error *err)
 {
-	size_t first = counters->site_count;
-	int rc = 0;
-
 	/* Offline CPUs are included, since an event added later would miss the children. */
 	if (counters->target->per_thread)
-		rc = open_thread_site(counters, tid, -1, late, err);
-	else
-		cpuset_for_each(cpu, &counters->present)
-			if (rc == 0)
-				rc = open_thread_site(counters, tid, cpu, late, err);
-	/* A thread that exits halfway may have written records, or passed events to a child. */
-	if (rc < 0 && rc != -ESRCH)
-		sites_truncate(counters, first);
-	return rc;
+		return open_thread_site(counters, tid, -1, late, err);
+	cpuset_for_each(cpu, &counters->present)
+		TRY(open_thread_site(counters, tid, cpu, late, err));
+	return 0;
 }
 
-void sites_truncate(struct counters *counters, size_t first)
+void sites_free(struct counters *counters)
 {
-	while (counters->site_count > first) {
+	while (counters->site_count) {
 		struct site *site = counters->sites[--counters->site_count];
 
 		site_close(counters, site);
 		free(site);
 	}
+	free(TAKE(counters->sites));
 }

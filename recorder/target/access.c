@@ -1,7 +1,6 @@
 #include "recorder/target/access.h"
 
 #include <dirent.h>
-#include <glob.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <linux/seccomp.h>
@@ -38,14 +37,9 @@ const char *access_container(void)
 	return access("/run/systemd/container", F_OK) == 0 ? "systemd-nspawn or LXC" : NULL;
 }
 
-bool access_has_pmu(void)
+bool access_has_seccomp(void)
 {
-	/* x86 calls it cpu. Hybrid and Arm cores have other names, and list their CPUs. */
-	glob_t found;
-	int rc = glob("/sys/bus/event_source/devices/{cpu,*/cpus}", GLOB_BRACE, NULL, &found);
-
-	globfree(&found);
-	return rc == 0;
+	return prctl(PR_GET_SECCOMP) == SECCOMP_MODE_FILTER;
 }
 
 static void add_sysctl(struct buf *out, const char *purpose, enum paranoid_level level)
@@ -118,7 +112,7 @@ static int refuse_any_event(int code, enum paranoid_level level, struct buf *fix
 
 	if (code == EACCES && paranoid > PARANOID_OWN_TASKS)
 		return refuse_locked_down(paranoid, level, fix, err);
-	if (code != EACCES && prctl(PR_GET_SECCOMP) == SECCOMP_MODE_FILTER) {
+	if (code != EACCES && access_has_seccomp()) {
 		add_container_fix(fix);
 		buf_printf(fix, "\nor, in a systemd unit: SystemCallFilter=perf_event_open");
 		return error_plain(err, code,

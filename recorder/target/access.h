@@ -18,8 +18,7 @@ int access_paranoid(void);
 /* The name of the container runtime that lrec runs under, or NULL. */
 const char *access_container(void);
 
-/* Whether the processor's own counters are there. Most virtual machines hide them. */
-bool access_has_pmu(void);
+bool access_has_seccomp(void);
 
 /* Fails, with the cause and its fix, if no event at all can be opened. The fix allows `level`. */
 int access_check_any_event(enum paranoid_level level, struct error *err);

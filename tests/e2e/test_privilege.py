@@ -1,0 +1,140 @@
+"""Recording without privilege, with file capabilities, and where nothing is allowed."""
+import os
+import re
+import resource
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import needs, perfdata
+from harness.process import NOBODY
+
+SMALL_MEMLOCK = {resource.RLIMIT_MEMLOCK: 64 * 1024}
+PERFMON_IPC_LOCK_SYSLOG = 1 << 38 | 1 << 14 | 1 << 34
+
+# All of a user's captures draw on one allowance of locked memory.
+pytestmark = pytest.mark.alone
+
+
+@pytest.fixture
+def unprivileged():
+    needs.recording()
+    needs.paranoid(2)
+
+
+def capabilities(status):
+    return {name: int(bits, 16) for name, bits in re.findall(r"Cap(\w+):\t(\w+)", status)}
+
+
+@pytest.mark.parametrize("stacks", [[], ["-g"], ["--call-graph", "dwarf"]])
+def test_own_command_is_recorded_in_user_space(unprivileged, lrec, perf, workload, stacks):
+    done = lrec("-e", "cpu-clock", *stacks, workload("spin"), 30, nobody=True,
+                limits=SMALL_MEMLOCK)
+    assert done.stderr.count("recording user space only") == 1
+    assert perf.evlist()[0].startswith("cpu-clock:u:")
+    assert ["spin_inner"] in [words[1:] for words in perf.fields("ip,sym")]
+
+
+def test_a_fallback_that_silences_an_event_is_said(unprivileged, lrec):
+    assert "context-switches:u cannot fire" in lrec("-e", "context-switches", "true",
+                                                    nobody=True).stderr
+
+
+@pytest.mark.parametrize("options, cause, level", [
+    (["-a"], "recording whole CPUs needs CAP_PERFMON", 0),
+    (["-e", "cpu-clock:k"], "recording the kernel needs CAP_PERFMON", 1),
+    (["--phys-data", "-e", "page-faults:u"], "recording physical addresses needs", 1),
+])
+def test_a_refusal_names_the_level_needed(unprivileged, lrec, options, cause, level):
+    done = lrec(*options, "true", nobody=True, status=255)
+    assert cause in done.stderr and "user space only" not in done.stderr
+    assert f"sudo sysctl kernel.perf_event_paranoid={level}\n" in done.stderr
+    assert f"setcap cap_perfmon,cap_ipc_lock,cap_syslog=p {lrec.path}\n" in done.stderr
+
+
+@pytest.mark.parametrize("mode", [[], ["--per-thread"]])
+def test_another_users_process_is_named(unprivileged, lrec, shell, mode):
+    needs.root()
+    theirs = shell.start("sleep", 60)
+    done = lrec(*mode, "-p", theirs.pid, nobody=True, status=255)
+    assert f"process {theirs.pid} belongs to another user (root)" in done.stderr
+    assert "paranoid" not in done.stderr
+
+
+def test_the_largest_ring_that_fits_is_stated(unprivileged, lrec):
+    options = {"nobody": True, "limits": SMALL_MEMLOCK}
+    done = lrec("-m", 4096, "true", status=255, **options)
+    assert "locked-memory limit" in done.stderr and "'ulimit -l' (64" in done.stderr
+    pages = int(re.search(r"the largest that fits is -m (\d+)", done.stderr)[1])
+    lrec("-m", pages, "true", **options)
+    lrec("-m", 2 * pages, "true", status=255, **options)
+
+
+def test_the_default_ring_shrinks_beside_another_capture(unprivileged, lrec, shell, workload):
+    needs.that(needs.sysctl("kernel.perf_event_mlock_kb") == 516, "perf_event_mlock_kb was changed")
+    first = lrec.start("-o", "first", "sh", "-c", "touch began; sleep 60", nobody=True)
+    first.wait_for(Path("began").exists)
+    done = lrec("-e", "cpu-clock", workload("spin"), 20, nobody=True,
+                limits={resource.RLIMIT_MEMLOCK: 64 * 1024 * os.cpu_count()})
+    assert "leaves room only for rings of 32" in done.stderr
+    assert perfdata.load("perf.data").samples
+
+
+@pytest.fixture
+def capable(unprivileged, lrec, shell, scratch):
+    """A copy of lrec, set up by the recipe in docs/permissions.md."""
+    needs.root()
+    needs.plain_build()
+    needs.system_wide()
+    needs.that(not os.statvfs(scratch).f_flag & os.ST_NOSUID, "the folder is mounted nosuid")
+    copy = shutil.copy(lrec.path, scratch / "lrec")
+    os.chown(copy, 0, NOBODY)
+    os.chmod(copy, 0o750)
+    shell.run(needs.program("setcap"), "cap_perfmon,cap_ipc_lock,cap_syslog=p", copy)
+    return copy
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("target", [[], ["-a"]])
+def test_file_capabilities_are_used_lowered_and_kept_from_the_command(capable, shell, workload,
+                                                                      target):
+    # Synthesis and the exec are over by the time the spinning is.
+    script = f"{workload('spin')} 50; cat /proc/$$/status >child; cat /proc/$PPID/task/*/status"
+    done = shell.run(capable, *target, "-e", "cpu-clock", "-m", 1024, "sh", "-c", script,
+                     nobody=True, limits=SMALL_MEMLOCK)
+    assert "user space only" not in done.stderr
+    threads = [capabilities(status) for status in done.stdout.split("Name:")[1:]]
+    assert (threads[0]["Prm"], threads[0]["Eff"]) == (PERFMON_IPC_LOCK_SYSLOG, 0)
+    child = capabilities(Path("child").read_text())
+    assert [child[name] for name in ("Inh", "Prm", "Eff", "Amb")] == [0] * 4
+    assert len(perfdata.load("perf.data").samples) > 50
+
+
+@pytest.mark.plain
+def test_ambient_capabilities_do_not_reach_the_command(unprivileged, lrec, workload):
+    needs.root()
+    needs.system_wide()
+    service = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups",
+               "--inh-caps=+cap_38,+ipc_lock", "--ambient-caps=+cap_38,+ipc_lock"]
+    done = lrec("-a", "-e", "major-faults", "cat", "/proc/self/status", via=service)
+    child = capabilities(done.stdout)
+    assert [child[name] for name in ("Inh", "Prm", "Eff", "Amb")] == [0] * 4
+
+
+@pytest.mark.parametrize("errno", ["EPERM", "ENOSYS"])
+def test_a_seccomp_filter_gets_dockers_fix(lrec, workload, errno):
+    done = lrec("true", via=[workload("refuse"), f"perf_event_open={errno}"], status=255)
+    assert "seccomp filter" in done.stderr and "docker run --cap-add PERFMON" in done.stderr
+    assert "paranoid" not in done.stderr
+
+
+@pytest.mark.parametrize("level, distribution", [(3, "Debian"), (4, "Ubuntu")])
+def test_a_distributions_level_gets_its_own_fix(lrec, workload, level, distribution):
+    """The level is faked here. The guest tests run Debian's real kernel."""
+    Path("level").write_text(f"{level}\n")
+    done = lrec("true", via=[workload("refuse"), "perf_event_open=EACCES"], status=255,
+                mounts=["mount --bind level /proc/sys/kernel/perf_event_paranoid"])
+    assert f"is {level}, {distribution}'s default" in done.stderr
+    assert "sudo sysctl kernel.perf_event_paranoid=" in done.stderr
+    assert "setcap" not in done.stderr and "docker" not in done.stderr
