@@ -54,6 +54,8 @@ def test_an_event_that_cannot_fire_is_said(lrec):
     ("build_id", ["--buildid-mmap"], "cannot put build ids", "LOST", "build_id"),
     ("weights", ["-W"], "one weight", "WEIGHT", "WEIGHT_STRUCT"),
     ("pmu,exclude_guest", ["-e", "cycles"], "cannot leave guests out", "LOST", None),
+    ("pmu,guests", ["-e", "cycles:I"], "cannot count in guests", "cycles:IH", None),
+    ("inherited_reads", ["-e", "cpu-clock:S"], "are not followed", "READ", "inherit"),
     ("pmu,precision", ["-e", "cycles:P"], "highest precision here is 1", "precise_ip: 1", None),
     ("pmu,interrupts", [], "recording cpu-clock instead", "cpu-clock", "cycles"),
     ("groups", ["-e", "{cpu-clock,page-faults}:W"], "each is on its own", "page-faults", None),
