@@ -31,7 +31,9 @@ static void check(const struct plan *plan)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static const struct target target = { .kind = TARGET_CPUS, .inherit = true };
-	static const struct plan_scope scope = { &target, .sideband_asked = SIDEBAND_ALL };
+	/* No tracefs: looking through a real one for each typo would take all the time. */
+	static const struct plan_scope scope = { &target, .sideband_asked = SIDEBAND_ALL,
+						 .tracefs = "/proc/none" };
 	AUTO(event_options_done) struct event_options options = { 0 };
 	AUTO_FREE char *text = strndup((const char *)data, size);
 	AUTO(plan_done) struct plan plan = { 0 };
