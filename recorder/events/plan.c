@@ -62,9 +62,14 @@ static int add_tracking(struct plan *plan, const struct event_options *options,
 	attr->inherit_stat = 0;
 	for (const struct event *other = plan->events; other < event; other++) {
 		attr->inherit |= other->attr.perf.inherit;
-		wanted.mmap_data |= !!(other->attr.perf.sample_type & PERF_SAMPLE_ADDR);
 		plan->tracking_folded &= !cpuset_count(&other->cpus);
 	}
+
+	/* As in perf, data mappings follow the event that the file shows as tracking. */
+	const union attr *shown =
+		plan->tracking_folded ? &plan->events->attr : &plan->tracking_fields;
+
+	wanted.mmap_data = !!(shown->perf.sample_type & PERF_SAMPLE_ADDR);
 	copy_sideband(attr, &wanted, scope->sideband_asked);
 	event->leader = plan->count++;
 	event->tracking = event->levels_given = true;

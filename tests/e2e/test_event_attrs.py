@@ -36,8 +36,10 @@ def comparable(file, **options):
         if len(attrs) > 1:
             fields["sample"] = attr.sample - {"ID", "IDENTIFIER"}
         if attr.is_dummy:
-            fields.update(exclude_kernel=1, exclude_hv=1, exclude_guest=1)
-    return shown
+            fields.update(exclude_kernel=1, exclude_hv=1, exclude_guest=1, freq=0,
+                          sample_period=1, sample=fields["sample"] - {"PERIOD"})
+    return {f"{index}.{name}": value for index, fields in enumerate(shown)
+            for name, value in fields.items()}
 
 
 @pytest.mark.parametrize("line", [
