@@ -4,7 +4,7 @@
 #pragma once
 #include <sys/types.h>
 
-#include "common/error.h"
+#include "common/worker.h"
 
 enum loop_kind {
 	LOOP_AUTO, /* io_uring where it is allowed, otherwise LOOP_SYNC */
@@ -20,9 +20,9 @@ struct loop;
 typedef void loop_ready_fn(void *context, int fd, unsigned events);
 
 enum loop_request_kind {
-	LOOP_WRITE,     /* may be short */
-	LOOP_SYNC_DATA, /* fdatasync */
-	LOOP_RESERVE,   /* fallocate `size` bytes at `offset` */
+	LOOP_WRITE,   /* may be short */
+	LOOP_RESERVE, /* fallocate `size` bytes at `offset` */
+	LOOP_CALL,    /* `call`, which may block, on a worker */
 };
 
 #define LOOP_NO_OFFSET UINT64_MAX /* for a pipe */
@@ -34,11 +34,15 @@ struct loop_request {
 	const void *data;
 	size_t size;
 	uint64_t offset;
+	int (*call)(struct loop_request *request);
 	void (*done)(struct loop_request *request, ssize_t result); /* bytes, or -errno */
+
+	/* The loop's own. */
+	struct job job;
+	ssize_t result;
 };
 
-/* `descriptors` is about how many will be watched. */
-int loop_new(enum loop_kind kind, size_t descriptors, struct loop **ret, struct error *err);
+int loop_new(enum loop_kind kind, struct loop **ret, struct error *err);
 
 /* No request may be in flight. Takes NULL. */
 void loop_free(struct loop *loop);
@@ -53,8 +57,11 @@ int loop_uring_refusal(const struct loop *loop);
 int loop_watch(struct loop *loop, int fd, loop_ready_fn *ready, void *context, struct error *err);
 void loop_unwatch(struct loop *loop, int fd);
 
-/* Queues a request; it starts by the next loop_wait(). Returns 0 or -errno. */
-int loop_submit(struct loop *loop, struct loop_request *request);
+/* Collects the worker's jobs as they finish. Unwatch worker_fd() before freeing it. */
+int loop_watch_worker(struct loop *loop, struct worker *worker, struct error *err);
+
+/* Queues a request; it starts by the next loop_wait(). */
+void loop_submit(struct loop *loop, struct loop_request *request);
 
 #define LOOP_FOREVER UINT64_MAX
 

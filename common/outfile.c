@@ -129,6 +129,55 @@ int outfile_open(struct outfile *out, const char *path, mode_t mode, struct erro
 	return rc;
 }
 
+bool outfile_is_stream(const char *path)
+{
+	AUTO(outfile_done) struct outfile out = { .fd = -1, .path = strdup(path) };
+	struct stat status;
+
+	if (strcmp(path, "-") == 0 ||
+	    (stat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)))
+		return true;
+	return out.path && follow_links(&out) == 0 && named_descriptor(out.path) >= 0;
+}
+
+/* What a path names: a file, or else a name in a folder. */
+struct identity {
+	struct stat status;
+	char name[NAME_MAX + 1];
+};
+
+static bool identify(const char *path, struct identity *ret)
+{
+	AUTO(outfile_done) struct outfile out = { .fd = -1, .path = strdup(path) };
+
+	ret->name[0] = '\0';
+	if (strcmp(path, "-") == 0)
+		return fstat(STDOUT_FILENO, &ret->status) == 0;
+	if (stat(path, &ret->status) == 0)
+		return true;
+	if (!out.path || follow_links(&out) < 0)
+		return false;
+	snprintf(ret->name, sizeof(ret->name), "%s", out.path + folder_length(out.path));
+	out.path[folder_length(out.path)] = '\0';
+	return stat(*out.path ? out.path : ".", &ret->status) == 0;
+}
+
+bool outfile_is_same(const char *a, const char *b)
+{
+	struct identity first, second;
+
+	return identify(a, &first) && identify(b, &second) && !S_ISCHR(first.status.st_mode) &&
+	       first.status.st_dev == second.status.st_dev &&
+	       first.status.st_ino == second.status.st_ino && strcmp(first.name, second.name) == 0;
+}
+
+int outfile_check(const char *path, struct error *err)
+{
+	AUTO(outfile_done) struct outfile out = OUTFILE_INIT;
+
+	return outfile_is_stream(path) ? 0 : outfile_open(&out, path, 0600, err);
+}
+
 int outfile_publish(struct outfile *out, struct error *err)
 {
 	struct stat status;

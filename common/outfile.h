@@ -26,6 +26,16 @@ struct outfile {
 		.fd = -1 \
 	}
 
+/* Whether `path` would be written in place, front to back. */
+bool outfile_is_stream(const char *path);
+
+/* Whether writing one would spoil the other, whether or not they exist yet. */
+bool outfile_is_same(const char *a, const char *b);
+
+/* Fails as outfile_open() would, for a file that is written much later. It leaves nothing behind,
+ * and does not open a stream. */
+int outfile_check(const char *path, struct error *err);
+
 /* Opens the output and changes nothing at `path`. A new file gets `mode`, less the umask.
  * A FIFO waits for its reader. A directory is a usage error. */
 int outfile_open(struct outfile *out, const char *path, mode_t mode, struct error *err);

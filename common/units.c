@@ -127,8 +127,10 @@ struct unit_text format_size(uint64_t bytes)
 	double value = (double)bytes / 1024;
 	const char *prefix = "KMGTPE";
 
-	for (; value >= 1023.95; value /= 1024)
+	while (value >= 1023.95) {
+		value /= 1024;
 		prefix++;
+	}
 	if (bytes < KIB)
 		snprintf(out.text, sizeof(out.text), "%" PRIu64 " B", bytes);
 	else
