@@ -1,1 +1,465 @@
 #include "writer/writer.h"
+
+#include <string.h>
+#include <sys/resource.h>
+
+#include "common/units.h"
+#include "writer/compressor.h"
+#include "writer/file_sink.h"
+#include "writer/layout.h"
+
+#define MARKER_DISTANCE (64 * KIB) /* readers hold about twice this; rare samples pay no marker */
+#define PIPE_PIECE_SIZE (256 * KIB)
+#define SLACK_MOST (128 * KIB)
+#define COMPRESSION_ZSTD 1
+
+/* What to do when the compressor has output all that came before. */
+enum mark {
+	MARK_NONE,
+	MARK_CHECKPOINT,
+	MARK_FINISH,
+};
+
+struct writer {
+	struct stage stage;
+	struct writer_options options;
+	const struct schema *schema;
+	const struct features *callers_features;
+	struct features features; /* the caller's and the writer's own, as of the last request */
+	char *name;
+	struct tally tally;
+
+	struct spool spool;
+	struct compressor *compressor;
+	struct file_sink file;
+	struct buf pipe_bytes; /* not yet in the spool */
+	uint64_t pipe_size;
+	uint32_t features_left_out;
+
+	uint64_t bytes_in, bytes_out; /* of records, before and after compression */
+	uint64_t bytes_in_at_marker, bytes_in_at_checkpoint;
+	uint64_t newest_before_marker;
+	bool checkpoint_asked, finish_asked, finish_begun;
+
+	uint64_t limit;       /* of the output's size */
+	uint64_t ending_size; /* what the features will take of that */
+	enum writer_fullness at_limit, fullness;
+	bool closed; /* not even sideband fits any more */
+	uint64_t samples_left_out;
+};
+
+static void fail(struct writer *writer, int code)
+{
+	if (!writer->spool.failure)
+		writer->spool.failure = code;
+}
+
+int writer_check(const struct writer *writer, struct error *err)
+{
+	const char *name = writer->name ? writer->name : "the capture";
+	int code = writer->spool.failure;
+
+	if (code == EPIPE)
+		return error_plain(err, code, "cannot write %s: its reader has closed the pipe",
+				   name);
+	if (code)
+		return error_set(err, code, "cannot write %s", name);
+	return writer->finish_begun && !writer->spool.first;
+}
+
+static int failure(const struct writer *writer, struct error *err)
+{
+	return writer->spool.failure ? writer_check(writer, err) : 0;
+}
+
+static void gather_features(struct writer *writer)
+{
+	struct features *features = &writer->features;
+	const struct tally *tally = &writer->tally;
+
+	features_done(features);
+	features_merge(features, writer->callers_features);
+	layout_event_desc(features, writer->schema);
+	if (!writer->options.pipe) {
+		uint64_t times[] = { tally->first_sample_time, tally->last_sample_time };
+
+		buf_add(features_begin(features, FEATURE_SAMPLE_TIME), times, sizeof(times));
+	}
+	features_remove(features, FEATURE_COMPRESSED);
+	if (writer->compressor) {
+		uint64_t compressed = writer->bytes_in - compressor_backlog(writer->compressor);
+		struct compression_feature compression = {
+			.type = COMPRESSION_ZSTD,
+			.level = (uint32_t)writer->options.compression,
+			.ratio = writer->bytes_out
+					 ? (uint32_t)((compressed + writer->bytes_out / 2) /
+						      writer->bytes_out)
+					 : 0,
+			.largest_output = COMPRESSOR_LARGEST_OUTPUT,
+		};
+
+		buf_add(features_begin(features, FEATURE_COMPRESSED), &compression,
+			sizeof(compression));
+	}
+	if (features_failed(features))
+		fail(writer, ENOMEM);
+	writer->ending_size = writer->options.pipe ? 0 : layout_features_size(features);
+}
+
+static void flush_pipe(struct writer *writer)
+{
+	spool_write_in_order(&writer->spool, &writer->pipe_bytes, LOOP_NO_OFFSET);
+}
+
+/* Takes records as the file will hold them. */
+static void put_out(void *context, const void *data, size_t size, int mark, int failed)
+{
+	struct writer *writer = context;
+
+	if (failed)
+		fail(writer, failed);
+	if (writer->spool.failure)
+		return;
+	writer->bytes_out += size;
+	if (writer->options.pipe) {
+		buf_add(&writer->pipe_bytes, data, size);
+		writer->pipe_size += size;
+		if (mark || writer->pipe_bytes.size >= PIPE_PIECE_SIZE)
+			flush_pipe(writer);
+	} else {
+		file_sink_add(&writer->file, data, size);
+		if (mark && !writer->spool.failure) {
+			gather_features(writer);
+			(mark == MARK_FINISH ? file_sink_finish : file_sink_checkpoint)(
+				&writer->file, &writer->features);
+		}
+	}
+	writer->checkpoint_asked &= mark != MARK_CHECKPOINT;
+	writer->finish_begun |= mark == MARK_FINISH;
+}
+
+static void put_mark(struct writer *writer, enum mark mark)
+{
+	if (!writer->compressor)
+		put_out(writer, NULL, 0, mark, 0);
+	else if (compressor_flush(writer->compressor, mark) < 0)
+		fail(writer, ENOMEM);
+}
+
+static void put(struct writer *writer, const void *data, size_t size)
+{
+	tally_records(&writer->tally, writer->schema, data, size);
+	writer->bytes_in += size;
+	if (!writer->compressor)
+		put_out(writer, data, size, MARK_NONE, 0);
+	else if (compressor_add(writer->compressor, data, size) < 0)
+		fail(writer, ENOMEM);
+}
+
+static bool surely_fits(const struct writer *writer, uint64_t size, uint64_t slack)
+{
+	if (writer->compressor)
+		size = compressor_bound(size + compressor_backlog(writer->compressor));
+	return writer_size(writer) + size + writer->ending_size + slack <= writer->limit;
+}
+
+/* Close to the limit, this waits for the compressor, since only that tells how much is left. */
+static bool fits(struct writer *writer, uint64_t size, uint64_t slack)
+{
+	if (!surely_fits(writer, size, slack) && writer->compressor &&
+	    compressor_backlog(writer->compressor)) {
+		put_mark(writer, MARK_NONE);
+		compressor_wait(writer->compressor);
+	}
+	return surely_fits(writer, size, slack);
+}
+
+/* Samples stop short of the limit. Half of the slack is for the sideband that may still follow
+ * them, and half for the build ids. */
+static void put_what_fits(struct writer *writer, const void *data, size_t size)
+{
+	uint64_t slack = MIN(writer->limit / 16, SLACK_MOST);
+
+	if (writer->limit == UINT64_MAX ||
+	    (!writer->fullness && surely_fits(writer, size, slack))) {
+		put(writer, data, size);
+		return;
+	}
+	record_for_each(record, data, size) {
+		bool sample = record->type == PERF_RECORD_SAMPLE;
+
+		if (!(sample ? writer->fullness : writer->closed) &&
+		    fits(writer, record->size, sample ? slack : slack / 2)) {
+			put(writer, record, record->size);
+			continue;
+		}
+		writer->fullness = writer->at_limit;
+		writer->closed |= !sample;
+		writer->samples_left_out += sample;
+	}
+}
+
+static int take_records(struct stage *stage, const void *data, size_t size, struct error *err)
+{
+	struct writer *writer = CONTAINER_OF(stage, struct writer, stage);
+
+	while (writer->options.patient && writer->spool.fd >= 0 && !writer->spool.failure &&
+	       WRITER_MEMORY_CAP - writer_room(writer) > 4 * CHUNK_SIZE)
+		TRY(loop_wait(writer->spool.loop, LOOP_FOREVER, err));
+	TRY(failure(writer, err));
+	put_what_fits(writer, data, size);
+	/* A patient source never waits in the loop otherwise, and queued writes start there. */
+	if (writer->options.patient && writer->spool.in_flight)
+		TRY(loop_wait(writer->spool.loop, 0, err));
+	return failure(writer, err);
+}
+
+static void put_marker(struct writer *writer)
+{
+	struct perf_event_header marker
+		__attribute__((aligned(8))) = { RECORD_FINISHED_ROUND, 0, sizeof(marker) };
+
+	if (writer->closed || !surely_fits(writer, sizeof(marker), 0))
+		return;
+	put(writer, &marker, sizeof(marker));
+	writer->newest_before_marker = writer->tally.newest_time;
+	writer->bytes_in_at_marker = writer->bytes_in;
+}
+
+/* At a marker, readers release all up to the newest time before the marker before it. So a marker
+ * is safe once nothing older than that can still come. */
+static int end_round(struct stage *stage, uint64_t horizon, struct error *err)
+{
+	struct writer *writer = CONTAINER_OF(stage, struct writer, stage);
+	uint64_t unmarked = writer->bytes_in - writer->bytes_in_at_marker;
+	/* A live reader gets a second marker even in silence, to release the last records. */
+	bool wanted = writer->options.pipe ? unmarked || writer_has_news(writer)
+					   : unmarked >= MARKER_DISTANCE;
+
+	if (wanted && horizon >= writer->newest_before_marker) {
+		put_marker(writer);
+		if (writer->options.pipe && !unmarked)
+			writer->bytes_in_at_checkpoint = writer->bytes_in;
+	}
+	if (writer->options.pipe && wanted)
+		put_mark(writer, MARK_CHECKPOINT);
+	return failure(writer, err);
+}
+
+static const struct stage_ops writer_ops = { .records = take_records, .round = end_round };
+
+static int choose_limit(struct writer *writer, struct error *err)
+{
+	uint64_t least = writer_size(writer) + writer->ending_size + 4 * KIB;
+	struct rlimit allowed;
+
+	if (writer->options.max_size) {
+		writer->limit = writer->options.max_size;
+		writer->at_limit = WRITER_AT_MAX_SIZE;
+	}
+	/* Known up front, since the kernel would cut a direct write to an unaligned length. */
+	if (!writer->options.pipe && !writer->options.patient &&
+	    getrlimit(RLIMIT_FSIZE, &allowed) == 0 && allowed.rlim_cur < writer->limit) {
+		writer->limit = allowed.rlim_cur;
+		writer->at_limit = WRITER_AT_FILE_LIMIT;
+	}
+	writer->file.limit = writer->limit;
+	if (writer->limit >= least)
+		return 0;
+
+	int rc = error_plain(err, EFBIG, "%s of %s leaves no room for samples",
+			     writer->at_limit == WRITER_AT_MAX_SIZE
+				     ? "a maximum size"
+				     : "the file size limit (ulimit -f)",
+			     format_size(writer->limit).text);
+
+	error_hint(err, "allow at least %s", format_size(align_up(least, KIB)).text);
+	return rc;
+}
+
+static int start_pipe(struct writer *writer, struct error *err)
+{
+	size_t id_limit = layout_pipe_id_limit(writer->schema);
+
+	for (size_t i = 0; i < writer->schema->count; i++) {
+		const struct schema_event *event = writer->schema->events[i];
+
+		if (event->id_count <= id_limit)
+			continue;
+
+		int rc = error_plain(err, E2BIG,
+				     "%s is open %zu times, and the pipe format holds %zu",
+				     event->name, event->id_count, id_limit);
+
+		error_hint(err, "write to a file");
+		return rc;
+	}
+	writer->features_left_out =
+		layout_pipe_start(&writer->pipe_bytes, writer->schema, &writer->features);
+	writer->pipe_size = writer->pipe_bytes.size;
+	return 0;
+}
+
+static int set_up(struct writer *writer, struct loop *loop, struct error *err)
+{
+	if (tally_init(&writer->tally, writer->schema->count) < 0)
+		return error_no_memory(err);
+	if (writer->options.compression)
+		TRY(compressor_new(loop, writer->schema, writer->options.compression, put_out,
+				   writer, &writer->compressor, err));
+	gather_features(writer);
+	if (writer->options.pipe)
+		TRY(start_pipe(writer, err));
+	else
+		file_sink_init(&writer->file, &writer->spool, writer->schema, UINT64_MAX,
+			       writer->options.fsync);
+	TRY(choose_limit(writer, err));
+	return failure(writer, err);
+}
+
+int writer_new(struct loop *loop, const struct schema *schema, const struct features *features,
+	       const struct writer_options *options, struct writer **ret, struct error *err)
+{
+	struct writer *writer = calloc(1, sizeof(*writer));
+
+	if (!writer)
+		return error_no_memory(err);
+	writer->stage.ops = &writer_ops;
+	writer->options = *options;
+	writer->schema = schema;
+	writer->callers_features = features;
+	writer->limit = UINT64_MAX;
+	spool_init(&writer->spool, loop);
+
+	int rc = set_up(writer, loop, err);
+
+	if (rc < 0)
+		writer_free(writer);
+	else
+		*ret = writer;
+	return rc;
+}
+
+int writer_attach(struct writer *writer, int fd, const char *name, struct error *err)
+{
+	writer->name = strdup(name);
+	if (!writer->name)
+		return error_no_memory(err);
+	spool_attach(&writer->spool, fd);
+	return 0;
+}
+
+struct stage *writer_stage(struct writer *writer)
+{
+	return &writer->stage;
+}
+
+uint64_t writer_room(const struct writer *writer)
+{
+	uint64_t used = writer->spool.queued_bytes +
+			(writer->compressor ? compressor_backlog(writer->compressor) : 0);
+
+	return WRITER_MEMORY_CAP - MIN(used, WRITER_MEMORY_CAP);
+}
+
+bool writer_has_news(const struct writer *writer)
+{
+	return writer->bytes_in != writer->bytes_in_at_checkpoint;
+}
+
+/* perf refuses a file whose data is empty. */
+static void request(struct writer *writer, enum mark mark)
+{
+	if (!writer->bytes_in)
+		put_marker(writer);
+	put_mark(writer, mark);
+}
+
+bool writer_is_checkpointing(const struct writer *writer)
+{
+	return writer->checkpoint_asked || writer->file.commits_pending;
+}
+
+bool writer_is_writing(const struct writer *writer)
+{
+	return writer->spool.in_flight;
+}
+
+int writer_checkpoint(struct writer *writer, struct error *err)
+{
+	if (!writer_is_checkpointing(writer) && !writer->options.pipe) {
+		writer->checkpoint_asked = true;
+		request(writer, MARK_CHECKPOINT);
+		writer->bytes_in_at_checkpoint = writer->bytes_in;
+	}
+	return failure(writer, err);
+}
+
+int writer_finish(struct writer *writer, struct error *err)
+{
+	if (!writer->finish_asked)
+		request(writer, MARK_FINISH);
+	writer->finish_asked = true;
+	return failure(writer, err);
+}
+
+int writer_wait(struct writer *writer, struct error *err)
+{
+	int rc;
+
+	while ((rc = writer_check(writer, err)) == 0)
+		TRY(loop_wait(writer->spool.loop, LOOP_FOREVER, err));
+	return MIN(rc, 0);
+}
+
+int writer_salvage(struct writer *writer)
+{
+	if (writer->options.pipe || writer->spool.fd < 0)
+		return -ESPIPE;
+	TRY(spool_settle(&writer->spool));
+	gather_features(writer);
+	return file_sink_salvage(&writer->file, &writer->features);
+}
+
+enum writer_fullness writer_fullness(const struct writer *writer)
+{
+	return writer->fullness;
+}
+
+uint64_t writer_samples_left_out(const struct writer *writer)
+{
+	return writer->samples_left_out;
+}
+
+uint32_t writer_features_left_out(const struct writer *writer)
+{
+	return writer->features_left_out;
+}
+
+const struct tally *writer_tally(const struct writer *writer)
+{
+	return &writer->tally;
+}
+
+uint64_t writer_size(const struct writer *writer)
+{
+	if (writer->options.pipe)
+		return writer->pipe_size;
+	return writer->file.final_size ? writer->file.final_size : writer->file.end;
+}
+
+void writer_free(struct writer *writer)
+{
+	if (!writer)
+		return;
+	fail(writer, ECANCELED);
+	compressor_free(writer->compressor);
+	spool_settle(&writer->spool);
+	file_sink_done(&writer->file);
+	spool_done(&writer->spool);
+	buf_done(&writer->pipe_bytes);
+	features_done(&writer->features);
+	tally_done(&writer->tally);
+	free(writer->name);
+	free(writer);
+}

@@ -1,7 +1,7 @@
 /* writer/writer.h: records in, one valid perf.data out.
  * The writer decides nothing: its caller says when a round ends, when to checkpoint and when to
- * finish. No call blocks, except writer_wait(). The writing goes on inside loop_wait(), on the one
- * thread that uses both. After a failure every call returns that failure. */
+ * finish. No call waits for the output unless it says so. The writing goes on inside loop_wait(),
+ * on the one thread that uses both. After a failure every call returns that failure. */
 #pragma once
 #include "common/feature_set.h"
 #include "common/loop.h"
@@ -31,13 +31,50 @@ int writer_attach(struct writer *writer, int fd, const char *name, struct error 
 /* The end of a chain of stages. The writer owns it. */
 struct stage *writer_stage(struct writer *writer);
 
+/* How many more bytes the writer should be handed before some have been written. It takes more,
+ * but a source that heeds this keeps its memory under WRITER_MEMORY_CAP. */
+#define WRITER_MEMORY_CAP (64 * MIB)
+uint64_t writer_room(const struct writer *writer);
+
+/* Begins to make all that was handed over readable, whatever happens to the process afterwards.
+ * It does nothing while the last checkpoint is still under way. */
+int writer_checkpoint(struct writer *writer, struct error *err);
+
+bool writer_is_checkpointing(const struct writer *writer);
+
+/* Whether any write is in flight. */
+bool writer_is_writing(const struct writer *writer);
+
+/* Whether records have been handed over since the last checkpoint. */
+bool writer_has_news(const struct writer *writer);
+
 /* Begins the last writes. Nothing may be handed over after it. */
 int writer_finish(struct writer *writer, struct error *err);
+
+/* Returns 1 once a finish has completed, 0 before, or the failure. */
+int writer_check(const struct writer *writer, struct error *err);
 
 /* Runs the loop until a finish has completed. */
 int writer_wait(struct writer *writer, struct error *err);
 
-/* The records handed over so far, before compression. */
+/* After a failure: blocks, and makes a finished file of the records that fit. The tally then counts
+ * more than the file holds. Returns 0, or -errno if no valid file could be made. */
+int writer_salvage(struct writer *writer);
+
+enum writer_fullness {
+	WRITER_HAS_ROOM,
+	WRITER_AT_MAX_SIZE,
+	WRITER_AT_FILE_LIMIT, /* RLIMIT_FSIZE */
+};
+
+/* A full writer leaves out further samples, and can still finish. */
+enum writer_fullness writer_fullness(const struct writer *writer);
+uint64_t writer_samples_left_out(const struct writer *writer);
+
+/* For a pipe: as bits, the features that are missing because they do not fit in a record. */
+uint32_t writer_features_left_out(const struct writer *writer);
+
+/* The records written or on their way, before compression. */
 const struct tally *writer_tally(const struct writer *writer);
 
 /* The size of the output so far; after a finish, its whole size. */

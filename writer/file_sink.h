@@ -1,0 +1,64 @@
+/* writer/file_sink.h: a perf.data file that is valid at all times.
+ *
+ * The feature table must follow the data directly, so each checkpoint puts it where the next data
+ * belongs. That data is held in memory, and only what lies beyond goes to the disk:
+ *
+ *   | header, attrs | data | table, bodies | spare | padding | newer data ...
+ *                          ^held_at        ^guard_end        ^hold_end        ^end
+ *
+ * The next checkpoint first writes its own table, bodies and spare, as far as they lie past
+ * guard_end. Then it commits: it clears the header's feature bits, writes what belongs before
+ * guard_end, and writes the new header. Only between those three writes is the file without its
+ * features, and the spare copy then lets `lrec repair` put them back. */
+#pragma once
+#include "common/feature_set.h"
+#include "common/schema.h"
+#include "writer/spool.h"
+
+struct file_sink {
+	struct spool *spool;
+	bool fsync;
+	uint64_t limit; /* of the file's size */
+	size_t block;   /* the alignment of direct writes */
+
+	struct file_header header;     /* as of the last checkpoint that was begun */
+	struct file_header committed;  /* as it is on the disk */
+	struct buf committed_features; /* the table and bodies that it points to */
+	unsigned commits_pending;
+
+	uint64_t held_at, guard_end, hold_end, end;
+	struct buf held; /* from held_at, up to hold_end at most */
+	uint8_t *chunk;  /* the last `chunk_used` bytes before `end`, once that is past hold_end */
+	size_t chunk_used;
+	unsigned chunks_filled; /* since the last checkpoint */
+	bool heavy;             /* a whole chunk has filled, so large buffers and reserving pay */
+	uint64_t reserved_end;
+	uint64_t final_size; /* 0 until the finish is begun */
+};
+
+/* These leave any failure in the spool. */
+void file_sink_init(struct file_sink *sink, struct spool *spool, const struct schema *schema,
+		    uint64_t limit, bool fsync);
+void file_sink_add(struct file_sink *sink, const void *data, size_t size);
+
+/* Does nothing if the file's limit leaves no room for the spare copy. */
+void file_sink_checkpoint(struct file_sink *sink, const struct features *features);
+
+/* Fails with EFBIG if the features do not fit under the limit. */
+void file_sink_finish(struct file_sink *sink, const struct features *features);
+
+/* Call it after the spool's pieces have settled. */
+void file_sink_done(struct file_sink *sink);
+
+/* After a failure, with no piece in flight: makes a finished file of the records that fit. It
+ * blocks. On -errno the file is left at its last checkpoint, if that can be done. */
+int file_sink_salvage(struct file_sink *sink, const struct features *features);
+
+/* The last piece of a checkpoint or a finish. `piece.request` says what goes before guard_end. */
+struct commit {
+	struct piece piece;
+	struct file_sink *sink;
+	struct file_header before, after;
+	size_t features_at; /* in piece.bytes: a copy of the new table and bodies */
+	uint64_t final_size;
+};

@@ -1,0 +1,61 @@
+/* writer/spool.h: the writes that have not reached the output yet, and the memory they hold. */
+#pragma once
+#include "common/buf.h"
+#include "common/loop.h"
+
+#define CHUNK_SIZE (2 * MIB)   /* one huge page: cheap to pin, and one piece for the disk */
+#define SPOOL_SPILL (32 * MIB) /* beyond this the disk is behind, and the page cache takes over */
+#define SPARE_CHUNKS 8
+
+struct spool;
+
+/* One request. An ordered piece starts only when all earlier ones are done. */
+struct piece {
+	struct loop_request request;
+	struct spool *spool;
+	struct piece *next;
+	bool ordered, direct, started;
+	uint8_t *chunk; /* what it owns: a chunk, or bytes */
+	struct buf bytes;
+	void (*succeeded)(struct piece *piece); /* optional */
+};
+
+struct spool {
+	struct loop *loop;
+	int fd;        /* -1 until attached; pieces wait */
+	int direct_fd; /* the same file with O_DIRECT, opened on demand */
+	bool direct_refused, reserve_refused;
+	struct piece *first, *last;
+	size_t in_flight;
+	uint64_t queued_bytes; /* memory that the pieces hold */
+	int failure;           /* the first errno; no piece starts after it */
+	uint8_t *spare_chunks[SPARE_CHUNKS];
+	size_t spare_count;
+};
+
+void spool_init(struct spool *spool, struct loop *loop);
+void spool_attach(struct spool *spool, int fd);
+
+/* Waits for the pieces in flight, and drops the rest. */
+void spool_done(struct spool *spool);
+
+/* CHUNK_SIZE bytes, aligned for direct writes, or NULL. Pages of a chunk that is not `huge` cost
+ * nothing until they are touched. */
+uint8_t *spool_take_chunk(struct spool *spool, bool huge);
+void spool_return_chunk(struct spool *spool, uint8_t *chunk);
+
+/* Gives back all but `keep` of the idle chunks. */
+void spool_trim(struct spool *spool, size_t keep);
+
+/* These take over the memory. Running out of memory is a failure of the spool. */
+void spool_write_chunk(struct spool *spool, uint8_t *chunk, size_t size, uint64_t offset);
+void spool_write_in_order(struct spool *spool, struct buf *bytes, uint64_t offset);
+
+/* Asks for disk space ahead of the writes. A refusal is no failure. */
+void spool_reserve(struct spool *spool, uint64_t offset, uint64_t size);
+
+/* Takes over a piece that heads its own malloc'd struct. */
+void spool_push(struct spool *spool, struct piece *piece);
+
+/* Runs the loop until no piece is in flight. Returns 0 or -errno. */
+int spool_settle(struct spool *spool);
