@@ -17,6 +17,16 @@ json_t *json_count(uint64_t value)
 	return value <= INT64_MAX ? json_integer((json_int_t)value) : json_real((double)value);
 }
 
+json_t *json_object_of(const struct json_member *members)
+{
+	json_t *object = json_object();
+
+	for (; members->key; members++)
+		if (json_object_set_new(object, members->key, members->value) < 0)
+			json_decref(TAKE(object));
+	return object;
+}
+
 static int add_piece(const char *piece, size_t size, void *context)
 {
 	struct buf *text = context;

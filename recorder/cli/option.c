@@ -96,7 +96,7 @@ static int parser_init(struct parser *parser)
 
 static const struct spelling *find(const struct parser *parser, int value)
 {
-	if (value >= FIRST_LONG)
+	if (value >= FIRST_LONG && parser->spellings)
 		return &parser->spellings[value - FIRST_LONG];
 	for (size_t i = 0; value && i < parser->count; i++)
 		if (parser->spellings[i].spec->letter == value)

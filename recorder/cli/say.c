@@ -12,6 +12,8 @@
 
 static int level;
 static bool status_shown;
+static bool holding;
+static struct buf held;
 
 void say_set_level(int new_level)
 {
@@ -45,7 +47,23 @@ PRINTF(2, 0) static void say_at(int wanted, const char *format, va_list args)
 	if (level < wanted)
 		return;
 	vsnprintf(text, sizeof(text), format, args);
-	put_line("lrec: ", text);
+	if (holding)
+		buf_add(&held, text, strlen(text) + 1);
+	else
+		put_line("lrec: ", text);
+}
+
+void say_hold(void)
+{
+	holding = true;
+}
+
+void say_release(void)
+{
+	holding = false;
+	for (size_t at = 0; at < held.size; at += strlen((const char *)held.data + at) + 1)
+		say("%s", (const char *)held.data + at);
+	buf_done(&held);
 }
 
 void say(const char *format, ...)

@@ -13,6 +13,11 @@ enum say_level {
 void say_set_level(int level);
 int say_level(void);
 
+/* Keeps what say() is given while options are parsed, until it is known whether -q is among them.
+ */
+void say_hold(void);
+void say_release(void);
+
 void say(const char *format, ...) PRINTF(1, 2);
 void say_verbose(const char *format, ...) PRINTF(1, 2);
 

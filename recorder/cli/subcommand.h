@@ -7,6 +7,7 @@ enum exit_status {
 	EXIT_NOT_FOUND = 127,
 	EXIT_USAGE = 129,
 	EXIT_FAILED = 255,
+	EXIT_BY_SIGNAL = 256, /* plus a signal's number: main ends the process by it */
 };
 
 /* argv[0] is the subcommand's name. Returns the exit status, or a negative errno, which main turns

@@ -1,0 +1,82 @@
+#include "recorder/cli/record_options.h"
+
+#include "recorder/cli/say.h"
+#include "recorder/sideband/sideband.h"
+
+#define FIELD(member) offsetof(struct general_options, member)
+
+static const struct option_spec general_specs[] = {
+	{ 'q', "quiet", NULL, option_flag, FIELD(quiet), "print errors only" },
+	{ 'v', "verbose", NULL, option_counter, FIELD(verbose),
+	  "say more; repeat it for more still", OPTION_NEGATABLE },
+	{ 0, "dry-run", NULL, option_flag, FIELD(dry_run),
+	  "check the command line, and record nothing" },
+	{ 0, "version", NULL, option_flag, FIELD(version), "print the version" },
+};
+
+static const struct option_group general_group = { "General", general_specs,
+						   ARRAY_SIZE(general_specs) };
+
+#define SECTION(group, member)                                    \
+	{                                                         \
+		&(group), offsetof(struct record_options, member) \
+	}
+
+static const struct option_section sections[] = {
+	SECTION(event_option_group, events),      SECTION(sampling_option_group, events),
+	SECTION(field_option_group, events),      SECTION(target_option_group, target),
+	SECTION(sideband_option_group, sideband), SECTION(output_option_group, output),
+	SECTION(rotation_option_group, output),   SECTION(control_option_group, capture),
+	SECTION(draining_option_group, capture),  SECTION(report_option_group, capture),
+	SECTION(general_group, general),
+};
+
+const struct option_table record_option_table = {
+	.command = "lrec",
+	.synopsis = "[record] [OPTIONS] [--] [COMMAND...]",
+	.about = "Records COMMAND, running tasks or the whole system into a perf.data file.\n"
+		 "With no command and no target, it records the whole system until it is stopped.",
+	.notes = "Subcommands, each with its own --help:\n"
+		 "  doctor    what this host allows, and how to fix the rest\n"
+		 "  events    the events that open here\n"
+		 "  inspect   what a capture holds, and why it is large\n"
+		 "  prune     make a capture small\n"
+		 "  repair    mend a cut capture\n"
+		 "\n"
+		 "Exit status: the command's own; 126 not executable; 127 not found; 129 usage;\n"
+		 "255 the recording failed.",
+	.sections = sections,
+	.section_count = ARRAY_SIZE(sections),
+	.takes_command = true,
+};
+
+int record_options_settle(struct record_options *options, char **argv, int first, struct error *err)
+{
+	options->arguments = argv + 1;
+	options->command = argv[first] ? argv + first : NULL;
+	options->output.triggers.on_event =
+		event_steps_have(&options->events.steps, STEP_SWITCH_EVENTS);
+	say_set_level(options->general.quiet ? SAY_QUIET : (int)options->general.verbose);
+	say_release();
+	return output_options_settle(&options->output, err);
+}
+
+void record_options_done(struct record_options *options)
+{
+	event_options_done(&options->events);
+	capture_options_done(&options->capture);
+}
+
+struct plan_scope record_options_scope(const struct record_options *options,
+				       const struct target *target)
+{
+	return (struct plan_scope){
+		.target = target,
+		.delayed = options->capture.delay.delayed,
+		.pipe = options->output.pipe,
+		.wall_clock = output_options_segmented(&options->output),
+		.needs_time = output_options_segmented(&options->output),
+		.sideband_asked = sideband_kinds_asked(&options->sideband),
+		.sideband_written = sideband_kinds_written(&options->sideband),
+	};
+}

@@ -1,0 +1,37 @@
+/* recorder/cli/record_options.h: the command line of a recording. */
+#pragma once
+#include "recorder/capture/capture_options.h"
+#include "recorder/events/plan.h"
+#include "recorder/output/output_options.h"
+#include "recorder/sideband/sideband_options.h"
+
+struct general_options {
+	bool quiet;
+	unsigned verbose;
+	bool version;
+	bool dry_run;
+};
+
+/* Zeroed means nothing was given. */
+struct record_options {
+	struct event_options events;
+	struct target_options target;
+	struct sideband_options sideband;
+	struct output_options output;
+	struct capture_options capture;
+	struct general_options general;
+	char **arguments; /* the whole command line, less the program */
+	char **command;   /* NULL without one */
+};
+
+/* Offsets are into struct record_options. */
+extern const struct option_table record_option_table;
+
+/* Takes the command from argv[first...], and checks the options against each other. */
+int record_options_settle(struct record_options *options, char **argv, int first,
+			  struct error *err);
+void record_options_done(struct record_options *options);
+
+/* What the options mean for the attrs. */
+struct plan_scope record_options_scope(const struct record_options *options,
+				       const struct target *target);

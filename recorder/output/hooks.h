@@ -1,0 +1,44 @@
+/* recorder/output/hooks.h: running --on-segment on finished files, one at a time and in order.
+ * Nothing here waits. What goes wrong with a hook is said and counted, and is never a failure. */
+#pragma once
+#include <sys/types.h>
+
+#include "recorder/target/signals.h"
+
+#define HOOKS_WAITING_MAX 64 /* beyond this the oldest waiting segment goes without its hook */
+
+struct hook_counts {
+	uint64_t succeeded, failed;
+	uint64_t skipped;       /* the queue was full, or lrec ended first */
+	uint64_t deleted_first; /* segments deleted before their hook ran */
+};
+
+/* Set the first two members, and zero the rest. */
+struct hooks {
+	const char *command; /* NULL for none */
+	const struct signals *signals;
+
+	char *waiting[HOOKS_WAITING_MAX];
+	size_t waiting_count;
+	pid_t pid; /* of the hook that is running, or 0 */
+	char *running_path;
+	uint64_t started_ns;
+	bool called_slow;
+	struct hook_counts counts;
+};
+
+void hooks_add(struct hooks *hooks, const char *path);
+
+/* The segment has been deleted. */
+void hooks_forget(struct hooks *hooks, const char *path);
+
+/* Call it on SIGCHLD. */
+void hooks_reap(struct hooks *hooks);
+
+static inline bool hooks_busy(const struct hooks *hooks)
+{
+	return hooks->pid;
+}
+
+/* Leaves a running hook to itself and drops those that wait, saying so. Frees everything. */
+void hooks_abandon(struct hooks *hooks);

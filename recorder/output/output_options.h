@@ -1,0 +1,47 @@
+/* recorder/output/output_options.h: the options that say where a capture goes, and in what parts.
+ */
+#pragma once
+#include "recorder/cli/option.h"
+
+struct switch_triggers {
+	bool on_signal;
+	bool on_event; /* set by the caller: some event has `switches_output` */
+	uint64_t size;
+	uint64_t interval_ns;
+};
+
+/* Zeroed means nothing was given. */
+struct output_options {
+	const char *path;
+	int compression;
+	uint64_t max_size;
+	uint64_t checkpoint_ns; /* UINT64_MAX for none */
+	bool fsync;
+
+	struct switch_triggers triggers;
+	bool overwrite;
+	bool timestamp_name;
+	uint64_t max_files;
+	uint64_t max_total;
+	const char *hook;
+
+	bool pipe; /* derived: the path names a stream */
+};
+
+extern const struct option_group output_option_group;
+extern const struct option_group rotation_option_group;
+
+/* For -z: an int. */
+option_parse_fn option_compression;
+
+/* Fills in the defaults, looks at what the path names, and refuses what cannot go together. */
+int output_options_settle(struct output_options *options, struct error *err);
+
+/* Whether --switch-output or its event form was given. */
+bool output_options_switching(const struct output_options *options);
+
+/* Whether there can be several files, each of which must stand alone. */
+bool output_options_segmented(const struct output_options *options);
+
+/* Whether the last file too is renamed with a time stamp. */
+bool output_options_stamped(const struct output_options *options);

@@ -1,0 +1,291 @@
+#include "recorder/output/place.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "common/file.h"
+#include "common/format.h"
+
+#define CAPTURE_MODE 0600
+
+static int refuse_second_writer(const char *path, struct error *err)
+{
+	int rc = error_plain(err, EBUSY, "another lrec is writing %s", path);
+
+	error_hint(err, "stop it, or name another file with -o");
+	return rc;
+}
+
+/* A filesystem without locks is no reason not to record. */
+static bool is_locked_by_another(int fd)
+{
+	return flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK;
+}
+
+/* A finished file ends where its last feature does. */
+static bool is_unfinished_capture(int fd, uint64_t size)
+{
+	struct file_header header;
+	struct file_section last;
+	uint64_t count = 0;
+
+	if (file_read_at(fd, &header, sizeof(header), 0) < 0 || header.magic != FILE_MAGIC ||
+	    header.size != sizeof(header))
+		return false;
+	for (size_t i = 0; i < ARRAY_SIZE(header.features); i++)
+		count += (uint64_t)__builtin_popcountll(header.features[i]);
+	return !count || !header.data.size ||
+	       file_read_at(fd, &last, sizeof(last),
+			    header.data.offset + header.data.size + (count - 1) * sizeof(last)) <
+		       0 ||
+	       last.offset + last.size != size;
+}
+
+static int old_name(const struct place *place, char ret[static PATH_MAX], struct error *err)
+{
+	struct stat status;
+
+	snprintf(ret, PATH_MAX, "%s.old", place->file.path);
+	if (lstat(ret, &status) < 0)
+		return errno == ENOENT ? 0
+				       : error_set(err, errno,
+						   "cannot keep the earlier capture as %s", ret);
+	if (S_ISREG(status.st_mode))
+		return 0;
+
+	int rc = error_plain(err, EEXIST,
+			     "cannot keep the earlier capture as %s, which is not a regular file",
+			     ret);
+
+	error_hint(err, "move that away, or name another file with -o");
+	return rc;
+}
+
+/* An empty file of the user's own was made for this run, perhaps where no other can be made: as a
+ * bind mount, or in a folder that is someone else's. */
+static bool borrow_empty_file(struct place *place, const char *path)
+{
+	struct stat status;
+
+	if (stat(path, &status) < 0 || !S_ISREG(status.st_mode) || status.st_size ||
+	    status.st_uid != geteuid() || status.st_nlink != 1 || outfile_is_stream(path))
+		return false;
+
+	AUTO_CLOSE int fd = open(path, O_RDWR | O_CLOEXEC | O_NONBLOCK);
+
+	if (fd < 0 || is_locked_by_another(fd) || fcntl(fd, F_SETFL, 0) < 0 ||
+	    fchmod(fd, CAPTURE_MODE) < 0)
+		return false;
+	place->file.path = realpath(path, NULL);
+	if (!place->file.path)
+		return false;
+	place->file.kind = OUTFILE_REGULAR;
+	place->file.fd = fd_take(&fd);
+	place->borrowed = true;
+	return true;
+}
+
+static int examine_earlier(struct place *place, bool segments, struct error *err)
+{
+	const char *path = place->file.path;
+	char old[PATH_MAX];
+	struct stat status;
+
+	/* Another user's capture cannot be read, or locked, but it can be moved. */
+	place->earlier_fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+	if (place->earlier_fd >= 0 && is_locked_by_another(place->earlier_fd))
+		return refuse_second_writer(path, err);
+	if (segments && fstat(place->earlier_fd, &status) == 0)
+		place->earlier_is_segment =
+			is_unfinished_capture(place->earlier_fd, (uint64_t)status.st_size);
+	return place->earlier_is_segment ? 0 : old_name(place, old, err);
+}
+
+static int check_stream(const struct place *place, struct error *err)
+{
+	if (!isatty(place->file.fd))
+		return 0;
+
+	int rc = error_usage(err, "will not write binary data to a terminal");
+
+	error_hint(err, "pipe it to a reader such as 'perf script', or name a file with -o");
+	return rc;
+}
+
+int place_claim(struct place *place, const char *path, bool segments, bool sync, struct error *err)
+{
+	const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+
+	place->sync = sync;
+	if (strlen(name) + (segments ? 1 + STAMP_DIGITS : 0) > NAME_MAX)
+		return error_usage(err, "the output's name is too long: it has room for %d bytes",
+				   NAME_MAX - (segments ? 1 + STAMP_DIGITS : 0));
+	if (borrow_empty_file(place, path))
+		return 0;
+	TRY(outfile_open(&place->file, path, CAPTURE_MODE, err));
+	if (!place->file.temporary)
+		return check_stream(place, err);
+	/* Whatever the umask says. A filesystem without modes may refuse. */
+	fchmod(place->file.fd, CAPTURE_MODE);
+	flock(place->file.fd, LOCK_EX | LOCK_NB);
+	return place->file.kind == OUTFILE_REGULAR ? examine_earlier(place, segments, err) : 0;
+}
+
+static int rename_to_free_name(const char *from, const char *to)
+{
+	struct stat status;
+
+	if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
+		return 0;
+	if (errno != EINVAL && errno != ENOSYS)
+		return -errno;
+	if (lstat(to, &status) == 0)
+		return -EEXIST;
+	return rename(from, to) < 0 ? -errno : 0;
+}
+
+static int sync_folder(const struct place *place, struct error *err)
+{
+	if (!place->sync)
+		return 0;
+
+	AUTO_FREE char *copy = strdup(place->file.path);
+	AUTO_CLOSE int fd = copy ? open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+
+	if (fd < 0 || fsync(fd) < 0)
+		return error_set(err, errno, "cannot sync the directory of %s", place->file.path);
+	return 0;
+}
+
+/* A name that is taken, as after a change of the clock, gives way to the next hundredth. */
+static int rename_with_time(const char *path, uint64_t wall_ns, char **ret, struct error *err)
+{
+	char name[PATH_MAX + 32];
+	int rc = -EEXIST;
+
+	for (uint64_t hundredths = wall_ns / (10 * NS_PER_MS); rc == -EEXIST; hundredths++) {
+		time_t seconds = (time_t)(hundredths / 100);
+		struct tm local;
+		char stamp[24];
+
+		strftime(stamp, sizeof(stamp), "%Y%m%d%H%M%S", localtime_r(&seconds, &local));
+		snprintf(name, sizeof(name), "%s.%s%02u", path, stamp,
+			 (unsigned)(hundredths % 100));
+		rc = rename_to_free_name(path, name);
+	}
+	if (rc < 0)
+		return error_set(err, -rc, "cannot rename %s to %s", path, name);
+	*ret = strdup(name);
+	return *ret ? 0 : error_no_memory(err);
+}
+
+static int move_earlier(struct place *place, char **ret_segment, struct error *err)
+{
+	const char *path = place->file.path;
+	char old[PATH_MAX];
+	struct stat status;
+
+	if (place->file.kind != OUTFILE_REGULAR || lstat(path, &status) < 0 ||
+	    !S_ISREG(status.st_mode))
+		return 0;
+	if (place->earlier_is_segment)
+		return rename_with_time(path,
+					(uint64_t)status.st_mtim.tv_sec * NS_PER_SEC +
+						(uint64_t)status.st_mtim.tv_nsec,
+					ret_segment, err);
+	if (!status.st_size)
+		return unlink(path) < 0 ? error_set(err, errno, "cannot replace %s", path) : 0;
+	TRY(old_name(place, old, err));
+
+	/* Freeing a large file is slow. Held open, it is freed after the renames, not inside one.
+	 */
+	int oldest = open(old, O_PATH | O_CLOEXEC | O_NOFOLLOW);
+
+	if (rename(path, old) < 0) {
+		fd_close(&oldest);
+		return error_set(err, errno, "cannot keep the earlier capture as %s", old);
+	}
+	fd_close(&place->earlier_fd);
+	place->earlier_fd = oldest;
+	return 0;
+}
+
+int place_publish(struct place *place, char **ret_segment, struct error *err)
+{
+	struct outfile *file = &place->file;
+
+	place->borrowed = false;
+	if (!file->temporary)
+		return 0;
+	TRY(move_earlier(place, ret_segment, err));
+
+	int rc = rename_to_free_name(file->temporary, file->path);
+
+	if (rc == -EEXIST)
+		return refuse_second_writer(file->path, err);
+	if (rc < 0)
+		return error_set(err, -rc, "cannot put %s in place", file->path);
+	free(TAKE(file->temporary));
+	return sync_folder(place, err);
+}
+
+void place_let_go(struct place *place)
+{
+	fd_close(&place->earlier_fd);
+}
+
+/* The name must still be this file's: someone may have moved it, and made another. */
+static bool still_has_name(const struct place *place)
+{
+	struct stat named, own;
+
+	return lstat(place->file.path, &named) == 0 && fstat(place->file.fd, &own) == 0 &&
+	       named.st_dev == own.st_dev && named.st_ino == own.st_ino;
+}
+
+int place_seal(struct place *place, bool stamp, char **ret_path, struct error *err)
+{
+	const char *path = place->file.path;
+
+	if (stamp && !still_has_name(place)) {
+		*ret_path = NULL;
+	} else if (stamp) {
+		TRY(rename_with_time(path, clock_ns(CLOCK_REALTIME), ret_path, err));
+		TRY(sync_folder(place, err));
+	} else if (!(*ret_path = strdup(path))) {
+		return error_no_memory(err);
+	}
+	return close(fd_take(&place->file.fd)) < 0 ? error_set(err, errno, "cannot write %s", path)
+						   : 0;
+}
+
+int place_renew(struct place *place, struct error *err)
+{
+	const char *path = place->file.path;
+
+	place->file.fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, CAPTURE_MODE);
+	if (place->file.fd < 0)
+		return error_set(err, errno, "cannot make the next %s", path);
+	fchmod(place->file.fd, CAPTURE_MODE);
+	flock(place->file.fd, LOCK_EX | LOCK_NB);
+	return sync_folder(place, err);
+}
+
+void place_discard_if_empty(struct place *place)
+{
+	if (still_has_name(place) && lseek(place->file.fd, 0, SEEK_END) == 0)
+		unlink(place->file.path);
+}
+
+void place_done(struct place *place)
+{
+	if (place->borrowed && ftruncate(place->file.fd, 0) == 0)
+		place->borrowed = false;
+	outfile_done(&place->file);
+	place_let_go(place);
+}

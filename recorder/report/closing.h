@@ -1,0 +1,6 @@
+/* recorder/report/closing.h: what lrec says when a recording ends. */
+#pragma once
+#include "recorder/report/figures.h"
+#include "recorder/sideband/sideband.h"
+
+void closing_report(const struct figures *figures, const struct sideband *sideband);

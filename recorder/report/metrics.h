@@ -1,0 +1,16 @@
+/* recorder/report/metrics.h: a Prometheus text file, replaced atomically by a worker.
+ * A file that cannot be written is said once, and does not end the recording. */
+#pragma once
+#include "recorder/report/figures.h"
+
+struct metrics;
+
+/* `path` is borrowed. */
+int metrics_new(const char *path, struct metrics **ret, struct error *err);
+void metrics_free(struct metrics *metrics); /* takes NULL */
+
+/* Does nothing while the last update is still being written. */
+void metrics_update(struct metrics *metrics, const struct figures *figures);
+
+/* The last update, which it waits for. */
+void metrics_finish(struct metrics *metrics, const struct figures *figures);

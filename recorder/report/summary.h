@@ -1,0 +1,8 @@
+/* recorder/report/summary.h: the closing report as JSON. Fields are only ever added. */
+#pragma once
+#include "recorder/report/figures.h"
+#include "recorder/sideband/sideband.h"
+
+/* `failure` has code 0 if there was none. */
+int summary_write(const char *path, const struct figures *figures, const struct sideband *sideband,
+		  int exit_status, const struct error *failure, struct error *err);
