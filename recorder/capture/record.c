@@ -52,7 +52,7 @@ static int report(struct session *session, struct error *err)
 		    strsignal(fatal_signal(session)));
 	TRY(session_figures(session, &figures, err));
 	check_loss(session, &figures);
-	closing_report(&figures, session->sideband);
+	closing_report(&figures, session->sideband, session->stacks);
 	if (session->metrics && !session->stalled)
 		metrics_finish(session->metrics, &figures);
 	if (!summary)
@@ -62,7 +62,7 @@ static int report(struct session *session, struct error *err)
 
 	/* A FIFO waits for its reader. */
 	signals_allow_death(&session->signals, outfile_is_stream(summary));
-	return summary_write(summary, &figures, session->sideband,
+	return summary_write(summary, &figures, session->sideband, session->stacks,
 			     status >= EXIT_BY_SIGNAL ? 128 + status - EXIT_BY_SIGNAL : status,
 			     &session->failure, err);
 }

@@ -121,17 +121,21 @@ static int build_stages(struct session *session, struct error *err)
 	static const struct stage_ops switch_watch_ops = { .records = watch_for_switch };
 	const struct record_options *options = session->options;
 	struct drain *drain = &session->drain;
+	struct stacks_setup stacks = { &options->stacks, counters_schema(session->counters) };
+
+	TRY(stacks_new(&stacks, &session->stacks, err));
+
 	struct sideband_setup setup = {
 		.options = &options->sideband,
 		.target = &session->target,
-		.schema = counters_schema(session->counters),
+		.schema = stacks_schema(session->stacks),
 		.pipe = options->output.pipe,
 		.segmented =
 			output_options_segmented(&options->output) || options->output.overwrite,
 	};
 
 	TRY(sideband_new(&setup, output_stage(session->output), &session->sideband, err));
-	drain->schema = setup.schema;
+	drain->schema = stacks.schema;
 	drain->counters = session->counters;
 	drain->first = sideband_stage(session->sideband);
 	if (options->output.overwrite) {
@@ -139,6 +143,7 @@ static int build_stages(struct session *session, struct error *err)
 			       &session->flight, err));
 		prepend(drain, flight_stage(session->flight));
 	}
+	prepend(drain, stacks_stage(session->stacks));
 	session->switch_watch.ops = &switch_watch_ops;
 	prepend(drain, options->output.triggers.on_event ? &session->switch_watch : NULL);
 	prepend(drain, counters_stage(session->counters));
@@ -155,7 +160,8 @@ static int start_output(struct session *session, struct error *err)
 	features_set_string(&features, FEATURE_VERSION, FILE_VERSION_TEXT);
 	if (sideband_is_pruned(session->sideband))
 		version_add_word(&features, "pruned");
-	return output_start(session->output, counters_schema(session->counters), &features, err);
+	stacks_mark_version(session->stacks, &features);
+	return output_start(session->output, stacks_schema(session->stacks), &features, err);
 }
 
 static int become_realtime(uint64_t priority, struct error *err)
@@ -317,6 +323,7 @@ void session_close(struct session *session)
 	flight_free(session->flight);
 	sideband_free(session->sideband);
 	output_free(session->output);
+	stacks_free(session->stacks);
 	hooks_abandon(&session->hooks);
 	loop_free(session->loop);
 	counters_free(session->counters);

@@ -28,6 +28,7 @@ struct session {
 	/* The way of a record, in order. */
 	struct drain drain;
 	struct stage switch_watch;
+	struct stacks *stacks;
 	struct flight *flight;
 	struct sideband *sideband;
 	struct output *output;

@@ -23,12 +23,12 @@ static const struct option_group general_group = { "General", general_specs,
 	}
 
 static const struct option_section sections[] = {
-	SECTION(event_option_group, events),      SECTION(sampling_option_group, events),
-	SECTION(field_option_group, events),      SECTION(target_option_group, target),
-	SECTION(sideband_option_group, sideband), SECTION(output_option_group, output),
-	SECTION(rotation_option_group, output),   SECTION(control_option_group, capture),
-	SECTION(draining_option_group, capture),  SECTION(report_option_group, capture),
-	SECTION(general_group, general),
+	SECTION(event_option_group, events),    SECTION(sampling_option_group, events),
+	SECTION(field_option_group, events),    SECTION(stacks_option_group, stacks),
+	SECTION(target_option_group, target),   SECTION(sideband_option_group, sideband),
+	SECTION(output_option_group, output),   SECTION(rotation_option_group, output),
+	SECTION(control_option_group, capture), SECTION(draining_option_group, capture),
+	SECTION(report_option_group, capture),  SECTION(general_group, general),
 };
 
 const struct option_table record_option_table = {

@@ -4,6 +4,7 @@
 #include "recorder/events/plan.h"
 #include "recorder/output/output_options.h"
 #include "recorder/sideband/sideband_options.h"
+#include "recorder/stacks/stacks.h"
 
 struct general_options {
 	bool quiet;
@@ -17,6 +18,7 @@ struct record_options {
 	struct event_options events;
 	struct target_options target;
 	struct sideband_options sideband;
+	struct stacks_options stacks;
 	struct output_options output;
 	struct capture_options capture;
 	struct general_options general;

@@ -131,13 +131,15 @@ static void advise(const struct figures *figures, const struct event_figures *ro
 			       : "run for longer, or sample more often");
 }
 
-void closing_report(const struct figures *figures, const struct sideband *sideband)
+void closing_report(const struct figures *figures, const struct sideband *sideband,
+		    const struct stacks *stacks)
 {
 	say_status_clear();
 	say_file(figures);
 	say_events(figures);
 	say_costs(figures);
 	sideband_report(sideband);
+	stacks_report(stacks);
 	say_what_is_missing(figures);
 	for (size_t i = 0; i < figures->event_count && !figures->overwritten &&
 			   !figures->output.samples_not_written;

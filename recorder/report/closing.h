@@ -2,5 +2,7 @@
 #pragma once
 #include "recorder/report/figures.h"
 #include "recorder/sideband/sideband.h"
+#include "recorder/stacks/stacks.h"
 
-void closing_report(const struct figures *figures, const struct sideband *sideband);
+void closing_report(const struct figures *figures, const struct sideband *sideband,
+		    const struct stacks *stacks);

@@ -69,7 +69,8 @@ static json_t *recorder_json(const struct figures *figures)
 }
 
 int summary_write(const char *path, const struct figures *figures, const struct sideband *sideband,
-		  int exit_status, const struct error *failure, struct error *err)
+		  const struct stacks *stacks, int exit_status, const struct error *failure,
+		  struct error *err)
 {
 	static const char *const endings[] = {
 		[ENDING_NONE] = "none",         [ENDING_COMMAND] = "command",
@@ -92,8 +93,8 @@ int summary_write(const char *path, const struct figures *figures, const struct 
 		{ "samples_overwritten", json_count(figures->overwritten) },
 		{ "lost", lost_json(figures) }, { "throttles", json_count(figures->throttles) },
 		{ "bytes", bytes_json(&figures->output) },
-		{ "sideband", sideband_summary(sideband) }, { "segments", segments_json(figures) },
-		{ "recorder", recorder_json(figures) }, );
+		{ "sideband", sideband_summary(sideband) }, { "stacks", stacks_summary(stacks) },
+		{ "segments", segments_json(figures) }, { "recorder", recorder_json(figures) }, );
 
 	return json_save(path, document, err) < 0 ? error_prefix(err, "--summary") : 0;
 }

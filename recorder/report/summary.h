@@ -2,7 +2,9 @@
 #pragma once
 #include "recorder/report/figures.h"
 #include "recorder/sideband/sideband.h"
+#include "recorder/stacks/stacks.h"
 
 /* `failure` has code 0 if there was none. */
 int summary_write(const char *path, const struct figures *figures, const struct sideband *sideband,
-		  int exit_status, const struct error *failure, struct error *err);
+		  const struct stacks *stacks, int exit_status, const struct error *failure,
+		  struct error *err);
