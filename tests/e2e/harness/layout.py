@@ -184,8 +184,10 @@ def parse_body(cursor, record, attr):
             require(cursor.data[32] <= 20, f"{cursor.what}: build id too long")
             record.build_id = cursor.data[36:36 + cursor.data[32]].hex()
     elif record.name == "READ":
-        cursor.into(record, "ii", "pid tid").values = _read_values(cursor, attr)
+        cursor.into(record, "ii", "pid tid")
+        record.values = _read_values(cursor, attr)
     elif record.name == "NAMESPACES":
-        cursor.into(record, "ii", "pid tid").namespaces = cursor.u64s(2 * cursor.u64())
+        cursor.into(record, "ii", "pid tid")
+        record.namespaces = cursor.u64s(2 * cursor.u64())
     else:
         cursor.take(cursor.left)
