@@ -124,7 +124,7 @@ def test_a_command_ends_a_long_duration(lrec):
     ("-F 9x", ["9x"]),
     ("-F 99 -c 5", ["-F", "-c"]),
     ("-C 4000", ["4000"]),
-    ("-m 0", ["-m"]),
+    ("-m lots", ["lots"]),
     ("--call-graph dwarf,70000", ["70000"]),
     ("--duration soon", ["soon"]),
     ("--io=fast", ["fast", "uring"]),

@@ -19,7 +19,7 @@ def recording():
 def numbers(done, word):
     """The whole numbers on the lines of the report that hold `word`."""
     lines = [line for line in done.stderr.splitlines() if word in line]
-    return [int(n.replace(",", "")) for n in re.findall(r"\d[\d,]*", " ".join(lines))]
+    return [int(n.replace(",", "")) for n in re.findall(r"\b\d[\d,]*", " ".join(lines))]
 
 
 def test_each_event_has_its_samples_and_count(lrec, workload):
@@ -32,7 +32,7 @@ def test_each_event_has_its_samples_and_count(lrec, workload):
     assert 3000 <= faults["count"] < 3300
     assert (none["samples"], none["count"]) == (0, 0)
     assert {faults["samples"], faults["count"]} <= set(numbers(done, "page-faults"))
-    assert numbers(done, "alignment-faults")[:2] == [0, 0]
+    assert numbers(done, "alignment-faults") == [0, 0]
     for word in ("lost", "throttl", "sideband", "CPU"):
         assert word in done.stderr
     assert done.stdout == ""
@@ -40,10 +40,10 @@ def test_each_event_has_its_samples_and_count(lrec, workload):
 
 def test_bytes_and_cpu(lrec, workload):
     _, report, data = summarized(lrec, "-e", "cpu-clock", "-F", 99, workload("spin"), 600)
-    assert report["sample_bytes"] == sum(r.size for r in data.samples)
+    assert report["bytes"]["samples"] == sum(r.size for r in data.samples)
     sideband = data.of("MMAP", "MMAP2", "COMM", "FORK", "EXIT", "KSYMBOL", "BPF_EVENT")
-    assert report["sideband_bytes"] == sum(r.size for r in sideband)
-    assert 0 < report["cpu_seconds"] < 0.6, "the command's CPU is not lrec's"
+    assert report["bytes"]["sideband"] == sum(r.size for r in sideband)
+    assert 0 < report["recorder"]["cpu_seconds"] < 0.6, "the command's CPU is not lrec's"
 
 
 @pytest.mark.parametrize("io", ["auto", "sync"])
@@ -52,10 +52,10 @@ def test_loss_at_the_very_end_is_counted(lrec, workload, io):
     done = run_while_stopped(lrec, f"--io={io}", *FAULTS, "--no-sideband", "-m", 1, "--summary",
                              "summary.json", command=f"{workload('minor_faults')} 20000")
     report, data = summary(), perfdata.load()
-    assert report["lost"] > 15000 and not report["lost_is_lower_bound"]
-    assert len(data.samples) + report["lost"] == report["events"][0]["count"]
-    assert sum(r.lost for r in data.of("LOST_SAMPLES")) == report["lost"]
-    assert report["lost"] in numbers(done, "lost")
+    assert report["lost"]["records"] > 15000 and report["lost"]["exact"]
+    assert len(data.samples) + report["lost"]["records"] == report["events"][0]["count"]
+    assert sum(r.lost for r in data.of("LOST_SAMPLES")) == report["lost"]["records"]
+    assert report["lost"]["records"] in numbers(done, "lost")
 
 
 def test_loss_along_the_way_is_counted_once(lrec, workload):
@@ -63,8 +63,8 @@ def test_loss_along_the_way_is_counted_once(lrec, workload):
     _, report, data = summarized(lrec, *FAULTS, "--no-sideband", "-m", 1, "sh", "-c",
                                  f"kill -STOP $PPID; {workload('minor_faults')} 5000; "
                                  f"kill -CONT $PPID; {workload('minor_faults')} 20000")
-    assert report["lost"] > 0
-    assert len(data.samples) + report["lost"] == report["events"][0]["count"]
+    assert report["lost"]["records"] > 0
+    assert len(data.samples) + report["lost"]["records"] == report["events"][0]["count"]
 
 
 def test_throttling_is_counted(lrec, workload):
