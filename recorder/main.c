@@ -5,6 +5,7 @@
 
 #include "recorder/capture/record.h"
 #include "recorder/cli/say.h"
+#include "recorder/doctor/doctor.h"
 #include "recorder/inspect/commands.h"
 #include "recorder/target/privilege.h"
 #include "recorder/target/signals.h"
@@ -14,6 +15,8 @@ static const struct {
 	subcommand_fn *run;
 } subcommands[] = {
 	{ "record", record_main },
+	{ "doctor", doctor_main },
+	{ "events", events_main },
 	{ "inspect", inspect_main },
 };
 

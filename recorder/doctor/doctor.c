@@ -1,0 +1,195 @@
+#include "recorder/doctor/doctor.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+#include "common/text.h"
+#include "recorder/cli/json.h"
+#include "recorder/cli/record_options.h"
+#include "recorder/doctor/checks.h"
+#include "recorder/events/counters.h"
+
+#define EXIT_WOULD_FAIL 1
+#define TITLE_WIDTH 16
+#define VERDICT_WIDTH 9
+
+struct doctor_options {
+	struct record_options record; /* first, so that its table's offsets hold */
+	unsigned json;
+};
+
+static const struct option_spec specs[] = {
+	{ 0, "json", NULL, option_counter, offsetof(struct doctor_options, json), "print JSON" },
+};
+
+static const struct option_group group = { "Doctor", specs, ARRAY_SIZE(specs) };
+
+static const char *const verdict_names[] = { "ok", "limited", "missing" };
+
+static int parse(struct doctor_options *options, int argc, char **argv, struct error *err)
+{
+	size_t count = record_option_table.section_count;
+	AUTO_FREE struct option_section *sections = calloc(count + 1, sizeof(*sections));
+	struct option_table table = {
+		.command = "lrec doctor",
+		.synopsis = "[--json] [RECORDING OPTIONS] [--] [COMMAND...]",
+		.about =
+			"Tells what this host lets lrec do, and how to allow the rest.\n"
+			"With recording options it also opens their events, and tells whether that "
+			"works.\nIt runs no command and writes no file.",
+		.notes = "Exit status: 0; 1 if the recording would fail; 129 usage.",
+		.sections = sections,
+		.section_count = count + 1,
+		.takes_command = true,
+	};
+	int first;
+
+	if (!sections)
+		return error_no_memory(err);
+	sections[0].group = &group;
+	memcpy(sections + 1, record_option_table.sections, count * sizeof(*sections));
+
+	int rc = options_parse(&table, options, argc, argv, &first, err);
+
+	return rc ? rc : record_options_settle(&options->record, argv, first, err);
+}
+
+static bool is_program(const char *path)
+{
+	struct stat status;
+
+	return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
+}
+
+/* Looks where execvp would. */
+static int check_command(const char *name, struct error *err)
+{
+	AUTO_FREE char *folders = strdup(strchr(name, '/') ? "" : getenv("PATH") ?: "/bin:/usr/bin");
+	AUTO(buf_done) struct buf path = { 0 };
+
+	if (!folders)
+		return error_no_memory(err);
+	for (char *rest = folders; rest;) {
+		const char *folder = strsep(&rest, ":");
+
+		buf_clear(&path);
+		buf_printf(&path, "%s%s%s", folder, *folder ? "/" : "", name);
+		if (is_program(buf_text(&path)))
+			return 0;
+	}
+	return error_plain(err, ENOENT, "%s is not found, or is not executable", name);
+}
+
+/* Opening a FIFO would wait for its reader, and then hand it an empty stream. */
+static int check_output(const struct output_options *options, struct error *err)
+{
+	AUTO(outfile_done) struct outfile out = OUTFILE_INIT;
+
+	return options->pipe ? 0 : outfile_open(&out, options->path, 0600, err);
+}
+
+/* Does all that a recording does before it starts, with lrec standing in for the command. */
+static int rehearse(const struct record_options *options, struct buf *detail, struct error *err)
+{
+	AUTO(target_done) struct target target = { 0 };
+	AUTO(plan_done) struct plan plan = { 0 };
+	struct ring_request request = { options->capture.ring_size, options->capture.no_buffering };
+	struct counters *counters;
+	size_t count;
+
+	if (options->command)
+		TRY(check_command(options->command[0], err));
+	TRY(check_output(&options->output, err));
+	TRY(target_resolve(&options->target, options->command, &target, err));
+	target.command = options->command ? getpid() : 0;
+
+	struct plan_scope scope = record_options_scope(options, &target);
+
+	TRY(plan_make(&options->events, &scope, &plan, err));
+	TRY(counters_open(&plan, &target, &request, true, &counters, err));
+	counters_rings(counters, &count);
+	counters_free(counters);
+	buf_printf(detail, "would record");
+	for (size_t i = 0; i < plan.count; i++)
+		if (!plan.events[i].tracking)
+			buf_printf(detail, "%s %s", i ? "," : "", plan.events[i].name);
+	buf_printf(detail, " into %zu rings", count);
+	return 0;
+}
+
+/* Lines after the first start at the column of the details. */
+static void print_lines(const char *text, bool continues)
+{
+	AUTO_FREE char *copy = strdup(text);
+	AUTO(buf_done) struct buf line = { 0 };
+
+	for (char *rest = copy; rest && *rest; continues = false) {
+		buf_clear(&line);
+		text_add_printable(&line, strsep(&rest, "\n"));
+		printf("%*s%s\n", continues ? 0 : TITLE_WIDTH + VERDICT_WIDTH, "", buf_text(&line));
+	}
+}
+
+/* Prints the finding, or adds it to `object` if there is one. Returns 0 or -ENOMEM. */
+static int show(const struct check *check, struct finding *finding, json_t *object)
+{
+	const char *verdict = verdict_names[finding->verdict];
+
+	if (!object) {
+		printf("%-*s%-*s", TITLE_WIDTH, check->title, VERDICT_WIDTH, verdict);
+		print_lines(buf_text(&finding->detail), true);
+		print_lines(buf_text(&finding->fix), false);
+		return 0;
+	}
+
+	json_t *entry = json_pack("{ss so so}", "status", verdict, "detail",
+				  json_text(buf_text(&finding->detail)), "fix",
+				  json_text(finding->fix.size ? buf_text(&finding->fix) : NULL));
+
+	return json_object_set_new(object, check->key, entry) < 0 ? -ENOMEM : 0;
+}
+
+/* Returns the exit status, or -ENOMEM. `recording` is NULL if no options were given. */
+static int examine(const struct record_options *recording, json_t *object)
+{
+	for (size_t i = 0; i < check_count; i++) {
+		AUTO(finding_done) struct finding finding = { 0 };
+
+		checks[i].run(&finding);
+		TRY(show(&checks[i], &finding, object));
+	}
+	if (!recording)
+		return 0;
+
+	AUTO(finding_done) struct finding finding = { 0 };
+	struct error failure = { 0 };
+
+	fflush(stdout); /* fallbacks are said on standard error */
+	if (rehearse(recording, &finding.detail, &failure) < 0)
+		finding_fail(&finding, &failure);
+	TRY(show(&(struct check){ "recording", "this recording" }, &finding, object));
+	return finding.verdict == VERDICT_OK ? 0 : EXIT_WOULD_FAIL;
+}
+
+static int report(const struct record_options *recording, bool json, struct error *err)
+{
+	json_auto_t *object = json ? json_object() : NULL;
+	int status = json && !object ? -ENOMEM : examine(recording, object);
+
+	if (status < 0)
+		return error_no_memory(err);
+	if (json)
+		TRY(json_save("-", json_pack("{si sO}", "version", 1, "checks", object), err));
+	return status;
+}
+
+int doctor_main(int argc, char **argv, struct error *err)
+{
+	struct doctor_options options = { 0 };
+	int rc = parse(&options, argc, argv, err);
+	bool asked = (unsigned)argc > 1 + options.json;
+
+	rc = rc ? MIN(rc, 0) : report(asked ? &options.record : NULL, options.json, err);
+	record_options_done(&options.record);
+	return rc;
+}
