@@ -1,5 +1,6 @@
 #include "common/feature_parse.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define BUILD_ID_HAS_SIZE 0x8000 /* in an entry's misc */
@@ -84,7 +85,7 @@ bool feature_take_build_id(struct feature_cursor *cursor, struct feature_build_i
 	return true;
 }
 
-const char *feature_name(unsigned bit)
+struct unit_text feature_name(unsigned bit)
 {
 	static const char *const names[FEATURE_END] = {
 		NULL,
@@ -120,8 +121,13 @@ const char *feature_name(unsigned bit)
 		"HYBRID_TOPOLOGY",
 		"PMU_CAPS",
 	};
+	struct unit_text name;
 
-	return bit < ARRAY_SIZE(names) ? names[bit] : NULL;
+	if (bit && bit < ARRAY_SIZE(names))
+		snprintf(name.text, sizeof(name.text), "%s", names[bit]);
+	else
+		snprintf(name.text, sizeof(name.text), "BIT_%u", bit);
+	return name;
 }
 
 bool feature_is_string(unsigned bit)

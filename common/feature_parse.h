@@ -2,6 +2,7 @@
 #pragma once
 #include "common/feature_set.h"
 #include "common/schema.h"
+#include "common/units.h"
 
 /* After an overrun every take gives 0, "" or NULL, so a series of takes needs one check. */
 struct feature_cursor {
@@ -27,8 +28,8 @@ struct feature_build_id {
 /* Takes one entry of BUILD_ID. Returns false at the end or on an overrun. */
 bool feature_take_build_id(struct feature_cursor *cursor, struct feature_build_id *ret);
 
-/* perf's name less HEADER_, or NULL for an unknown bit. */
-const char *feature_name(unsigned bit);
+/* perf's name less HEADER_, or BIT_N for an unknown one. */
+struct unit_text feature_name(unsigned bit);
 bool feature_is_string(unsigned bit);
 
 /* Whether the body has its feature's shape, as far as lrec knows that. */

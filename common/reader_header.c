@@ -13,6 +13,7 @@
 struct budget {
 	uint64_t spent;
 	uint64_t furthest; /* the end of the last section */
+	bool gaps;         /* a feature does not directly follow the one before it */
 };
 
 static int read_section(struct reader *reader, struct budget *budget, struct file_section section,
@@ -104,12 +105,17 @@ static int read_bodies(struct reader *reader, const struct file_header *header,
 	size_t at = 0;
 
 	TRY(read_section(reader, budget, table, &entries, "feature table", err));
+
+	struct feature_cursor cursor = { entries.data, entries.size };
+
 	for (unsigned bit = 0; bit < FEATURE_BITS; bit++) {
 		if (!(header->features[bit / 64] >> (bit % 64) & 1))
 			continue;
 
-		struct file_section section = *(struct file_section *)(entries.data + at);
+		struct file_section section;
 
+		section.offset = feature_take_u64(&cursor);
+		section.size = feature_take_u64(&cursor);
 		if (input_holds(reader, section)) {
 			TRY(read_section(reader, budget, section,
 					 features_begin(&capture->features, bit), "feature", err));
@@ -123,7 +129,8 @@ static int read_bodies(struct reader *reader, const struct file_header *header,
 		}
 		if (!feature_is_sound(&capture->features, bit))
 			return input_damaged(reader, section.offset, err,
-					     "the feature %s is malformed", feature_name(bit));
+					     "the feature %s is malformed", feature_name(bit).text);
+		budget->gaps |= section.offset != previous_end;
 		previous_end = section.offset + section.size;
 		at += sizeof(section);
 	}
@@ -163,6 +170,7 @@ static int read_file_format(struct reader *reader, uint64_t header_size, struct 
 		return input_damaged(reader, offsetof(struct file_header, data), err,
 				     "the data begins inside the header");
 	capture->data = header.data;
+	reader->header = header;
 
 	int rc = read_features(reader, &header, &budget, err);
 
@@ -179,6 +187,22 @@ static int read_file_format(struct reader *reader, uint64_t header_size, struct 
 	TRY(rc);
 	reader_seek(reader, header.data);
 	return 0;
+}
+
+bool reader_adopt_table(struct reader *reader, uint64_t offset)
+{
+	struct capture *capture = &reader->capture;
+	struct file_header header = reader->header;
+	struct budget budget = { 0 };
+	struct error ignored;
+
+	header.data.size = offset - header.data.offset;
+	if (read_features(reader, &header, &budget, &ignored) == 0 &&
+	    capture->table == TABLE_WHOLE && !budget.gaps && !capture->trailing_bytes)
+		return true;
+	features_done(&capture->features);
+	capture->table = TABLE_BAD;
+	return false;
 }
 
 static int check_start(struct reader *reader, struct pipe_header *ret, struct error *err)

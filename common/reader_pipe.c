@@ -37,7 +37,7 @@ static int check_feature(struct reader *reader, unsigned bit, uint64_t offset, s
 		return error_no_memory(err);
 	if (!feature_is_sound(&reader->capture.features, bit))
 		return input_damaged(reader, offset, err, "the feature %s is malformed",
-				     feature_name(bit));
+				     feature_name(bit).text);
 	return 0;
 }
 

@@ -53,6 +53,7 @@ struct inflater {
 
 struct reader {
 	struct capture capture;
+	struct file_header header;
 	bool salvage;
 	int fd;
 

@@ -18,6 +18,8 @@ static const struct {
 	{ "doctor", doctor_main },
 	{ "events", events_main },
 	{ "inspect", inspect_main },
+	{ "prune", prune_main },
+	{ "repair", repair_main },
 };
 
 /* Otherwise a capture could be opened as descriptor 2, and get messages written into it. The

@@ -232,17 +232,6 @@ static void add_pair(unsigned bit, struct feature_cursor *body, struct buf *out)
 	}
 }
 
-struct unit_text decode_feature_name(unsigned bit)
-{
-	struct unit_text name;
-
-	if (feature_name(bit))
-		snprintf(name.text, sizeof(name.text), "%s", feature_name(bit));
-	else
-		snprintf(name.text, sizeof(name.text), "BIT_%u", bit);
-	return name;
-}
-
 void decode_feature(const struct features *features, unsigned bit, struct buf *out)
 {
 	struct feature_cursor body = feature_cursor(features, bit);

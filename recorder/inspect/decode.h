@@ -2,7 +2,6 @@
  * The text report and the JSON one share these, so they cannot disagree. */
 #pragma once
 #include "common/reader.h"
-#include "common/units.h"
 #include "recorder/cli/json.h"
 
 /* An object with the attr's fields that are not 0, under the kernel's names. Masks of named bits
@@ -17,8 +16,6 @@ struct record_switch {
 };
 
 struct record_switch decode_switch(const struct schema *schema, uint32_t type);
-
-struct unit_text decode_feature_name(unsigned bit);
 
 /* Appends the gist of a feature, or nothing if only its size can be told. */
 void decode_feature(const struct features *features, unsigned bit, struct buf *out);

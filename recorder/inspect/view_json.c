@@ -92,7 +92,7 @@ static json_t *features_json(const struct features *features)
 		if (!features_has(features, bit))
 			continue;
 		decode_feature(features, bit, &text);
-		object = with(object, decode_feature_name(bit).text,
+		object = with(object, feature_name(bit).text,
 			      json_pack("{so so}", "bytes", json_count(features->bodies[bit].size),
 					"value", text_or_null(buf_text(&text))));
 	}

@@ -239,7 +239,7 @@ static void add_features(const struct features *features, struct buf *out)
 		if (!features_has(features, bit))
 			continue;
 		decode_feature(features, bit, &text);
-		buf_printf(out, "  %-16s %10s%s", decode_feature_name(bit).text,
+		buf_printf(out, "  %-16s %10s%s", feature_name(bit).text,
 			   format_size(features->bodies[bit].size).text, text.size ? "  " : "");
 		text_add_printable(out, buf_text(&text));
 		buf_printf(out, "\n");
