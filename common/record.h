@@ -61,6 +61,43 @@ static inline uint64_t record_time(const struct schema_event *event,
 		       : 0;
 }
 
+/* The end of the run of records from `first` on that have its very header, and so its type and
+ * size. With `id_at` not 0, they also share the word at that offset. A walk by each record's own
+ * size must wait for each load; this one, and any later walk of the run, need not. */
+static inline const struct perf_event_header *record_run_end(const struct perf_event_header *first,
+							     const struct perf_event_header *end,
+							     size_t id_at)
+{
+	uint64_t header = record_u64(first, 0), id = record_u64(first, id_at);
+	size_t size = first->size;
+	const struct perf_event_header *next = record_at(first, size);
+
+	while ((const char *)end - (const char *)next >= (ptrdiff_t)size &&
+	       record_u64(next, 0) == header && record_u64(next, id_at) == id)
+		next = record_at(next, size);
+	return next;
+}
+
+/* Samples of one event and one size, which is what busy rings mostly hold. */
+struct sample_run {
+	const struct schema_event *event; /* as from record_event() */
+	const struct perf_event_header *end;
+	size_t size; /* of each */
+};
+
+static inline struct sample_run sample_run_from(const struct schema *schema,
+						const struct perf_event_header *first,
+						const struct perf_event_header *end)
+{
+	const struct schema_event *event = record_event(schema, first);
+	size_t id_at = schema->count > 1 ? schema->events[0]->id_at : 0;
+
+	return (struct sample_run){ event,
+				    event ? record_run_end(first, end, id_at)
+					  : record_at(first, first->size),
+				    first->size };
+}
+
 /* The fields that samples and trailers share. An absent pid, tid or cpu is UINT32_MAX. */
 struct record_origin {
 	uint32_t pid, tid, cpu;

@@ -19,41 +19,56 @@ static uint64_t earlier(uint64_t a, uint64_t b)
 	return MIN(a - 1, b - 1) + 1;
 }
 
-void tally_records(struct tally *tally, const struct schema *schema, const void *data, size_t size)
+static const struct perf_event_header *
+tally_samples(struct tally *tally, const struct perf_event_header *record, struct sample_run run)
 {
-	struct tally_row samples = { 0 };
+	size_t time_at = run.event ? run.event->time_at : 0;
 	uint64_t first = tally->first_sample_time;
 	uint64_t last = tally->last_sample_time;
+	uint64_t count = 0;
 
-	record_for_each(record, data, size) {
-		const struct schema_event *event = record_event(schema, record);
-		uint64_t time = record_time(event, record);
+	for (; record < run.end; record = record_at(record, run.size), count++) {
+		uint64_t time = time_at ? record_u64(record, time_at) : 0;
 
-		if (record->type == PERF_RECORD_SAMPLE) {
-			samples.count++;
-			samples.bytes += record->size;
-			if (event && event->index < tally->event_count)
-				tally->samples[event->index]++;
-			first = earlier(first, time);
-			last = MAX(last, time);
-			continue;
-		}
-
-		struct tally_row *row = &tally->types[MIN(record->type, (uint32_t)RECORD_TYPE_END)];
-
-		row->count++;
-		row->bytes += record->size;
-		/* Readers do not sort a record of time ~0. */
-		if (time != UINT64_MAX)
-			tally->newest_time = MAX(tally->newest_time, time);
-		if (record->type == PERF_RECORD_LOST && record_is_whole(event, record))
-			tally->lost_records += ((const struct lost_record *)record)->count;
+		first = earlier(first, time);
+		last = MAX(last, time);
 	}
-	tally->types[PERF_RECORD_SAMPLE].count += samples.count;
-	tally->types[PERF_RECORD_SAMPLE].bytes += samples.bytes;
+	tally->types[PERF_RECORD_SAMPLE].count += count;
+	tally->types[PERF_RECORD_SAMPLE].bytes += count * run.size;
+	if (run.event && run.event->index < tally->event_count)
+		tally->samples[run.event->index] += count;
 	tally->first_sample_time = first;
 	tally->last_sample_time = last;
-	tally->newest_time = MAX(tally->newest_time, last);
+	return record;
+}
+
+static const struct perf_event_header *tally_other(struct tally *tally,
+						   const struct perf_event_header *record,
+						   const struct schema_event *event)
+{
+	struct tally_row *row = &tally->types[MIN(record->type, (uint32_t)RECORD_TYPE_END)];
+	uint64_t time = record_time(event, record);
+
+	row->count++;
+	row->bytes += record->size;
+	/* Readers do not sort a record of time ~0. */
+	if (time != UINT64_MAX)
+		tally->newest_time = MAX(tally->newest_time, time);
+	if (record->type == PERF_RECORD_LOST && record_is_whole(event, record))
+		tally->lost_records += ((const struct lost_record *)record)->count;
+	return record_at(record, record->size);
+}
+
+void tally_records(struct tally *tally, const struct schema *schema, const void *data, size_t size)
+{
+	const struct perf_event_header *record = data, *end = size ? record_at(data, size) : data;
+
+	while (record < end)
+		if (record->type == PERF_RECORD_SAMPLE)
+			record = tally_samples(tally, record, sample_run_from(schema, record, end));
+		else
+			record = tally_other(tally, record, record_event(schema, record));
+	tally->newest_time = MAX(tally->newest_time, tally->last_sample_time);
 }
 
 void tally_merge(struct tally *to, const struct tally *from)

@@ -1,16 +1,43 @@
 #include "writer/file_sink.h"
 
 #include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "common/file.h"
 #include "common/spare.h"
 #include "writer/layout.h"
 
+#define CACHE_LINE 64
 #define DIRECT_LEAST (256 * KIB) /* less than this is not worth a trip to the disk */
 #define RESERVE_LEAST (16 * MIB)
 #define RESERVE_MOST                                                                 \
 	(128 * MIB) /* with half as much again, the most that a kill leaves reserved \
 		     */
+
+static void copy_plainly(uint8_t *to, const uint8_t *from, size_t size)
+{
+	memcpy(to, from, size);
+}
+
+/* Only the disk will read a chunk. Streaming stores spare the CPU from reading its old contents,
+ * and the workload from losing its cache to them. */
+static void copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
+{
+	size_t done = 0;
+
+#ifdef __SSE2__
+	done = MIN(-(uintptr_t)to % CACHE_LINE, size);
+	memcpy(to, from, done);
+	for (; size - done >= CACHE_LINE; done += CACHE_LINE)
+		for (size_t at = done; at < done + CACHE_LINE; at += sizeof(__m128i))
+			_mm_stream_si128((__m128i *)(to + at),
+					 _mm_loadu_si128((const __m128i *)(from + at)));
+	_mm_sfence();
+#endif
+	memcpy(to + done, from + done, size - done);
+}
 
 static void fail(struct file_sink *sink, int code)
 {
@@ -82,7 +109,8 @@ void file_sink_add(struct file_sink *sink, const void *data, size_t size)
 			fail(sink, ENOMEM);
 			return;
 		}
-		memcpy(sink->chunk + sink->chunk_used, bytes, part);
+		(sink->heavy ? copy_past_cache : copy_plainly)(sink->chunk + sink->chunk_used,
+							       bytes, part);
 		sink->chunk_used += part;
 		sink->end += part;
 		bytes += part;

@@ -28,6 +28,8 @@ uint8_t *spool_take_chunk(struct spool *spool, bool huge)
 	madvise(area + lead, CHUNK_SIZE, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 	/* A fork during a direct write must not share these pages. */
 	madvise(area + lead, CHUNK_SIZE, MADV_DONTFORK);
+	if (!huge)
+		spool->small_chunk = area + lead;
 	return area + lead;
 }
 
@@ -35,10 +37,13 @@ void spool_return_chunk(struct spool *spool, uint8_t *chunk)
 {
 	if (!chunk)
 		return;
-	if (spool->spare_count < SPARE_CHUNKS)
+	if (chunk != spool->small_chunk && spool->spare_count < SPARE_CHUNKS) {
 		spool->spare_chunks[spool->spare_count++] = chunk;
-	else
-		munmap(chunk, CHUNK_SIZE);
+		return;
+	}
+	if (chunk == spool->small_chunk)
+		spool->small_chunk = NULL;
+	munmap(chunk, CHUNK_SIZE);
 }
 
 void spool_trim(struct spool *spool, size_t keep)

@@ -5,7 +5,7 @@
 
 #define CHUNK_SIZE (2 * MIB)   /* one huge page: cheap to pin, and one piece for the disk */
 #define SPOOL_SPILL (32 * MIB) /* beyond this the disk is behind, and the page cache takes over */
-#define SPARE_CHUNKS 8
+#define SPARE_CHUNKS 32
 
 struct spool;
 
@@ -31,6 +31,7 @@ struct spool {
 	int failure;           /* the first errno; no piece starts after it */
 	uint8_t *spare_chunks[SPARE_CHUNKS];
 	size_t spare_count;
+	uint8_t *small_chunk; /* the one made of ordinary pages, which is not worth reusing */
 };
 
 void spool_init(struct spool *spool, struct loop *loop);

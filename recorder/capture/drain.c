@@ -36,10 +36,16 @@ static size_t measure_batch(struct drain *drain, const void *data, size_t room)
 
 		if (!record->size || record->size % 8 || record->size > room - size)
 			break;
-		if (record->type != PERF_RECORD_SAMPLE)
+		size_t run = record->size;
+
+		if (record->type == PERF_RECORD_SAMPLE)
+			run = (size_t)((const char *)record_run_end(
+					       record, record_at(data, MIN(room, BATCH_SIZE)), 0) -
+				       (const char *)record);
+		else
 			note_trouble(drain, record);
-		last = record;
-		size += record->size;
+		size += run;
+		last = record_at(data, size - record->size);
 	}
 	if (last)
 		note_time(drain, last);

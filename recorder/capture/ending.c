@@ -159,4 +159,7 @@ void session_end(struct session *session)
 	finish_output(session);
 	wait_for_command(session);
 	wait_for_hooks(session);
+	/* The summary may be bound for the same disk. */
+	if (session->stalled)
+		signals_set_deadline(NS_PER_SEC / 2);
 }

@@ -28,6 +28,9 @@ static void on_signal(void *context, int fd UNUSED, unsigned events UNUSED)
 			session->signal = number;
 			session->signalled_ns = clock_ns(CLOCK_MONOTONIC);
 			session_stop(session, ENDING_SIGNAL);
+			/* Each wait has a bound of its own. This covers calls that should not wait.
+			 */
+			signals_set_deadline(COMMAND_GRACE + 3 * NS_PER_SEC);
 		}
 	}
 }

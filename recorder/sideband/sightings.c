@@ -96,38 +96,89 @@ static inline void note_address(struct sightings *set, struct sighting *sighting
 	}
 }
 
-static void note_parsed(struct sightings *set, struct sighting *sighting,
-			const struct schema_event *event, const struct perf_event_header *record)
+static void note_pages(struct sightings *set, struct sighting *sighting,
+		       const struct schema_event *event, const struct perf_event_header *record)
 {
 	struct sample sample;
 
-	if (sample_parse(event, record, &sample) < 0)
-		return;
-	for (size_t i = 0; i < sample.chain_length; i++)
-		note_address(set, sighting, sample.chain[i]);
-	for (size_t i = 0; i < sample.branch_count; i++) {
-		note_address(set, sighting, sample.branches[i].from);
-		note_address(set, sighting, sample.branches[i].to);
+	if (event->ip_at)
+		note_address(set, sighting, record_u64(record, event->ip_at));
+	if (event->attr.perf.sample_type & (PERF_SAMPLE_READ | PERF_SAMPLE_BRANCH_STACK)) {
+		if (sample_parse(event, record, &sample) < 0)
+			return;
+		for (size_t i = 0; i < sample.chain_length; i++)
+			note_address(set, sighting, sample.chain[i]);
+		for (size_t i = 0; i < sample.branch_count; i++) {
+			note_address(set, sighting, sample.branches[i].from);
+			note_address(set, sighting, sample.branches[i].to);
+		}
+	} else if ((event->attr.perf.sample_type & PERF_SAMPLE_CALLCHAIN) &&
+		   record->size > event->fixed_size) {
+		/* The usual layout: the chain comes right after the fixed fields. */
+		const uint64_t *chain = (const uint64_t *)record + event->fixed_size / 8;
+
+		for (size_t i = MIN(chain[0], (size_t)(record->size - event->fixed_size) / 8 - 1);
+		     i; i--)
+			note_address(set, sighting, chain[i]);
 	}
 }
 
-static inline void note_pages(struct sightings *set, struct sighting *sighting,
-			      const struct schema_event *event,
-			      const struct perf_event_header *record)
+/* How many words after the fixed fields can hold an address of code. */
+static size_t address_words(const struct schema_event *event,
+			    const struct perf_event_header *record)
 {
 	uint64_t type = event->attr.perf.sample_type;
 	size_t room = (size_t)(record->size - event->fixed_size) / 8;
 
-	if (event->ip_at)
-		note_address(set, sighting, record_u64(record, event->ip_at));
-	if (type & (PERF_SAMPLE_READ | PERF_SAMPLE_BRANCH_STACK)) {
-		note_parsed(set, sighting, event, record);
-	} else if ((type & PERF_SAMPLE_CALLCHAIN) && room) {
-		/* The usual layout: the chain comes right after the fixed fields. */
-		const uint64_t *chain = (const uint64_t *)record + event->fixed_size / 8;
+	if (type & (PERF_SAMPLE_READ | PERF_SAMPLE_BRANCH_STACK))
+		return room;
+	return (type & PERF_SAMPLE_CALLCHAIN) && room
+		       ? MIN(record_u64(record, event->fixed_size), room - 1) + 1
+		       : 0;
+}
 
-		for (size_t i = MIN(chain[0], room - 1); i; i--)
-			note_address(set, sighting, chain[i]);
+/* Passes over the samples after `first` that repeat its process and addresses, as those of a hot
+ * spot do, and widens the sighting by their times. Returns the first that differs. */
+static const struct perf_event_header *pass_repeats(struct sighting *sighting,
+						    const struct perf_event_header *first,
+						    struct sample_run run)
+{
+	const struct schema_event *event = run.event;
+	size_t ip_at = event->ip_at, tid_at = event->tid_at, time_at = event->time_at;
+	size_t words_at = event->fixed_size, words_end = words_at + 8 * address_words(event, first);
+	uint64_t earliest = sighting->first, latest = sighting->last;
+	const struct perf_event_header *record = record_at(first, run.size);
+
+	for (; record < run.end && time_at; record = record_at(record, run.size)) {
+		uint64_t time = record_u64(record, time_at);
+		uint64_t differences = (record_u64(record, ip_at) ^ record_u64(first, ip_at)) |
+				       (record_u64(record, tid_at) ^ record_u64(first, tid_at));
+
+		for (size_t at = words_at; at < words_end && !differences; at += 8)
+			differences = record_u64(record, at) ^ record_u64(first, at);
+		if (differences)
+			break;
+		earliest = MIN(earliest, time);
+		latest = MAX(latest, time);
+	}
+	sighting->first = earliest;
+	sighting->last = latest;
+	return record;
+}
+
+static void add_run(struct sightings *set, const struct perf_event_header *record,
+		    struct sample_run run)
+{
+	while (run.event && run.event->tid_at && record < run.end) {
+		struct sighting *sighting = note_time(
+			set, *(const uint32_t *)((const char *)record + run.event->tid_at),
+			record_time(run.event, record));
+
+		if (!sighting)
+			return;
+		if (set->want_pages)
+			note_pages(set, sighting, run.event, record);
+		record = pass_repeats(sighting, record, run);
 	}
 }
 
@@ -136,21 +187,11 @@ const struct perf_event_header *sightings_add_samples(struct sightings *set,
 						      const struct perf_event_header *record,
 						      const struct perf_event_header *end)
 {
-	for (; record < end && record->type == PERF_RECORD_SAMPLE;
-	     record = record_at(record, record->size)) {
-		const struct schema_event *event = record_event(schema, record);
+	while (record < end && record->type == PERF_RECORD_SAMPLE) {
+		struct sample_run run = sample_run_from(schema, record, end);
 
-		/* The next header's place depends on this one, which defeats the prefetcher. */
-		__builtin_prefetch((const char *)record + KIB);
-		if (!event || !event->tid_at)
-			continue;
-
-		struct sighting *sighting =
-			note_time(set, *(const uint32_t *)((const char *)record + event->tid_at),
-				  record_time(event, record));
-
-		if (sighting && set->want_pages)
-			note_pages(set, sighting, event, record);
+		add_run(set, record, run);
+		record = run.end;
 	}
 	return record;
 }

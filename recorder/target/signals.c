@@ -1,7 +1,11 @@
 #include "recorder/target/signals.h"
 
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/time.h>
+
+#include "recorder/cli/subcommand.h"
 
 /* An ignored SIGCHLD would throw the command's status away. */
 static const struct {
@@ -50,6 +54,30 @@ void signals_allow_death(const struct signals *signals, bool allow)
 	sigdelset(&fatal, SIGCHLD);
 	sigdelset(&fatal, SIGUSR2);
 	pthread_sigmask(allow ? SIG_UNBLOCK : SIG_BLOCK, &fatal, NULL);
+}
+
+static void on_deadline(int number UNUSED)
+{
+	static const char message[] =
+		"lrec: a write is stuck, so lrec ends without waiting for it\n";
+
+	/* Standard error may be the very pipe that is full. */
+	if (poll(&(struct pollfd){ STDERR_FILENO, POLLOUT, 0 }, 1, 0) == 1)
+		(void)!write(STDERR_FILENO, message, sizeof(message) - 1);
+	_exit(EXIT_FAILED);
+}
+
+void signals_set_deadline(uint64_t ns)
+{
+	struct itimerval timer = { .it_value = { (time_t)(ns / NS_PER_SEC),
+						 (suseconds_t)(ns % NS_PER_SEC / 1000) } };
+	sigset_t only;
+
+	sigemptyset(&only);
+	sigaddset(&only, SIGALRM);
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = on_deadline }, NULL);
+	pthread_sigmask(SIG_UNBLOCK, &only, NULL);
+	setitimer(ITIMER_REAL, &timer, NULL);
 }
 
 void signals_restore(const struct signals *signals)

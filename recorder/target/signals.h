@@ -29,6 +29,9 @@ int signals_next(const struct signals *signals);
 /* Lets the signals that end lrec do so at once, during a wait that has nothing to clean up. */
 void signals_allow_death(const struct signals *signals, bool allow);
 
+/* Exits with status 255 after `ns`, whatever lrec is then waiting for. A later call replaces it. */
+void signals_set_deadline(uint64_t ns);
+
 /* For a child between fork and exec. */
 void signals_restore(const struct signals *signals);
 
