@@ -7,6 +7,9 @@
 #include "recorder/cli/say.h"
 #include "recorder/doctor/doctor.h"
 #include "recorder/inspect/commands.h"
+#include "recorder/perf/link.h"
+#include "recorder/perf/probes.h"
+#include "recorder/perf/real_perf.h"
 #include "recorder/target/privilege.h"
 #include "recorder/target/signals.h"
 
@@ -14,12 +17,9 @@ static const struct {
 	const char *name;
 	subcommand_fn *run;
 } subcommands[] = {
-	{ "record", record_main },
-	{ "doctor", doctor_main },
-	{ "events", events_main },
-	{ "inspect", inspect_main },
-	{ "prune", prune_main },
-	{ "repair", repair_main },
+	{ "record", record_main },   { "doctor", doctor_main }, { "events", events_main },
+	{ "inspect", inspect_main }, { "prune", prune_main },   { "repair", repair_main },
+	{ "version", version_main }, { "list", list_main },
 };
 
 /* Otherwise a capture could be opened as descriptor 2, and get messages written into it. The
@@ -31,12 +31,57 @@ static void fill_standard_descriptors(void)
 			open("/", O_PATH | O_CLOEXEC);
 }
 
+/* Each subcommand that `word` is not is offered to `nearest`. */
+static subcommand_fn *find_subcommand(const char *word, struct nearest *nearest)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(subcommands); i++) {
+		if (strcmp(word, subcommands[i].name) == 0)
+			return subcommands[i].run;
+		nearest_offer(nearest, subcommands[i].name);
+	}
+	return NULL;
+}
+
+static int run_perf(char **arguments, struct error *err)
+{
+	int status = real_perf_run(arguments, err);
+
+	if (status == EXIT_NOT_FOUND && path_has_program(*arguments))
+		error_hint(err, "to record the program of that name: lrec -- %s", *arguments);
+	return status;
+}
+
+static int help(char **argv, struct error *err)
+{
+	static char option[] = "--help";
+	char *topic = argv[2];
+	subcommand_fn *run = topic ? find_subcommand(topic, &(struct nearest){ "" }) : record_main;
+
+	return run ? run(2, (char *[]){ topic ?: argv[0], option, NULL }, err)
+		   : real_perf_run(argv + 1, err);
+}
+
 static int dispatch(int argc, char **argv, struct error *err)
 {
-	for (size_t i = 0; argc > 1 && i < ARRAY_SIZE(subcommands); i++)
-		if (strcmp(argv[1], subcommands[i].name) == 0)
-			return subcommands[i].run(argc - 1, argv + 1, err);
-	return record_main(argc, argv, err);
+	if (argc > 0 && link_is_perf(argv[0]))
+		return link_main(argc, argv, err);
+	if (argc < 2 || argv[1][0] == '-' || strchr(argv[1], '/'))
+		return record_main(argc, argv, err);
+
+	struct nearest nearest = { argv[1] };
+	subcommand_fn *run = find_subcommand(argv[1], &nearest);
+
+	if (run)
+		return run(argc - 1, argv + 1, err);
+	if (strcmp(argv[1], "help") == 0)
+		return help(argv, err);
+	if (real_perf_has(argv[1], &nearest))
+		return run_perf(argv + 1, err);
+	if (!nearest.best || path_has_program(argv[1]))
+		return record_main(argc, argv, err);
+	error_fill(err, ENOENT, false, "cannot run %s: command not found", argv[1]);
+	error_hint(err, "did you mean 'lrec %s'?", nearest.best);
+	return EXIT_NOT_FOUND;
 }
 
 int main(int argc, char **argv)

@@ -1,5 +1,8 @@
 #include "recorder/cli/record_options.h"
 
+#include <string.h>
+#include <sys/stat.h>
+
 #include "recorder/cli/say.h"
 #include "recorder/sideband/sideband.h"
 
@@ -11,6 +14,8 @@ static const struct option_spec general_specs[] = {
 	  "say more; repeat it for more still", OPTION_NEGATABLE },
 	{ 0, "dry-run", NULL, option_flag, FIELD(dry_run),
 	  "check the command line, and record nothing" },
+	{ 0, "timestamp-boundary", NULL, option_flag, FIELD(timestamp_boundary),
+	  "store the times of the first and last samples, as lrec always does" },
 	{ 0, "version", NULL, option_flag, FIELD(version), "print the version" },
 };
 
@@ -29,6 +34,7 @@ static const struct option_section sections[] = {
 	SECTION(output_option_group, output),   SECTION(rotation_option_group, output),
 	SECTION(control_option_group, capture), SECTION(draining_option_group, capture),
 	SECTION(report_option_group, capture),  SECTION(general_group, general),
+	SECTION(accepted_option_group, perf),   SECTION(refused_option_group, perf),
 };
 
 const struct option_table record_option_table = {
@@ -42,6 +48,8 @@ const struct option_table record_option_table = {
 		 "  inspect   what a capture holds, and why it is large\n"
 		 "  prune     make a capture small\n"
 		 "  repair    mend a cut capture\n"
+		 "  version   the version, and with --build-options what this build can do\n"
+		 "perf's subcommands, such as report, script and stat, go to the perf on PATH.\n"
 		 "\n"
 		 "Exit status: the command's own; 126 not executable; 127 not found; 129 usage;\n"
 		 "255 the recording failed.",
@@ -49,6 +57,17 @@ const struct option_table record_option_table = {
 	.section_count = ARRAY_SIZE(sections),
 	.takes_command = true,
 };
+
+static void follow_piped_output(struct output_options *output)
+{
+	struct stat status;
+
+	if (output->path || fstat(STDOUT_FILENO, &status) < 0 || !S_ISFIFO(status.st_mode))
+		return;
+	output->path = "-";
+	say("standard output is a pipe, so the capture goes there, as with perf record; "
+	    "-o perf.data writes a file");
+}
 
 int record_options_settle(struct record_options *options, char **argv, int first, struct error *err)
 {
@@ -58,6 +77,9 @@ int record_options_settle(struct record_options *options, char **argv, int first
 		event_steps_have(&options->events.steps, STEP_SWITCH_EVENTS);
 	say_set_level(options->general.quiet ? SAY_QUIET : (int)options->general.verbose);
 	say_release();
+	perf_options_say(&options->perf, options->output.compression);
+	if (argv[0] && strcmp(argv[0], "record") == 0)
+		follow_piped_output(&options->output);
 	return output_options_settle(&options->output, err);
 }
 

@@ -3,6 +3,7 @@
 #include "recorder/capture/capture_options.h"
 #include "recorder/events/plan.h"
 #include "recorder/output/output_options.h"
+#include "recorder/perf/perf_options.h"
 #include "recorder/sideband/sideband_options.h"
 #include "recorder/stacks/stacks.h"
 
@@ -11,6 +12,7 @@ struct general_options {
 	unsigned verbose;
 	bool version;
 	bool dry_run;
+	bool timestamp_boundary; /* nothing reads it: the writer always stores those times */
 };
 
 /* Zeroed means nothing was given. */
@@ -21,6 +23,7 @@ struct record_options {
 	struct stacks_options stacks;
 	struct output_options output;
 	struct capture_options capture;
+	struct perf_options perf;
 	struct general_options general;
 	char **arguments; /* the whole command line, less the program */
 	char **command;   /* NULL without one */
@@ -29,7 +32,8 @@ struct record_options {
 /* Offsets are into struct record_options. */
 extern const struct option_table record_option_table;
 
-/* Takes the command from argv[first...], and checks the options against each other. */
+/* Takes the command from argv[first...], and checks the options against each other. When argv[0]
+ * is "record", lrec stands in for perf, and a piped standard output is the default output. */
 int record_options_settle(struct record_options *options, char **argv, int first,
 			  struct error *err);
 void record_options_done(struct record_options *options);

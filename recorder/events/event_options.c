@@ -102,8 +102,11 @@ static int take_frequency(void *field, const struct option_use *use, struct erro
 static int take_default_call_graph(void *field, const struct option_use *use UNUSED,
 				   struct error *err UNUSED)
 {
-	struct call_graph *graph = field;
+	struct event_options *options = field;
+	struct call_graph *graph = &options->call_graph;
 
+	if (!call_graph_on(graph) && call_graph_on(&options->usual_call_graph))
+		*graph = options->usual_call_graph;
 	if (!call_graph_on(graph))
 		graph->mode = CALL_GRAPH_FP;
 	return 0;
@@ -144,9 +147,10 @@ static const struct option_spec sampling_specs[] = {
 	  "samples a second, or 'max' (default: 4000)" },
 	{ 0, "strict-freq", NULL, option_flag, FIELD(strict_frequency),
 	  "fail if the kernel's limit is below -F, rather than lower it" },
-	{ 'c', "count", "N", option_positive, FIELD(period), "sample every Nth event" },
+	{ 'c', "count", "N", option_positive, FIELD(period), "sample every Nth event",
+	  OPTION_NEGATABLE },
 	{ 'n', "no-samples", NULL, option_flag, FIELD(no_samples), "count, and take no samples" },
-	{ 'g', NULL, NULL, take_default_call_graph, FIELD(call_graph),
+	{ 'g', NULL, NULL, take_default_call_graph, 0,
 	  "record call graphs, by frame pointer unless --call-graph says otherwise" },
 	{ 0, "call-graph", "MODE", take_call_graph, FIELD(call_graph),
 	  "fp[,DEPTH], dwarf[,SIZE] (default: 8192 bytes of stack) or lbr", OPTION_NEGATABLE },

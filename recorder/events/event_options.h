@@ -36,7 +36,8 @@ struct event_options {
 	uint64_t period;    /* -c */
 	struct event_steps steps;
 	struct call_graph call_graph;
-	struct event_clock clock; /* -k */
+	struct call_graph usual_call_graph; /* what -g turns on, if not fp */
+	struct event_clock clock;           /* -k */
 	bool strict_frequency;
 	bool one_group; /* --group */
 	bool all_kernel, all_user;
