@@ -32,7 +32,7 @@ def test_each_event_has_its_samples_and_count(lrec, workload):
     assert 3000 <= faults["count"] < 3300
     assert (none["samples"], none["count"]) == (0, 0)
     assert {faults["samples"], faults["count"]} <= set(numbers(done, "page-faults"))
-    assert numbers(done, "alignment-faults") == [0, 0]
+    assert re.search(r"alignment-faults +0 samples, count 0", done.stderr)
     for word in ("lost", "throttl", "sideband", "CPU"):
         assert word in done.stderr
     assert done.stdout == ""
