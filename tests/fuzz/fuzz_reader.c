@@ -1,0 +1,103 @@
+/* Any bytes as a capture: through the reader into inspect's reports, and through repair's survey.
+ */
+#include <string.h>
+#include <sys/mman.h>
+
+#include "common/file.h"
+#include "fuzz.h"
+#include "recorder/inspect/survey.h"
+#include "recorder/inspect/views.h"
+
+/* zstd expands up to 32,768 times, which is slow here and finds nothing new. */
+#define OUTPUT_MOST (4 * MIB)
+
+static void check_batch(const struct schema *schema, const struct reader_batch *batch)
+{
+	/* A copy of the exact size, so that a read past its end is seen. */
+	AUTO_FREE void *copy = malloc(batch->size + !batch->size);
+	size_t walked = 0;
+
+	if (!copy || (uintptr_t)batch->data % 8 || !batch->size == !batch->framing)
+		abort();
+	memcpy(copy, batch->data, batch->size);
+	record_for_each(record, copy, batch->size) {
+		const struct schema_event *event = record_event(schema, record);
+		struct sample sample;
+
+		walked += record->size;
+		if (!record->size || record->size % 8 || walked > batch->size ||
+		    record->type == RECORD_FINISHED_ROUND)
+			abort();
+		if (record_is_whole(event, record) && record->type == PERF_RECORD_SAMPLE)
+			sample_parse(event, record, &sample);
+	}
+}
+
+/* Returns false if the output grew too large. */
+static bool read_all(struct reader *reader)
+{
+	struct reader_batch batch;
+	struct error err;
+	uint64_t total = 0;
+
+	while (total < OUTPUT_MOST && reader_next(reader, &batch, &err) > 0) {
+		check_batch(&reader_capture(reader)->schema, &batch);
+		total += batch.stored_size;
+	}
+	return total < OUTPUT_MOST;
+}
+
+static bool read_plainly(int fd)
+{
+	AUTO(reader_release) struct reader *reader = NULL;
+	struct error err;
+
+	return reader_open_fd(fd, "input", 0, &reader, &err) == 0 && read_all(reader);
+}
+
+static void inspect(int fd)
+{
+	AUTO(reader_release) struct reader *reader = NULL;
+	AUTO(census_done) struct census census = { 0 };
+	AUTO(buf_done) struct buf text = { 0 };
+	struct error err;
+
+	if (reader_open_fd(fd, "input", 0, &reader, &err) < 0 ||
+	    census_take(&census, reader, &err) < 0)
+		return;
+	view_text(&census, &text);
+
+	json_t *document = view_json(&census);
+
+	if (!document)
+		abort();
+	json_decref(document);
+}
+
+static void salvage(int fd)
+{
+	AUTO(reader_release) struct reader *reader = NULL;
+	AUTO(survey_done) struct survey survey = { 0 };
+	struct error err;
+
+	if (reader_open_fd(fd, "input", READER_SALVAGE, &reader, &err) < 0 ||
+	    survey_take(&survey, reader, &err) < 0)
+		return;
+	for (size_t i = 0; i < survey.count; i++) {
+		reader_seek(reader, survey.stretches[i]);
+		if (!read_all(reader))
+			break;
+	}
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	AUTO_CLOSE int fd = memfd_create("capture", MFD_CLOEXEC);
+
+	if (fd < 0 || file_write_at(fd, data, size, 0) < 0)
+		abort();
+	if (read_plainly(fd))
+		inspect(fd);
+	salvage(fd);
+	return 0;
+}
