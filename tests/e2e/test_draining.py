@@ -15,8 +15,9 @@ def recording():
 
 @pytest.mark.smoke
 @pytest.mark.parametrize("io, refused", [
-    ("uring", None), ("sync", None), ("auto", "io_uring_setup"), ("auto", "io_uring_setup=38"),
-    ("auto", "io_uring_register,fallocate=95")])
+    ("uring", None), ("sync", None), ("auto", "io_uring_setup"),
+    ("auto", "io_uring_setup=ENOSYS"),
+    ("auto", "io_uring_register,fallocate=EOPNOTSUPP")])
 def test_every_way_records_the_same(lrec, perf, workload, io, refused):
     if io == "uring":
         needs.io_uring()
@@ -55,7 +56,7 @@ def test_the_largest_records_wrap_whole(lrec, workload, io):
 @pytest.mark.smoke
 @pytest.mark.parametrize("io", IO_MODES)
 def test_a_heavy_capture_is_whole(lrec, workload, io):
-    """Some 40 MB, which is past the point where writes become direct."""
+    """Thousands of stack copies from short processes: each is written once, or counted lost."""
     needs.lost_counts()
     _, report, data = summarized(lrec, f"--io={io}", *FAULTS, "--no-sideband", "--call-graph=dwarf",
                                  "-m", "512K", "sh", "-c",

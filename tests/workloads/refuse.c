@@ -1,6 +1,6 @@
 /* refuse CALL[=ERRNO],... COMMAND...: runs COMMAND with those system calls failing, as they do
- * under a container's seccomp profile. CALL is a name below or a number; ERRNO is a number, and
- * EPERM by default. */
+ * under a container's seccomp profile. CALL is a name below or a number. ERRNO is a name or a
+ * number, and EPERM by default. */
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -42,6 +42,16 @@ static unsigned call_number(char *name)
 	return (unsigned)number_argument(1, &name, 0, 0);
 }
 
+static unsigned cause_number(char *name)
+{
+	if (!name)
+		return EPERM;
+	for (int cause = 1; cause <= EHWPOISON; cause++)
+		if (strerrorname_np(cause) && strcmp(strerrorname_np(cause), name) == 0)
+			return (unsigned)cause;
+	return (unsigned)number_argument(1, &name, 0, 0);
+}
+
 static void refuse(unsigned call, unsigned cause)
 {
 	struct sock_filter code[] = {
@@ -65,8 +75,7 @@ int main(int argc, char **argv)
 		char *cause = strsep(&list, ",");
 		char *name = strsep(&cause, "=");
 
-		refuse(call_number(name),
-		       cause ? (unsigned)number_argument(1, &cause, 0, 0) : EPERM);
+		refuse(call_number(name), cause_number(cause));
 	}
 	execvp(argv[2], argv + 2);
 	err(127, "%s", argv[2]);
