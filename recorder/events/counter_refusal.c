@@ -128,6 +128,24 @@ static bool blame_missing_counter(struct refusal *refusal)
 		     "use a software event such as cpu-clock; 'lrec events' lists them");
 }
 
+/* In cgroup2 the controller needs no enabling, but it stays at the root until some other is. */
+static bool blame_cgroup(struct refusal *refusal)
+{
+	struct counter_place anywhere = { -1, refusal->place->cpu, -1 };
+
+	if (!refusal->place->cgroup || refusal->place->group_fd >= 0 ||
+	    !opens(refusal->event->attr, anywhere))
+		return false;
+	buf_printf(&refusal->cause, "the perf_event controller does not reach cgroup '%s'",
+		   refusal->event->cgroup);
+	if (refusal->code == ENOENT)
+		buf_printf(&refusal->fix, "to hand it down: echo +pids | sudo tee "
+					  "/sys/fs/cgroup/cgroup.subtree_control");
+	else
+		buf_printf(&refusal->fix, "use a kernel built with CONFIG_CGROUP_PERF");
+	return true;
+}
+
 static bool blame_sample_field(struct refusal *refusal)
 {
 	static const struct {
@@ -231,11 +249,11 @@ static bool explain(struct refusal *refusal)
 	case ENOENT:
 	case ENXIO:
 	case ENODEV:
-		return blame_missing_counter(refusal);
+		return blame_cgroup(refusal) || blame_missing_counter(refusal);
 	case EINVAL:
 	case EOPNOTSUPP:
 	case EOVERFLOW:
-		return blame_setting(refusal) || blame_use(refusal);
+		return blame_cgroup(refusal) || blame_setting(refusal) || blame_use(refusal);
 	case E2BIG:
 		return blame(refusal, "it is too large or too new for this kernel",
 			     "leave out config3, or make its group smaller");

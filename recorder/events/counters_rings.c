@@ -16,6 +16,7 @@
 #define STACK_RING_MAX (8 * MIB)
 #define STACK_RINGS_TOTAL_MAX (256 * MIB)
 
+#define SMALL_RECORDS_ROOM (4 * KIB)
 #define SAMPLE_FIXED_MAX 160
 #define CHAIN_DEFAULT_MAX 127
 #define CHAIN_MARKERS_MAX 8
@@ -49,9 +50,12 @@ static uint64_t largest_sample(const struct plan *plan)
 
 static uint64_t smallest_ring(const struct plan *plan)
 {
+	uint64_t sample = largest_sample(plan);
 	uint64_t size = page_size();
 
-	while (size <= largest_sample(plan))
+	/* A sample that needs the whole ring never fits: some small record is always there first.
+	 */
+	while (size < sample + MIN(sample, SMALL_RECORDS_ROOM))
 		size *= 2;
 	return size;
 }

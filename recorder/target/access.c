@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <linux/perf_event.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -130,12 +131,17 @@ static int refuse_any_event(int code, enum paranoid_level level, struct buf *fix
 int access_check_any_event(enum paranoid_level level, struct error *err)
 {
 	AUTO(buf_done) struct buf fix = { 0 };
+	struct perf_event_attr least = { .type = PERF_TYPE_SOFTWARE,
+					 .size = PERF_ATTR_SIZE_VER0,
+					 .config = PERF_COUNT_SW_DUMMY,
+					 .disabled = 1,
+					 .exclude_kernel = 1 };
 
-	/* With no attr, a call that is allowed at all gets as far as EFAULT. */
 	privilege_raise(PRIVILEGE_EVENTS);
-	syscall(SYS_perf_event_open, NULL, 0, -1, -1, 0UL);
+	AUTO_CLOSE int fd =
+		(int)syscall(SYS_perf_event_open, &least, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
 	privilege_lower(PRIVILEGE_EVENTS);
-	if (errno != EACCES && errno != EPERM && errno != ENOSYS)
+	if (fd >= 0 || (errno != EACCES && errno != EPERM && errno != ENOSYS))
 		return 0;
 
 	int rc = refuse_any_event(errno, level, &fix, err);

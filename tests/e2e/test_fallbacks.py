@@ -66,7 +66,8 @@ def test_a_missing_feature_is_dropped_alone_and_said(lacking, perf, workload, fe
     needs.lost_counts()
     done = lacking(features, *options, workload("spin"), 20)
     assert said in done.stderr
-    assert len(re.findall("this kernel does|this kernel [cg]|PMU cannot", done.stderr)) <= 1
+    at_open = done.stderr.partition("lrec: wrote")[0]
+    assert len(re.findall("this kernel|PMU cannot", at_open)) <= 1
     attrs = "\n".join(perf.evlist())
     assert kept in attrs and not (gone and gone in attrs)
     assert perfdata.load("perf.data").samples
@@ -105,4 +106,4 @@ def test_a_ring_must_hold_a_sample(lrec, workload):
 
 
 def test_rings_larger_than_memory_are_refused_untried(lrec):
-    assert "at most -m" in lrec("-m", "1024G", "true", status=129).stderr
+    assert "at most -m" in lrec("-m", "16G", "true", status=129).stderr

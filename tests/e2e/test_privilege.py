@@ -1,4 +1,5 @@
 """Recording without privilege, with file capabilities, and where nothing is allowed."""
+import errno
 import os
 import re
 import resource
@@ -122,9 +123,9 @@ def test_ambient_capabilities_do_not_reach_the_command(unprivileged, lrec, workl
     assert [child[name] for name in ("Inh", "Prm", "Eff", "Amb")] == [0] * 4
 
 
-@pytest.mark.parametrize("errno", ["EPERM", "ENOSYS"])
-def test_a_seccomp_filter_gets_dockers_fix(lrec, workload, errno):
-    done = lrec("true", via=[workload("refuse"), f"perf_event_open={errno}"], status=255)
+@pytest.mark.parametrize("code", [errno.EPERM, errno.ENOSYS])
+def test_a_seccomp_filter_gets_dockers_fix(lrec, workload, code):
+    done = lrec("true", via=[workload("refuse"), f"perf_event_open={code}"], status=255)
     assert "seccomp filter" in done.stderr and "docker run --cap-add PERFMON" in done.stderr
     assert "paranoid" not in done.stderr
 
@@ -133,7 +134,7 @@ def test_a_seccomp_filter_gets_dockers_fix(lrec, workload, errno):
 def test_a_distributions_level_gets_its_own_fix(lrec, workload, level, distribution):
     """The level is faked here. The guest tests run Debian's real kernel."""
     Path("level").write_text(f"{level}\n")
-    done = lrec("true", via=[workload("refuse"), "perf_event_open=EACCES"], status=255,
+    done = lrec("true", via=[workload("refuse"), f"perf_event_open={errno.EACCES}"], status=255,
                 mounts=["mount --bind level /proc/sys/kernel/perf_event_paranoid"])
     assert f"is {level}, {distribution}'s default" in done.stderr
     assert "sudo sysctl kernel.perf_event_paranoid=" in done.stderr

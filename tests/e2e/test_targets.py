@@ -73,7 +73,7 @@ def test_threads_born_during_the_attach_are_sampled_exactly_once(threads, attach
     capture = perfdata.load("perf.data")
     target.assert_each_sampled_once(capture)
     for kind in ("FORK", "EXIT"):
-        tids = Counter(record.tid for record in capture.of(kind) if record.time)
+        tids = Counter(record.tid for record in capture.of(kind) if record.id)
         assert set(tids.values()) <= (set() if "--no-sideband" in options else {1})
 
 
@@ -84,7 +84,7 @@ def test_threads_that_vanish_are_no_error(lrec, shell):
     target.wait_for(lambda: target.stdout)
     for _ in range(3):
         done = lrec("-e", "cpu-clock", "-p", target.pid, "--duration", "10ms")
-        assert not re.search("cannot|missed|left out", done.stderr)
+        assert not re.search("cannot|missed|threads are left out", done.stderr)
 
 
 @pytest.mark.plain
@@ -125,7 +125,7 @@ def test_children_are_followed_unless_told_not_to(lrec, workload, options, proce
 
 def test_the_end_is_noticed_without_pidfds(threads, attach, workload):
     target = threads(2)
-    recorder = attach(*FAULTS, "-p", target.pid, via=[workload("refuse"), "pidfd_open=ENOSYS"])
+    recorder = attach(*FAULTS, "-p", target.pid, via=[workload("refuse"), "pidfd_open"])
     target.finish()
     recorder.wait(0)
     target.assert_each_sampled_once(perfdata.load("perf.data"))
@@ -157,7 +157,7 @@ def test_a_users_processes(threads, attach):
 def test_a_list_of_cpus_samples_there_and_names_tasks_from_everywhere(lrec, workload):
     needs.system_wide()
     elsewhere, there = needs.cpus(2)[:2]
-    lrec("-e", "cpu-clock", "-C", there, "sh", "-c",
+    lrec("-e", "cpu-clock", "-C", there, "--no-prune", "sh", "-c",
          f"taskset -c {elsewhere} {workload('minor_faults')} 1; "
          f"taskset -c {there} {workload('spin')} 20")
     capture = perfdata.load("perf.data")

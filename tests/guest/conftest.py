@@ -58,6 +58,8 @@ class GuestPerf(Perf):
 
     def read(self, *args, **options):
         symbols = [] if args[0] == "evlist" else ["--symfs", GUEST_ROOT]
+        # It says this for each process, whether or not there are stacks to unwind.
+        options["allow"] = r"\A(unwind: target platform=arm64 is not supported\n)+\Z"
         return super().read(*args, *symbols, **options)
 
 

@@ -15,7 +15,7 @@ COME_BACK = f"echo 1 >{SWITCH}; sleep 0.3"
 
 
 def faults_by_cpu(perf):
-    return Counter(int(row[0].strip("[]")) for row in perf.fields("cpu,ip,sym", allow="kernel")
+    return Counter(int(row[0].strip("[]")) for row in perf.fields("cpu,ip,sym")
                    if row[-1] == "touch_page")
 
 
@@ -57,12 +57,12 @@ def test_other_uevents_do_not_wake_an_idle_capture(guest):
 
 
 def test_a_cgroup(guest, perf):
-    guest.run("""
-        mount -t cgroup2 none /sys/fs/cgroup; mkdir /sys/fs/cgroup/inside
-        trap 'rmdir /sys/fs/cgroup/inside; umount /sys/fs/cgroup' EXIT
-        lrec -a -e page-faults:u -c 1 -G inside sh -c 'minor_faults 100;
-            echo $$ >/sys/fs/cgroup/inside/cgroup.procs; minor_faults 30'
-    """)
+    command = ("lrec -a -e page-faults:u -c 1 -G inside sh -c 'minor_faults 100; "
+               "echo $$ >/sys/fs/cgroup/inside/cgroup.procs; minor_faults 30'")
+    assert "mount -t cgroup2" in guest.run(command, status=255).stderr
+    guest.run("mount -t cgroup2 none /sys/fs/cgroup; mkdir /sys/fs/cgroup/inside")
+    guest.run(re.search("hand it down: (.*)", guest.run(command, status=255).stderr)[1])
+    guest.run(command)
     guest.fetch("perf.data")
     assert faults_by_cpu(perf).total() == 30
 

@@ -45,7 +45,7 @@ def test_the_default_is_cycles_with_call_chains(guest, perf):
     assert "cpu-clock" not in guest.run("lrec -g spin 100").stderr
     guest.fetch("perf.data")
     assert perf.evlist()[0].startswith("cycles")
-    assert re.search(r"spin_inner.*\n.*spin_outer.*\n.*main", perf.script(allow="."))
+    assert re.search(r"spin_inner.*\n.*spin_outer.*\n.*main", perf.script())
 
 
 def test_events_lists_what_the_pmu_has(guest):
