@@ -93,7 +93,11 @@ static int explain_permission(struct refusal *refusal, struct error *err)
 	enum paranoid_level level = level_needed(refusal, &what);
 	int paranoid = access_paranoid();
 
-	TRY(access_check_any_event(level, err));
+	/* Where nothing is allowed, ask for no more than the user-space fallback needs. */
+	bool falls_back = level == PARANOID_KERNEL && !refusal->event->levels_given &&
+			  !(attr->sample_type & (PERF_SAMPLE_PHYS_ADDR | PERF_SAMPLE_BRANCH_STACK));
+
+	TRY(access_check_any_event(falls_back ? PARANOID_OWN_TASKS : level, err));
 	if (privilege_may_monitor()) {
 		blame(refusal,
 		      "the kernel refuses it even with CAP_PERFMON, which counts for nothing in a "

@@ -137,5 +137,5 @@ def test_a_distributions_level_gets_its_own_fix(lrec, workload, level, distribut
     done = lrec("true", via=[workload("refuse"), f"perf_event_open={errno.EACCES}"], status=255,
                 mounts=["mount --bind level /proc/sys/kernel/perf_event_paranoid"])
     assert f"is {level}, {distribution}'s default" in done.stderr
-    assert "sudo sysctl kernel.perf_event_paranoid=" in done.stderr
+    assert "sudo sysctl kernel.perf_event_paranoid=2\n" in done.stderr
     assert "setcap" not in done.stderr and "docker" not in done.stderr
