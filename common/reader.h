@@ -88,8 +88,9 @@ int reader_fd(const struct reader *reader);
 void reader_seek(struct reader *reader, struct file_section stretch);
 
 /* For salvage: takes the features from a table at `offset`, if it has the header's features and its
- * bodies follow it, without a gap, to the end of the file. Returns whether it did. */
-bool reader_adopt_table(struct reader *reader, uint64_t offset);
+ * bodies follow it, without a gap, to the end of the file or, if `may_trail`, to anywhere.
+ * Returns whether it did. */
+bool reader_adopt_table(struct reader *reader, uint64_t offset, bool may_trail);
 
 static inline bool record_type_is_compressed(uint32_t type)
 {

@@ -189,7 +189,7 @@ static int read_file_format(struct reader *reader, uint64_t header_size, struct 
 	return 0;
 }
 
-bool reader_adopt_table(struct reader *reader, uint64_t offset)
+bool reader_adopt_table(struct reader *reader, uint64_t offset, bool may_trail)
 {
 	struct capture *capture = &reader->capture;
 	struct file_header header = reader->header;
@@ -198,7 +198,8 @@ bool reader_adopt_table(struct reader *reader, uint64_t offset)
 
 	header.data.size = offset - header.data.offset;
 	if (read_features(reader, &header, &budget, &ignored) == 0 &&
-	    capture->table == TABLE_WHOLE && !budget.gaps && !capture->trailing_bytes)
+	    capture->table == TABLE_WHOLE && !budget.gaps &&
+	    (may_trail || !capture->trailing_bytes))
 		return true;
 	features_done(&capture->features);
 	capture->table = TABLE_BAD;

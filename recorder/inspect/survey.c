@@ -296,6 +296,16 @@ static int find_walls(struct surveyor *s)
 	return rc;
 }
 
+/* A checkpoint overwrites the last one's spare before its table. So the header of a spare, even of
+ * a torn one, vouches for the table before it. */
+static bool spare_follows(const struct surveyor *s, uint64_t data_end)
+{
+	for (size_t i = 0; i < s->wall_count; i++)
+		if (s->walls[i].data_end == data_end)
+			return true;
+	return false;
+}
+
 static int run_survey(struct surveyor *s, struct reader *reader)
 {
 	struct survey *survey = s->survey;
@@ -308,7 +318,7 @@ static int run_survey(struct surveyor *s, struct reader *reader)
 	TRY(find_stretches(s, &end));
 	if (!s->capture->pipe && s->capture->table != TABLE_WHOLE &&
 	    s->capture->table != TABLE_CUT && survey->source == FEATURES_FROM_HEADER &&
-	    reader_adopt_table(reader, end)) {
+	    reader_adopt_table(reader, end, spare_follows(s, end))) {
 		survey->source = FEATURES_FROM_LATER_TABLE;
 		return features_name_events(&s->capture->features, &s->capture->schema);
 	}

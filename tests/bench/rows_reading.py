@@ -66,6 +66,7 @@ def prune_file(bench: Bench) -> None:
         for path in paths.values():
             path.unlink()
     growth = large["input MB"] / small["input MB"]
-    bench.at_most("CPU for each MB, 1 GB / 100 MB", large["CPU ms"] / small["CPU ms"] / growth, 1.25)
+    bench.at_most("CPU for each MB, 1 GB / 100 MB",
+                  large["CPU ms"] / small["CPU ms"] / growth, 1.25)
     bench.note("wall time for each MB, 1 GB / 100 MB", large["wall ms"] / small["wall ms"] / growth)
     bench.at_most("RSS, 1 GB / 100 MB", large["RSS MB"] / small["RSS MB"], 1.1)

@@ -22,8 +22,9 @@ def inspect(lrec, scratch, content, *args, **options):
 def test_counts_match_a_strict_parse_of_perfs_capture(lrec, shell, scratch, workload, form):
     needs.recording()
     needs.perf()
-    done = shell.run("perf", "record", "--no-bpf-event", "-N", "-e", "page-faults,cs", "-c", 1, "-g",
-                     *{"-z": ["-z"], "pipe": ["-o", "-"]}.get(form, []), workload("execs"), 20)
+    done = shell.run("perf", "record", "--no-bpf-event", "-N", "-e", "page-faults,cs", "-c", 1,
+                     "-g", *{"-z": ["-z"], "pipe": ["-o", "-"]}.get(form, []),
+                     workload("execs"), 20)
     if form == "pipe":
         (scratch / "perf.data").write_bytes(done.stdout_bytes)
     parsed = perfdata.load(foreign=True)
@@ -66,7 +67,7 @@ def test_every_form_gives_the_same_samples(lrec, scratch, content):
 def test_samples_of_a_hardware_cache_event_are_listed(lrec, scratch):
     content = made.file(made.sample(1), event=made.attr(kind=3, config=0x10000))
     line = inspect(lrec, scratch, content, "--samples").stdout.splitlines()[1]
-    assert line.split() == ["0.000001001", "100", "100", "-", "7", "400001", "L1-dcache-load-misses"]
+    assert line.split() == "0.000001001 100 100 - 7 400001 L1-dcache-load-misses".split()
 
 
 def test_dump_gives_each_record_its_offset(lrec, scratch):

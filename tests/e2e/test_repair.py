@@ -9,6 +9,7 @@ import pytest
 from harness import needs, perfdata
 
 AT = 256  # of the data in a handmade file
+SPARE_MAGIC = struct.pack("=Q", 0x525053634552ec89)
 FEATURES = {3: made.string(b"host"), 6: made.string(b"riscv64")}
 WHOLE = made.file(made.samples(0, 1000), FEATURES)
 END = AT + 1000 * made.SAMPLE_SIZE
@@ -133,6 +134,12 @@ def test_the_states_of_a_checkpoint(lrec, workload, options):
         said, out = repair(lrec, content)
         assert identities(out)[:len(everything)] == everything, name
         assert "spare copy" in said
+        assert "assumed" not in said
+
+    if old[72:104] == new[72:104]:
+        torn = new.index(SPARE_MAGIC, data_end(new)) + 100
+        said, out = repair(lrec, old[:104] + new[104:torn])
+        assert identities(out) == everything
         assert "assumed" not in said
 
     said, out = repair(lrec, old.ljust(hole_end, b"\0") + new[hole_end:data_end(new)] + bytes(9999))
