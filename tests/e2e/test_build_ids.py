@@ -1,0 +1,156 @@
+"""Symbols stay right when the files behind them change, and the cache that makes it so."""
+import json
+import os
+import shutil
+import stat
+from pathlib import Path
+
+import pytest
+from harness import needs, perfdata
+
+CLOCK = ("-e", "cpu-clock:u")
+
+
+@pytest.fixture(autouse=True)
+def may_record():
+    needs.recording()
+
+
+@pytest.fixture
+def app(scratch, workload):
+    return Path(shutil.copy(workload("spin"), scratch / "app"))
+
+
+@pytest.fixture
+def id_of(shell):
+    def read(path):
+        return shell.run("perf", "buildid-list", "-i", path).stdout.strip()
+
+    needs.perf()
+    return read
+
+
+def cache():
+    return Path(os.environ["HOME"], ".debug")
+
+
+def listed():
+    return {entry.path: entry.id for entry in perfdata.load().features.get("BUILD_ID", [])}
+
+
+def images():
+    return json.loads(Path("summary.json").read_text())["sideband"]["images"]
+
+
+def in_cache(build_id, folder=None):
+    return ((folder or cache()) / ".build-id" / build_id[:2] / build_id[2:] / "elf").exists()
+
+
+@pytest.mark.smoke
+def test_a_sampled_file_is_found_after_it_has_gone(lrec, perf, app, id_of):
+    lrec(*CLOCK, app, 50)
+    assert listed()[str(app)] == id_of(app) and {"[kernel.kallsyms]", "[vdso]"} <= set(listed())
+    assert (cache() / str(app)[1:] / id_of(app) / "elf").read_bytes() == app.read_bytes()
+    assert not any(stat.S_IMODE(path.stat().st_mode) & 0o77
+                   for path in (cache(), *cache().rglob("*")))
+    app.unlink()
+    assert "spin_inner" in perf.report()
+
+
+def test_only_touched_files_are_listed(lrec, workload):
+    def has_libc(*options):
+        lrec("-N", "-e", "major-faults:u", "-c", 1, *options, workload("major_faults"), 3)
+        assert workload("major_faults") in listed()
+        return [any(name in path for path in listed()) for name in ("/libc.so", "/ld-")]
+
+    has_libc()  # brings the libraries into memory
+    assert has_libc() == [False, False]
+    assert has_libc("-g") == [True, False]
+    assert has_libc("--call-graph", "dwarf") == has_libc("--buildid-all") == [True, True]
+
+
+def test_the_options_that_turn_things_off(lrec, app, id_of, scratch):
+    lrec(*CLOCK, "-B", app, 20)
+    assert not listed()
+    lrec(*CLOCK, "--no-sideband", app, 20)
+    assert list(listed()) == ["[kernel.kallsyms]"]
+    lrec(*CLOCK, "-N", app, 20)
+    assert str(app) in listed()
+    lrec(*CLOCK, "--buildid-dir", "some/where", app, 20)
+    assert in_cache(id_of(app), scratch / "some/where") and not cache().exists()
+
+
+def test_the_cache_stops_at_its_size(lrec, app, id_of):
+    done = lrec(*CLOCK, "--buildid-cache-size", 1000, app, 20)
+    assert "--buildid-cache-size" in done.stderr
+    assert str(app) in listed() and not in_cache(id_of(app))
+
+
+def test_the_kernels_symbols_are_kept(lrec, app):
+    needs.kernel_samples()
+    lrec("-e", "cpu-clock", "--no-no-buildid-cache", app, 1)
+    copy = cache() / "[kernel.kallsyms]" / listed()["[kernel.kallsyms]"] / "kallsyms"
+    with open("/proc/kallsyms") as kallsyms:
+        assert copy.read_text().startswith(kallsyms.read(100000))
+    assert "not the running kernel" in lrec("--vmlinux", app, "true", status=129).stderr
+
+
+def test_a_file_that_was_deleted_while_it_ran(lrec, perf, shell, app):
+    spin = shell.start(app, 60000)
+    app.unlink()
+    lrec(*CLOCK, "-p", spin.pid, "--duration", "100ms")
+    spin.close()
+    assert "spin_inner" in perf.report()
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("pipe", [False, True], ids=["file", "pipe"])
+def test_two_images_with_one_path_keep_their_own_symbols(lrec, perf, app, workload, id_of, pipe):
+    first = id_of(app)
+    script = (f"./app 60000 & until [ -e ~/.debug/.build-id/{first[:2]}/{first[2:]} ]; do sleep "
+              f"0.01; done; kill $!; cp {workload('spin_twin')} new; mv new app; ./app 50")
+    done = lrec(*CLOCK, "-o", "-" if pipe else "perf.data", "sh", "-c", script)
+    if pipe:
+        Path("perf.data").write_bytes(done.stdout_bytes)
+    perfdata.load()
+    app.unlink()
+    by_pid = {}
+    for pid, _, symbol in (f for f in perf.fields("pid,ip,sym") if f[-1].endswith("_inner")):
+        by_pid.setdefault(pid, set()).add(symbol)
+    assert list(by_pid.values()) == [{"spin_inner"}, {"twin_inner"}]
+
+
+def test_a_file_in_another_mount_namespace(lrec, perf, workload, id_of):
+    needs.mount_namespace()
+    build_id = id_of(workload("spin"))
+    os.mkdir("inside")
+    lrec(*CLOCK, "unshare", "--mount", "sh", "-c",
+         f"mount -t tmpfs none inside; cp {workload('spin')} inside/app; inside/app 60000 & until "
+         f"[ -e ~/.debug/.build-id/{build_id[:2]}/{build_id[2:]} ]; do sleep 0.01; done; kill $!")
+    assert not os.listdir("inside") and "spin_inner" in perf.report()
+
+
+@pytest.mark.parametrize("change", ["rm app; mkfifo app", "rm app; cp {twin} app"])
+def test_what_has_taken_a_files_place_is_not_read(lrec, app, workload, change):
+    """lrec is stopped until the process and its file have gone."""
+    change = change.format(twin=workload("spin_twin"))
+    done = lrec(*CLOCK, "--summary", "summary.json", "sh", "-c",
+                f"kill -STOP $PPID; ./app 30; {change}; kill -CONT $PPID")
+    assert str(app) not in listed() and images()["unread_paths"] == [str(app)]
+    assert f"{app}: replaced" in done.stderr
+
+
+def test_no_link_in_the_cache_leads_a_write_out_of_it(lrec, app, scratch):
+    (scratch / "outside").mkdir()
+    cache().mkdir()
+    (cache() / app.parts[1]).symlink_to(scratch / "outside")
+    assert "could not be copied" in lrec(*CLOCK, app, 20).stderr
+    assert not os.listdir("outside")
+
+
+def test_a_path_cannot_name_the_caches_own_folders(lrec, perf, workload):
+    os.mkdir(".build-id")
+    app = shutil.copy(workload("spin"), ".build-id/..app")
+    lrec(*CLOCK, app, 20)
+    os.unlink(app)
+    assert list(cache().rglob("_build-id/_.app/*/elf")) and "spin_inner" in perf.report()
