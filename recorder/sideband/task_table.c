@@ -67,6 +67,7 @@ static void remove_task(struct task_table *table, struct task *task)
 	}
 	unlink_task(table, task);
 	free(task);
+	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): every task has a process */
 	if (process->leader.expired && !TAILQ_NEXT(&process->leader, in_process))
 		remove_process(table, process);
 }

@@ -171,7 +171,8 @@ def test_lost_sideband_is_mended_from_proc(lrec, perf, scratch, workload):
     needs.lost_counts()
     os.mkfifo("go")
     recorder = lrec.start(
-        "-m", 2, "-e", "cpu-clock", "-F", 200, "--summary", "summary.json", "sh", "-c",
+        "-m", 2, "-e", "cpu-clock", "-F", 200, "--summary", "summary.json",
+        "taskset", "-c", needs.cpus(1)[0], "sh", "-c",
         f"touch ready; read x < go; {workload('execs')} 100; {workload('spin')} 60000 & "
         "while [ $(cat /proc/$!/comm) != spin ]; do :; done; touch lost; read x < go; kill $!")
     recorder.wait_for((scratch / "ready").exists)
@@ -192,3 +193,19 @@ def test_past_the_memory_cap_records_are_written_not_lost(lrec, perf, workload):
     done = lrec("-m", "64M", "-e", "major-faults", "-c", 1, workload("mappings"), 400000)
     assert "memory cap" in done.stderr
     assert "read_cold_page" in perf.script()
+
+
+@pytest.mark.parametrize("options", [(), ("--no-prune",)])
+def test_each_segment_has_its_own_names_and_ids(lrec, perf, scratch, workload, options):
+    needs.recording()
+    recorder = lrec.start("-e", "cpu-clock:u", "--switch-output=100ms", "--namespaces", *options,
+                          "sh", "-c", f"{workload('spin')} 400; true")
+    recorder.wait()
+    busy = [path for path in sorted(scratch.glob("perf.data.*"))
+            if len(perfdata.load(path).samples) > 50]
+    assert len(busy) >= 2 and not Path(os.environ["HOME"], ".debug").exists()
+    for path in (busy[1], busy[-1]):
+        data = perfdata.load(path)
+        assert data.counts["FINISHED_INIT"] == 1 and data.of("NAMESPACES")
+        assert workload("spin") in [entry.path for entry in data.features["BUILD_ID"]]
+        assert ["spin", "spin_inner"] in [f[::2] for f in perf.fields("comm,ip,sym", file=path)]

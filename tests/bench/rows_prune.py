@@ -1,0 +1,64 @@
+"""What pruning saves when samples are rare, and what its table costs."""
+from functools import partial
+from typing import Sequence
+
+from bench import CAPTURE, LREC, TUNED_PERF, Bench, Figures, record, row, workload
+from measure import count_samples, measure
+
+RARE = ["-a", "-c", "1", "-e", "major-faults"]
+CAPS_MB = (32 + 8) * 2**20 / 1e6  # the table and the queue, as docs/sideband.md states them
+
+
+def rare_faults(recorder: Sequence[str], *command: object) -> Figures:
+    figures = record(recorder, *RARE, *command, rss=True)
+    lines = measure(["perf", "script", "-F", "comm,ip,sym", "-i", CAPTURE]).output.splitlines()
+    named = sum(line.endswith(" read_cold_page") and line.split()[0][0] != ":" for line in lines)
+    return {**figures, "samples": count_samples(CAPTURE), "faults symbolized": named}
+
+
+def against_perf(bench: Bench, share: float, *command: object) -> tuple[Figures, Figures]:
+    ours, theirs = bench.compare({"lrec": partial(rare_faults, [LREC], *command),
+                                  "tuned perf": partial(rare_faults, TUNED_PERF, *command)},
+                                 runs=min(bench.runs, 3)).values()
+    bench.at_least("tuned perf's file / lrec's", theirs["file bytes"] / ours["file bytes"], share)
+    bench.at_least("faults symbolized", ours["faults symbolized"], 100)
+    return ours, theirs
+
+
+@row("pruned")
+def pruned(bench: Bench) -> None:
+    """-a -c 1 -e major-faults, 100 faults among 10,000 execs"""
+    ours, theirs = against_perf(bench, 400, workload("execs"), 10000, 100)
+    bench.at_most("CPU / tuned perf's", ours["CPU ms"] / theirs["CPU ms"], 1)
+
+
+@row("pruned-long")
+def pruned_long(bench: Bench) -> None:
+    """the same among 100,000 execs"""
+    short, long = bench.compare(
+        {f"{count:,} execs": partial(rare_faults, [LREC], workload("execs"), count, 100)
+         for count in (10000, 100000)}, runs=1).values()
+    bench.at_most("RSS / that among 10,000", long["RSS MB"] / short["RSS MB"], 1.1)
+    bench.at_most("bytes a sample / those among 10,000",
+                  long["file bytes"] / long["samples"] / (short["file bytes"] / short["samples"]),
+                  1.1)
+
+
+@row("pruned-spread")
+def pruned_spread(bench: Bench) -> None:
+    """the 100 faults in 100 short-lived processes"""
+    against_perf(bench, 50, "sh", "-c", f"for i in $(seq 100); do {workload('execs')} 98; "
+                 f"{workload('major_faults')} 1; done")
+
+
+@row("mappings")
+def mappings(bench: Bench) -> None:
+    """one process making a million mappings"""
+    def run(count: int) -> Figures:
+        return record([LREC], "-m", "4M", *RARE[1:], workload("mappings"), count, rss=True)
+
+    none, quarter, whole = bench.compare({f"{count:,} mappings": partial(run, count)
+                                          for count in (0, 250000, 1000000)}, runs=1).values()
+    bench.at_most("RSS MB added", whole["RSS MB"] - none["RSS MB"], CAPS_MB)
+    # Past the cap the records are also written, which the quarter is spared.
+    bench.at_most("CPU a mapping / that of 250,000", whole["CPU ms"] / quarter["CPU ms"] / 4, 1.5)
