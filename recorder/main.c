@@ -6,6 +6,7 @@
 #include "recorder/capture/record.h"
 #include "recorder/cli/say.h"
 #include "recorder/doctor/doctor.h"
+#include "recorder/gate/gate.h"
 #include "recorder/inspect/commands.h"
 #include "recorder/perf/link.h"
 #include "recorder/perf/probes.h"
@@ -19,7 +20,7 @@ static const struct {
 } subcommands[] = {
 	{ "record", record_main },   { "doctor", doctor_main }, { "events", events_main },
 	{ "inspect", inspect_main }, { "prune", prune_main },   { "repair", repair_main },
-	{ "version", version_main }, { "list", list_main },
+	{ "version", version_main }, { "list", list_main },     { "gate", gate_main },
 };
 
 /* Otherwise a capture could be opened as descriptor 2, and get messages written into it. The

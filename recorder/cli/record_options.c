@@ -45,6 +45,7 @@ const struct option_table record_option_table = {
 	.notes = "Subcommands, each with its own --help:\n"
 		 "  doctor    what this host allows, and how to fix the rest\n"
 		 "  events    the events that open here\n"
+		 "  gate      fail a CI job when counters regress\n"
 		 "  inspect   what a capture holds, and why it is large\n"
 		 "  prune     make a capture small\n"
 		 "  repair    mend a cut capture\n"
