@@ -331,7 +331,7 @@ static int take_vmlinux(struct build_ids *ids, const char *path, struct error *e
 static int identify_kernel(struct build_ids *ids, struct error *err)
 {
 	const struct id_cache *cache = ids->images.cache;
-	AUTO_CLOSE int vdso = ids->setup.user_space ? elf_open_vdso() : -1;
+	AUTO_CLOSE int vdso = ids->setup.vdso ? elf_open_vdso() : -1;
 
 	elf_kernel_build_id(&ids->kernel);
 	if (ids->setup.vmlinux)

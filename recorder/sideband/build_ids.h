@@ -9,7 +9,7 @@
 
 struct build_ids_setup {
 	const struct schema *schema;
-	bool user_space;     /* mappings are written */
+	bool vdso;           /* list it */
 	bool kernel_symbols; /* the kernel is sampled, and shows its addresses */
 	bool pipe;
 	bool segmented;   /* a file can end at any moment, so ids are read before they are needed */

@@ -193,7 +193,10 @@ static int add_build_ids(struct sideband *sideband, struct error *err)
 
 	struct build_ids_setup setup = {
 		.schema = sideband->setup.schema,
-		.user_space = sideband->written & SIDEBAND_MMAP,
+		/* Given its id, perf looks for the vDSO in the cache alone; given none, it uses its
+		 * own. So the id would cost symbols where the cache is off without being asked. */
+		.vdso = (sideband->written & SIDEBAND_MMAP) &&
+			(sideband->cache_folder.size || options->no_buildid_cache == CHOICE_YES),
 		.kernel_symbols = sideband->text.start,
 		.pipe = sideband->setup.pipe,
 		.segmented = sideband->setup.segmented,

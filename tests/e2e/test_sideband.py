@@ -180,7 +180,8 @@ def test_lost_sideband_is_mended_from_proc(lrec, perf, scratch, workload):
     Path("go").write_text("\n")
     recorder.wait_for((scratch / "lost").exists)
     recorder.send_signal(signal.SIGCONT)
-    recorder.wait_for(lambda: os.fsencode(workload("spin")) in Path("perf.data").read_bytes())
+    mapped = os.fsencode(workload("spin")) + b"\0"  # in the command line a space follows
+    recorder.wait_for(lambda: mapped in Path("perf.data").read_bytes())
     Path("go").write_text("\n")
     recorder.wait()
     assert "sideband was lost" in recorder.stderr and summary()["refreshes"]
@@ -208,4 +209,5 @@ def test_each_segment_has_its_own_names_and_ids(lrec, perf, scratch, workload, o
         data = perfdata.load(path)
         assert data.counts["FINISHED_INIT"] == 1 and data.of("NAMESPACES")
         assert workload("spin") in [entry.path for entry in data.features["BUILD_ID"]]
+        assert "[vdso]" not in [entry.path for entry in data.features["BUILD_ID"]]
         assert ["spin", "spin_inner"] in [f[::2] for f in perf.fields("comm,ip,sym", file=path)]
