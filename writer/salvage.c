@@ -20,11 +20,10 @@ static void rewrite(int fd, const uint8_t *data, size_t size, uint64_t offset, u
 	}
 }
 
-/* Writes all that is still in memory. Returns where the unbroken run of data ends. */
-static uint64_t rewrite_all(const struct file_sink *sink)
+/* Writes all that is still in memory, up to `good_end`. Returns where the unbroken data ends. */
+static uint64_t rewrite_all(const struct file_sink *sink, uint64_t good_end)
 {
 	const struct spool *spool = sink->spool;
-	uint64_t good_end = MIN(sink->end, sink->limit);
 
 	for (const struct piece *piece = spool->first; piece; piece = piece->next)
 		if (piece->request.kind != LOOP_RESERVE)
@@ -32,6 +31,24 @@ static uint64_t rewrite_all(const struct file_sink *sink)
 				piece->request.offset, &good_end);
 	rewrite(spool->fd, sink->held.data, sink->held.size, sink->held_at, &good_end);
 	rewrite(spool->fd, sink->chunk, sink->chunk_used, sink->end - sink->chunk_used, &good_end);
+	return good_end;
+}
+
+/* Writes finish in any order, so later data, or space reserved for it, may have taken the room that
+ * earlier data needs. The file is cut back, a sixteenth of the gap at a time, until it is whole. */
+static uint64_t fill_gaps(const struct file_sink *sink)
+{
+	int fd = sink->spool->fd;
+	uint64_t top = MIN(sink->end, sink->limit);
+	uint64_t good_end = rewrite_all(sink, top);
+
+	if (sink->spool->failure != ENOSPC && sink->spool->failure != EDQUOT)
+		return good_end;
+	top = MIN(top, (uint64_t)lseek(fd, 0, SEEK_END));
+	while (good_end < top && ftruncate(fd, (off_t)top) == 0) {
+		good_end = rewrite_all(sink, top);
+		top -= MIN(MAX((top - good_end) / 16, (uint64_t)sink->block), top - good_end);
+	}
 	return good_end;
 }
 
@@ -103,7 +120,7 @@ int file_sink_salvage(struct file_sink *sink, const struct features *features)
 	TRY(file_write_at(fd, &bare, sizeof(bare), 0));
 
 	/* Without memory, pieces may be missing from the spool. */
-	uint64_t good_end = sink->spool->failure == ENOMEM ? 0 : rewrite_all(sink);
+	uint64_t good_end = sink->spool->failure == ENOMEM ? 0 : fill_gaps(sink);
 	/* If the features do not fit after the data, they take the place of its end, where the
 	 * disk has already given the space. */
 	int rc = end_before(sink, features, good_end, 0);

@@ -162,13 +162,17 @@ static int sync_folder(const struct place *place, struct error *err)
 	return 0;
 }
 
-/* A name that is taken, as after a change of the clock, gives way to the next hundredth. */
-static int rename_with_time(const char *path, uint64_t wall_ns, char **ret, struct error *err)
+/* A name that is taken, or that this run has just used, gives way to the next hundredth. */
+static int rename_with_time(struct place *place, uint64_t wall_ns, char **ret, struct error *err)
 {
+	const char *path = place->file.path;
+	uint64_t hundredths = wall_ns / (10 * NS_PER_MS);
 	char name[PATH_MAX + 32];
 	int rc = -EEXIST;
 
-	for (uint64_t hundredths = wall_ns / (10 * NS_PER_MS); rc == -EEXIST; hundredths++) {
+	if (place->last_stamp - hundredths < 100)
+		hundredths = place->last_stamp + 1;
+	for (; rc == -EEXIST; place->last_stamp = hundredths++) {
 		time_t seconds = (time_t)(hundredths / 100);
 		struct tm local;
 		char stamp[24];
@@ -194,7 +198,7 @@ static int move_earlier(struct place *place, char **ret_segment, struct error *e
 	    !S_ISREG(status.st_mode))
 		return 0;
 	if (place->earlier_is_segment)
-		return rename_with_time(path,
+		return rename_with_time(place,
 					(uint64_t)status.st_mtim.tv_sec * NS_PER_SEC +
 						(uint64_t)status.st_mtim.tv_nsec,
 					ret_segment, err);
@@ -255,7 +259,7 @@ int place_seal(struct place *place, bool stamp, char **ret_path, struct error *e
 	if (stamp && !still_has_name(place)) {
 		*ret_path = NULL;
 	} else if (stamp) {
-		TRY(rename_with_time(path, clock_ns(CLOCK_REALTIME), ret_path, err));
+		TRY(rename_with_time(place, clock_ns(CLOCK_REALTIME), ret_path, err));
 		TRY(sync_folder(place, err));
 	} else if (!(*ret_path = strdup(path))) {
 		return error_no_memory(err);

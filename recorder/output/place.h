@@ -11,7 +11,8 @@ struct place {
 	int earlier_fd; /* the file that had the name before, locked until it is moved; or -1 */
 	bool earlier_is_segment; /* a crash left it */
 	bool borrowed; /* `file` is an empty file that was there, and has not been given up yet */
-	bool sync;     /* renames must reach the disk */
+	uint64_t last_stamp; /* in hundredths of a second */
+	bool sync;           /* renames must reach the disk */
 };
 
 #define PLACE_INIT                                     \
