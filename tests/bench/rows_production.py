@@ -1,0 +1,152 @@
+"""Long captures: kills, compression, rotation and flat memory."""
+import json
+import os
+import random
+import re
+import signal
+import statistics
+import subprocess
+import time
+from functools import partial
+from pathlib import Path
+from typing import Sequence
+
+from bench import CAPTURE, LREC, TUNED_PERF, Bench, Figures, record, row, workload
+from measure import count_samples, measure, memory
+from rows_record import RING, busy_python
+
+KILLS = 200
+BESIDE = 4  # recorders that run at once, to save time; it also makes the machine busy
+
+
+def opens(file: str) -> bool:
+    """Whether stock perf reads samples from it, with their names and without complaint."""
+    done = subprocess.run(["perf", "script", "-F", "event,ip,sym", "-i", file], text=True,
+                          capture_output=True)
+    return done.returncode == 0 and not done.stderr and bool(
+        re.search(r"page-faults: +\w+ touch_page", done.stdout))
+
+
+def kill_some(options: Sequence[str], chance: random.Random) -> list[str]:
+    """Kills recorders at random moments of the second after their first samples are due."""
+    files = [f"killed{index}.data" for index in range(BESIDE)]
+    kills = []
+    for file in files:
+        Path(file).unlink(missing_ok=True)
+        recorder = subprocess.Popen(
+            [LREC, "-q", "-o", file, "-e", "page-faults:u", "-c", "1", *options,
+             workload("paced_faults"), "10000000", "5"], start_new_session=True)
+        kills.append((time.monotonic() + 1.1 + chance.random(), recorder.pid, recorder))
+    for moment, pid, recorder in sorted(kills):
+        time.sleep(max(0, moment - time.monotonic()))
+        os.killpg(pid, signal.SIGKILL)
+        recorder.wait()
+    return files
+
+
+@row("kills")
+def kills(bench: Bench) -> None:
+    """200 kills at random moments, plain and -z"""
+    chance = random.Random(1)
+    for name, options in (("plain", []), ("-z", ["-z"])):
+        as_they_are = repaired = 0
+        for _ in range(KILLS // BESIDE):
+            for file in kill_some(options, chance):
+                as_they_are += opens(file)
+                measure([LREC, "repair", file, "-o", "mended.data"], status=None)
+                repaired += opens("mended.data")
+                Path("mended.data").unlink(missing_ok=True)
+        bench.at_least(f"{name}: open as they are", as_they_are, KILLS - 2)
+        bench.at_least(f"{name}: open after repair", repaired, KILLS)
+
+
+@row("production")
+def production(bench: Bench) -> None:
+    """-a -g -F 99 -z on a busy machine, 60 s"""
+    load = [subprocess.Popen(["sh", "-c", 'while :; do "$@"; done', "sh", *command],
+                             start_new_session=True)
+            for command in [busy_python(1)] * (os.cpu_count() or 1)]
+    options = ["-a", "-g", "-F", "99", "-z", "sleep"]
+    try:
+        record([LREC], *options, 1)  # A service fills the build-id cache once, not each minute.
+        results = bench.compare({"lrec": partial(record, [LREC], *options, 60),
+                                 "perf": partial(record, ["perf", "record"], *options, 60)},
+                                runs=1)
+    finally:
+        for process in load:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+    ours, theirs = results["lrec"], results["perf"]
+    bench.at_most("% of one core", 100 * ours["CPU ms"] / ours["wall ms"], 0.1)
+    bench.at_most("CPU / perf's", ours["CPU ms"] / theirs["CPU ms"], 1 / 3)
+    bench.at_most("file / perf's", ours["file bytes"] / theirs["file bytes"], 1)
+
+
+@row("dwarf-z")
+def dwarf_compressed(bench: Bench) -> None:
+    """-z -e cpu-clock -c 50000 --call-graph dwarf, a busy Python, 3 s"""
+    command = busy_python(3)
+
+    def run(*recorder: str) -> Figures:
+        figures = record(recorder, *RING, "-z", "-e", "cpu-clock", "-c", "50000", "--call-graph",
+                         "dwarf", *command)
+        return {**figures, "samples": count_samples(CAPTURE)}
+
+    results = bench.compare({"lrec": partial(run, LREC), "tuned perf": partial(run, *TUNED_PERF)})
+    ours, theirs = results["lrec"], results["tuned perf"]
+    bench.at_most("CPU / tuned perf's", ours["CPU ms"] / theirs["CPU ms"], 0.6)
+    bench.at_most("file / tuned perf's", ours["file bytes"] / theirs["file bytes"], 1)
+
+
+def check_flat(bench: Bench, readings: Sequence[tuple[int, int]]) -> None:
+    """Compares the last quarter of the readings with the second, once all has warmed up."""
+    quarter = len(readings) // 4
+    (early_rss, early_fds), (late_rss, late_fds) = (
+        [statistics.median(column) for column in zip(*part)]
+        for part in (readings[quarter:2 * quarter], readings[-quarter:]))
+    bench.at_most("peak RSS MB", max(rss for rss, _ in readings) / 1e6, 16)
+    bench.at_most("RSS, last quarter / second", late_rss / early_rss, 1.1)
+    bench.at_most(f"descriptors gained, from {early_fds:g}", late_fds - early_fds, 0)
+
+
+def watch(options: Sequence[object], switch_every: int = 0) -> list[tuple[int, int]]:
+    """Reads RSS and descriptors, and switches each time the command has made that many forks."""
+    readings: list[tuple[int, int]] = []
+
+    def during(pid: int) -> None:
+        switches = 0
+        while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            try:
+                readings.append((memory(pid, "VmHWM"), len(os.listdir(f"/proc/{pid}/fd"))))
+            except (IndexError, OSError):
+                return
+            if switch_every and Path("progress").stat().st_size > switches:
+                switches += 1
+                os.kill(pid, signal.SIGUSR2)
+            time.sleep(0.1)
+
+    Path("progress").write_text("")
+    measure([LREC, "-a", "-g", "-z", "-o", CAPTURE, "--summary", "summary.json", *options],
+            during=during)
+    return readings[:-1]
+
+
+def forks(count: int, batches: int) -> list[str]:
+    return ["sh", "-c", f'for i in $(seq {batches}); do "$0" {count}; echo >>progress; done',
+            workload("forks")]
+
+
+@row("rotations")
+def rotations(bench: Bench) -> None:
+    """200,000 forks across 100 rotations"""
+    check_flat(bench, watch(["-F", 999, "--switch-output", *forks(2000, 100)], switch_every=2000))
+    bench.at_least("segments", json.loads(Path("summary.json").read_text())["segments"]["written"],
+                   100)
+
+
+@row("soak", on_request=True)
+def soak(bench: Bench) -> None:
+    """30 minutes of -a -g -F 99 -z, with forks, a segment every 10 s, a hook and metrics"""
+    check_flat(bench, watch(["-F", 99, "--switch-output=10s", "--max-total=2M", "--duration=30m",
+                             "--on-segment", "true", "--metrics", "lrec.prom", "sh", "-c",
+                             'while :; do "$0" 20; sleep 1; done', workload("execs")]))

@@ -1,0 +1,60 @@
+"""What the tests of long captures share: segments, readiness and the control channel."""
+import os
+import re
+import select
+import struct
+from pathlib import Path
+
+from . import TIMEOUT
+
+
+def segments(name="perf.data"):
+    pattern = re.compile(re.escape(name) + r"\.\d{16}")
+    return sorted(path for path in Path().iterdir() if pattern.fullmatch(path.name))
+
+
+def checkpointed_bytes(path="perf.data"):
+    """The size of the data that the header on disk points to."""
+    try:
+        with open(path, "rb") as file:
+            return struct.unpack_from("=Q", file.read(104), 48)[0]
+    except (FileNotFoundError, struct.error):
+        return 0
+
+
+def read_within(fd, size):
+    assert select.select([fd], [], [], TIMEOUT)[0], "nothing came"
+    return os.read(fd, size)
+
+
+def start_ready(lrec, *args, pass_fds=(), **options):
+    """Starts lrec, and returns once it says that it is recording."""
+    ours, theirs = os.pipe()
+    recorder = lrec.start("--ready-fd", theirs, *args, pass_fds=[theirs, *pass_fds], **options)
+    os.close(theirs)
+    try:
+        assert read_within(ours, 8) == b"\n", recorder
+    finally:
+        os.close(ours)
+    return recorder
+
+
+class Control:
+    """A pair of FIFOs for --control."""
+
+    option = "--control=fifo:ctl,ack"
+
+    def __init__(self):
+        for name in ("ctl", "ack"):
+            os.mkfifo(name)
+        self.ctl, self.ack = (open(name, "r+b", buffering=0) for name in ("ctl", "ack"))
+
+    def send(self, text):
+        self.ctl.write(text.encode())
+        assert read_within(self.ack.fileno(), 64) == b"ack\n\0"
+
+
+def disk(workload, **settings):
+    """The environment that puts tests/workloads/libdisk.c under lrec."""
+    return {"LD_PRELOAD": workload("libdisk.so"),
+            **{f"DISK_{key.upper()}": str(value) for key, value in settings.items()}}

@@ -1,0 +1,212 @@
+"""Compression, rotation, retention and hooks."""
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import needs, perfdata
+from harness.production import Control, checkpointed_bytes, segments, start_ready
+from harness.scenes import FAULTS, summary
+
+SUMMARY = ("--summary", "summary.json")
+
+
+@pytest.fixture(autouse=True)
+def can_record():
+    needs.recording()
+
+
+def switch(recorder):
+    """Returns the segment that SIGUSR2 makes."""
+    before = recorder.stderr.count("lrec: wrote ")
+    recorder.send_signal(signal.SIGUSR2)
+    recorder.wait_for(lambda: recorder.stderr.count("lrec: wrote ") > before, "a segment")
+    return Path([line for line in recorder.stderr.splitlines() if "lrec: wrote " in line][-1]
+                .split(" ", 2)[2].rpartition(": ")[0])
+
+
+def start_switching(lrec, *options):
+    return start_ready(lrec, *FAULTS, *SUMMARY, "--switch-output", *options, "sleep", 60)
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("options", [["-z"], ["-z19"], ["-z", "--call-graph=dwarf,65528",
+                                                        "--no-trim", "-m", "16M"]])
+def test_perf_reads_a_compressed_file(lrec, perf, workload, options):
+    done = lrec(*FAULTS, *SUMMARY, *options, workload("paced_faults"), 300, 5)
+    capture = perfdata.load()
+    assert capture.compressed and capture.size < summary()["bytes"]["samples"], done
+    assert len(capture.samples) == summary()["samples"] == len(perf.fields("comm", allow="lost"))
+    assert "touch_page" in perf.script()
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("options", [["--switch-output=100ms"], ["--switch-output=100ms", "-z"],
+                                     ["--switch-output=50K", "--no-prune", "--io=sync"]])
+def test_each_segment_stands_alone_and_no_sample_is_lost_or_repeated(lrec, perf, workload, options):
+    lrec(*FAULTS, *SUMMARY, *options, "sh", "-c", f"{workload('paced_faults')} 6000 12; true")
+    assert len(segments()) >= 3 and not os.path.exists("perf.data")
+    assert not (Path.home() / ".debug").exists()
+    times, named = [], 0
+    for path in segments():
+        capture = perfdata.load(path)
+        assert path.stat().st_mode & 0o777 == 0o600
+        assert {"CLOCK_DATA", "CLOCKID", "EVENT_DESC"} <= set(capture.features)
+        times += [sample.time for sample in capture.samples]
+        lines = [line[::2] for line in perf.fields("comm,ip,sym", file=path)]
+        named += lines.count(["paced_faults", "touch_page"])
+        if ["paced_faults", "touch_page"] in lines:
+            assert workload("paced_faults") in perf.read("buildid-list", file=path)
+    assert named == 6000
+    assert len(set(times)) == len(times) == summary()["events"][0]["count"]
+    assert summary()["segments"]["written"] == len(segments())
+
+
+def test_intervals_do_not_drift(lrec):
+    lrec(*FAULTS, "--switch-output=100ms", "--duration=1050ms", *SUMMARY, "sleep", 60)
+    # A loaded machine can miss a switch; only a drifting clock makes each of them late.
+    assert 8 <= len(segments()) <= 11
+
+
+def test_an_event_switches(lrec, workload):
+    control = Control()
+    recorder = start_ready(lrec, "-e", "cpu-clock", "--switch-output-event", "major-faults/period=1/",
+                           control.option, "sh", "-c",
+                           f"{workload('major_faults')} 1; exec sleep 60")
+    recorder.wait_for(segments)
+    control.send("stop\n")
+    recorder.wait()
+    assert len(segments()) >= 2
+
+
+def test_sigusr2_without_switching_is_said(lrec):
+    recorder = start_ready(lrec, *FAULTS, "sleep", 60)
+    recorder.send_signal(signal.SIGUSR2)
+    recorder.wait_for(lambda: "SIGUSR2 does nothing" in recorder.stderr)
+    recorder.stop()
+    assert not segments()
+
+
+def test_timestamp_filename_is_perfs_local_time(lrec):
+    lrec(*FAULTS, "--timestamp-filename", "true", env={"TZ": "XXX-5"})
+    path, = segments()
+    stamped = time.mktime(time.strptime(path.suffix[1:15], "%Y%m%d%H%M%S"))
+    assert abs(stamped - time.mktime(time.gmtime(time.time() + 5 * 3600)[:8] + (-1,))) < 60
+    assert not os.path.exists("perf.data")
+
+
+def test_switch_max_files_keeps_this_runs_newest(lrec):
+    lrec(*FAULTS, "--timestamp-filename", "true")
+    earlier = segments()
+    recorder = start_switching(lrec, "--switch-max-files=2")
+    made = [switch(recorder) for _ in range(4)]
+    recorder.stop()
+    assert segments() == [*earlier, made[-1], Path(summary()["output"])]
+
+
+def test_max_total_deletes_by_time_and_only_segments(lrec, scratch):
+    lrec(*FAULTS, "-o", "model", "true")
+    model = Path("model").read_bytes().ljust(100_000, b"\0")
+    oldest, newer = "perf.data.2099010100000000", "perf.data.2001010100000000"
+    strangers = ["perf.data.old", "perf.data.123", "other.data.2000010100000000",
+                 "perf.data.2000010100000000.gz"]
+    for age, name in enumerate([newer, oldest, *strangers]):
+        Path(name).write_bytes(model)
+        os.utime(name, (1000 - age, 1000 - age))
+    Path("perf.data.2000010100000001").write_text("not a capture")
+    os.symlink("model", "perf.data.2000010100000002")
+    os.mkfifo("perf.data.2000010100000003")
+    before = set(os.listdir())
+    lrec(*FAULTS, "--switch-output", "--max-total=150K", "true")
+    assert before - set(os.listdir()) == {oldest}
+
+
+def test_a_crash_loop_stays_within_max_total_and_leaves_segments(lrec, workload):
+    for _ in range(5):
+        recorder = start_ready(lrec, *FAULTS, "--switch-output=1h", "--max-total=150K",
+                               "--checkpoint=10ms", "sh", "-c",
+                               f"{workload('minor_faults')} 1500; exec sleep 60")
+        recorder.wait_for(lambda: checkpointed_bytes() > 1500 * 32)
+        recorder.stop(signal.SIGKILL)
+    assert "kept the unfinished file" in recorder.stderr
+    assert not os.path.exists("perf.data.old")
+    assert 1 <= len(segments()) < 4 and sum(map(os.path.getsize, segments())) <= 150 << 10
+
+
+def test_a_finished_file_is_not_taken_for_a_segment(lrec):
+    lrec(*FAULTS, "true")
+    earlier = Path("perf.data").read_bytes()
+    lrec(*FAULTS, "--switch-output", "--max-total=1", "true")
+    assert Path("perf.data.old").read_bytes() == earlier and len(segments()) == 1
+
+
+def test_a_second_lrec_is_refused_before_and_after_a_switch(lrec):
+    recorder = start_switching(lrec)
+    for _ in range(2):
+        assert "another lrec is writing" in lrec("touch", "ran", status=255).stderr
+        switch(recorder)
+    recorder.stop()
+    assert len(segments()) == 3 and not os.path.exists("ran")
+
+
+def test_a_file_deleted_underneath_does_not_end_the_recording(lrec):
+    recorder = start_switching(lrec)
+    os.unlink("perf.data")
+    recorder.send_signal(signal.SIGUSR2)
+    recorder.wait_for(lambda: "moved or deleted" in recorder.stderr)
+    recorder.stop()
+    assert len(segments()) == 1
+
+
+@pytest.mark.parametrize("hook", ['cp -t shipped --', 'cp -- "$1" shipped/'])
+def test_the_hook_gets_each_complete_segment_as_an_argument(lrec, hook):
+    name = "-a $(touch run) 'b\"; touch run"
+    os.mkdir("shipped")
+    recorder = start_switching(lrec, f"--output={name}", "--on-segment", hook)
+    switch(recorder)
+    recorder.stop()
+    assert len(segments(name)) == 2 == summary()["segments"]["hooks_succeeded"]
+    for path in segments(name):
+        assert (Path("shipped") / path).read_bytes() == path.read_bytes()
+    assert not os.path.exists("run")
+
+
+def test_a_failing_hook_is_reported_and_changes_nothing(lrec):
+    done = lrec(*FAULTS, *SUMMARY, "--on-segment", 'test -s "$1" && exit 7', "true")
+    assert "the hook for perf.data failed with status 7" in done.stderr
+    assert summary()["segments"]["hooks_failed"] == 1
+
+
+def test_a_slow_hook_never_stalls_and_deleted_segments_are_counted(lrec):
+    recorder = start_switching(lrec, "--switch-max-files=1", "--on-segment",
+                               'echo "$1" >>seen; until test -e go; do sleep 0.02; done')
+    made = [switch(recorder) for _ in range(4)]
+    recorder.wait_for(lambda: recorder.stderr.count("deleted before its hook") == 2)
+    assert "still running" in recorder.stderr and Path("seen").read_text().split() == [made[0].name]
+    Path("go").touch()
+    recorder.wait_for(lambda: made[3].name in Path("seen").read_text())
+    recorder.stop()
+    assert summary()["segments"]["deleted_before_hook"] == 2
+
+
+def test_hooks_cannot_pile_up(lrec):
+    recorder = start_ready(lrec, *FAULTS, *SUMMARY, "--switch-output=10ms", "--on-segment",
+                           'until test -e go; do sleep 0.05; done; : "$1"', "sleep", 60)
+    recorder.wait_for(lambda: "goes without" in recorder.stderr)
+    children = Path(f"/proc/{recorder.pid}/task/{recorder.pid}/children").read_text().split()
+    assert len(children) == 2
+    Path("go").touch()
+    recorder.stop()
+    counts = summary()["segments"]
+    assert counts["hooks_not_run"] >= 1
+    assert counts["hooks_not_run"] + counts["hooks_succeeded"] >= counts["written"] - 1
+
+
+@pytest.mark.parametrize("options,cause", [
+    (["--switch-output=5"], "'5' is not"), (["--switch-output=1ms"], "10ms or more"),
+    (["--max-total=1G"], "--switch-output"), (["--overwrite", "--switch-output=1M"], "by size"),
+    (["--checkpoint=0"], "above 0"), (["--on-segment= "], "empty")])
+def test_mistakes_are_named(lrec, options, cause):
+    assert cause in lrec(*options, "true", status=129).stderr

@@ -1,0 +1,102 @@
+"""lrec as a service: the unit, readiness, its parent, and metrics."""
+import os
+import re
+import socket
+from pathlib import Path
+
+import pytest
+
+from harness import TIMEOUT, needs, perfdata, wait_until
+from harness.process import NOBODY, alive
+from harness.production import segments, start_ready
+from harness.scenes import FAULTS, summary
+
+UNIT = Path(__file__).resolve().parents[2] / "scripts/lrec.service"
+
+
+@pytest.fixture(autouse=True)
+def can_record():
+    needs.recording()
+
+
+def setting(name):
+    return re.search(rf"^{name}=(.*)$", UNIT.read_text(), re.M)[1]
+
+
+def test_systemd_accepts_the_unit(shell):
+    needs.program("systemd-analyze")
+    done = shell.run("systemd-analyze", "verify", "--man=no", UNIT)
+    assert "lrec" not in done.stdout + done.stderr
+
+
+@pytest.mark.plain
+def test_the_units_capabilities_suffice_and_none_reaches_a_hook(lrec, perf, shell, workload):
+    needs.root()
+    needs.system_wide()
+    capabilities = ",".join("+" + name[4:].lower() for name in setting("AmbientCapabilities").split())
+    options = re.search(r'LREC_OPTIONS=([^"]*)', UNIT.read_text())[1].split()
+    busy = shell.start(workload("spin"), 60000)
+    via = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "--no-new-privs",
+           f"--inh-caps={capabilities}", f"--ambient-caps={capabilities}",
+           f"--bounding-set=-all,{capabilities}"]
+    lrec(*options, "--duration=500ms", "--on-segment",
+         'grep ^Cap /proc/self/status >caps; : "$1"', via=via)
+    mine = perf.script("--pid", busy.pid, "-F", "comm,ip,sym", file=segments()[0])
+    assert "spin" in mine and "main" in mine
+    held = dict(line.split(":\t") for line in Path("caps").read_text().splitlines())
+    assert [int(held[name], 16) for name in ("CapInh", "CapPrm", "CapEff", "CapAmb")] == [0] * 4
+
+
+@pytest.mark.parametrize("abstract", [False, True])
+def test_the_service_manager_hears_of_readiness_and_the_command_cannot_speak(lrec, scratch, abstract):
+    name = str(scratch / "notify")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind("\0" * abstract + name)
+        manager.settimeout(TIMEOUT)
+        recorder = lrec.start(*FAULTS, "sh", "-c", 'echo "[$NOTIFY_SOCKET]"; exec sleep 60',
+                              env={"NOTIFY_SOCKET": "@" * abstract + name})
+        assert manager.recv(64) == b"READY=1" and os.path.exists("perf.data")
+        assert recorder.wait_for(lambda: recorder.stdout) == "[]\n"
+        recorder.stop()
+        assert manager.recv(64) == b"STOPPING=1"
+
+
+def test_exit_with_parent_finishes_the_file(lrec, shell):
+    parent = shell.run("sh", "-c", '"$@" & echo $!; until test -e perf.data; do sleep 0.01; done',
+                       "sh", lrec.path, *FAULTS, "--exit-with-parent", "--summary=summary.json",
+                       "sleep", 60)
+    wait_until(lambda: not alive(int(parent.stdout)), "lrec to end")
+    assert summary()["ended_by"] == "parent" and perfdata.load().samples
+
+
+def read_metrics():
+    text = Path("lrec.prom").read_text()
+    assert text.endswith("\n")
+    values = {}
+    for line in text.splitlines():
+        if not line.startswith("#"):
+            name, labels, value = re.fullmatch(
+                r'(\w+)(\{(?:\w+="(?:[^"\\]|\\["\\])*",?)*\})? (\d+(?:\.\d+)?)', line).groups()
+            assert f"# TYPE {name} " in text
+            values[name + (labels or "")] = float(value)
+    return values
+
+
+@pytest.mark.threads
+def test_metrics_stay_current_and_are_replaced_whole(lrec, workload):
+    recorder = start_ready(lrec, "-e", "page-faults/name='a\"b'/", "-c", 1, "--metrics=lrec.prom",
+                           "--summary=summary.json", workload("paced_faults"), 10 ** 8, 2)
+    recorder.wait_for(Path("lrec.prom").exists)
+    samples = r'lrec_samples_total{event="a\"b",index="0"}'
+    with open("lrec.prom") as first:
+        text = first.read()
+        recorder.wait_for(lambda: read_metrics()[samples] > 200)
+        first.seek(0)
+        assert first.read() == text
+    assert read_metrics()["lrec_recording"] == 1
+    recorder.stop()
+    final = read_metrics()
+    assert final["lrec_recording"] == final["lrec_lost_records_total"] == 0
+    assert final[samples] == summary()["samples"]
+    assert final["lrec_written_bytes_total"] == os.path.getsize("perf.data")
+    assert final["lrec_cpu_seconds_total"] > 0 and final["lrec_resident_memory_bytes"] > 1e6

@@ -1,0 +1,146 @@
+"""Full disks, limits, I/O errors and stalls."""
+import errno
+import os
+import resource
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import needs, perfdata
+from harness.process import alive
+from harness.production import disk, segments, start_ready
+from harness.scenes import FAULTS, IO_MODES, start_waiting, summary
+
+SUMMARY = ("--summary", "summary.json")
+
+
+@pytest.fixture(autouse=True)
+def can_record():
+    needs.recording()
+
+
+@pytest.fixture
+def endless(workload):
+    return f"exec {workload('paced_faults')} 100000000 200"
+
+
+def check_what_fitted(perf, room):
+    capture, figures = perfdata.load(), summary()
+    event, = figures["events"]
+    assert room * 0.85 < capture.size <= room
+    assert figures["valid"] and figures["bytes"]["file"] == capture.size
+    assert event["samples"] == len(capture.samples)
+    # The kernel counts a fault just before it samples it, and may be stopped in between.
+    assert 0 <= event["count"] - event["samples"] - event["lost"] - figures[
+        "samples_not_written"] <= 1
+    assert "touch_page" in perf.report(allow="lost")
+
+
+def on_small_disk(lrec, shell, size, *args):
+    """Records onto a tmpfs that only lrec sees, and copies out what it leaves there."""
+    needs.root()
+    os.mkdir("disk")
+    return shell.run("sh", "-c", '"$@"; status=$?; cp -a disk/. .; exit $status', "sh", lrec.path,
+                     "-o", "disk/perf.data", *SUMMARY, *args, status=255,
+                     mounts=[f"mount -t tmpfs -o size={size} tmpfs disk"])
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("size,options", [
+    (300 << 10, []), (300 << 10, ["--io=sync", "--checkpoint=10ms"]), (100 << 10, ["-z"]),
+    (5 << 20, ["--call-graph=dwarf", "--no-trim"])])
+def test_a_full_disk_leaves_a_valid_file(lrec, shell, perf, endless, size, options):
+    done = on_small_disk(lrec, shell, size, *FAULTS, *options, "sh", "-c", endless)
+    assert "No space left on device" in done.stderr and "holds what fitted" in done.stderr
+    check_what_fitted(perf, size)
+
+
+def test_a_full_disk_leaves_only_valid_segments(lrec, shell, endless):
+    on_small_disk(lrec, shell, 500 << 10, *FAULTS, "--switch-output=50ms", "sh", "-c", endless)
+    assert segments() and not os.path.exists("perf.data")
+    assert sum(len(perfdata.load(path).samples) for path in segments()) == summary()["samples"]
+
+
+def test_a_disk_that_is_full_at_the_start_runs_nothing_and_keeps_the_old_file(lrec, shell):
+    needs.root()
+    os.mkdir("disk")
+    done = shell.run("sh", "-c", 'echo old >disk/perf.data; "$@"; echo $?; ls -A disk; cat disk/*',
+                     "sh", lrec.path, "-o", "disk/perf.data", "touch", "ran",
+                     mounts=["mount -t tmpfs -o size=4k tmpfs disk"])
+    assert done.stdout.split() == ["255", "perf.data", "old"] and not os.path.exists("ran")
+    assert "No space left on device" in done.stderr
+
+
+@pytest.mark.parametrize("io", IO_MODES)
+def test_ulimit_f_leaves_a_valid_file_and_ends_the_command(lrec, perf, endless, io):
+    recorder, pid = start_waiting(lrec, *FAULTS, *SUMMARY, f"--io={io}", "-N", then=endless,
+                                  limits={resource.RLIMIT_FSIZE: 200_000})
+    assert "ulimit -f" in recorder.wait(255).stderr
+    assert not alive(pid)
+    check_what_fitted(perf, 200_000)
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("code", [errno.EIO, errno.EDQUOT])
+def test_a_failing_disk_leaves_a_valid_file(lrec, perf, workload, endless, code):
+    done = lrec(*FAULTS, *SUMMARY, "--io=sync", "--checkpoint=20ms", "sh", "-c", endless,
+                env=disk(workload, fail=f"400000,{code}"), status=255)
+    assert os.strerror(code) in done.stderr and os.strerror(code) in summary()["error"]
+    check_what_fitted(perf, 400_000)
+
+
+def test_a_failure_leaves_a_p_target_alone(lrec, shell, workload):
+    target = shell.start(workload("paced_faults"), 10 ** 8, 200)
+    lrec(*FAULTS, "-p", target.pid, "-N", limits={resource.RLIMIT_FSIZE: 100_000}, status=255)
+    assert target.running() and perfdata.load().samples
+
+
+@pytest.mark.parametrize("options", [[], ["-z"], ["--checkpoint=10ms", "-g"]])
+def test_max_size_is_never_passed_and_is_no_failure(lrec, perf, endless, options):
+    recorder, pid = start_waiting(lrec, *FAULTS, *SUMMARY, "--max-size=100K", *options,
+                                  then=endless)
+    sizes = []
+    recorder.wait_for(lambda: sizes.append(Path("perf.data").exists() and
+                                           os.path.getsize("perf.data")) or not recorder.running())
+    recorder.wait(0)
+    assert max(sizes) <= 100 << 10 and not alive(pid)
+    assert summary()["ended_by"] == "max-size"
+    check_what_fitted(perf, 100 << 10)
+
+
+def test_a_max_size_with_no_room_is_refused(lrec, scratch):
+    assert "allow at least" in lrec("--max-size=1K", "true", status=255).stderr
+    assert not list(scratch.iterdir())
+
+
+@pytest.mark.plain
+def test_a_stalled_disk_bounds_memory_and_counts_loss_exactly(lrec, workload, scratch):
+    recorder = start_ready(
+        lrec, *FAULTS, *SUMMARY, "--io=sync", "--call-graph=dwarf,32768", "--no-trim", "-m", "4M",
+        "--fail-on-loss", "sh", "-c",
+        f"touch stall; {workload('paced_faults')} 9000 20; rm stall",
+        env=disk(workload, stall=scratch / "stall"))
+    assert "--fail-on-loss" in recorder.wait(255).stderr
+    figures = summary()
+    event, = figures["events"]
+    assert event["lost"] > 0 and event["samples"] + event["lost"] == event["count"]
+    assert len(perfdata.load().samples) == event["samples"]
+    assert figures["recorder"]["peak_rss_bytes"] < (64 + 8 << 20) + (8 << 20) * os.cpu_count()
+
+
+@pytest.mark.plain
+def test_a_signal_stops_lrec_on_a_stalled_disk(lrec, workload, scratch):
+    recorder = start_ready(lrec, *FAULTS, "--io=sync", "sleep", 60,
+                           env=disk(workload, stall=scratch / "stall"))
+    (scratch / "stall").touch()
+    recorder.send_signal(signal.SIGTERM)
+    signalled = time.monotonic()
+    assert "gave up" in recorder.wait(255).stderr
+    assert time.monotonic() - signalled < 10
+    assert perfdata.load(unfinished=True).attrs
+
+
+def test_fail_on_loss_passes_without_loss(lrec):
+    assert "0 records lost" in lrec(*FAULTS, "--fail-on-loss", "true").stderr
