@@ -71,8 +71,10 @@ static int check_sideband_loss(struct session *session, struct error *err)
 	if (!session->plan.events[last].tracking)
 		return 0;
 	TRY(counters_read(session->counters, last, &totals, err));
-	if (!totals.lost_known || totals.lost > session->sideband_lost)
+	if (!totals.lost_known || totals.lost > session->sideband_lost) {
 		sideband_lost(session->sideband);
+		stacks_lost(session->stacks);
+	}
 	session->sideband_lost = totals.lost;
 	return 0;
 }
@@ -107,6 +109,11 @@ static int toggle_events(struct session *session, struct schedule *schedule, uin
 
 static int switch_file(struct session *session, struct error *err)
 {
+	/* The last round's newest samples are unwound only once another has vouched for them. */
+	if (stacks_are_unwound(session->stacks)) {
+		TRY(session_drain(session, output_room(session->output), err));
+		TRY(stacks_catch_up(session->stacks, err));
+	}
 	session->switch_wanted = false;
 	if (session->flight)
 		TRY(flight_snapshot(session->flight, err));
@@ -217,7 +224,10 @@ static uint64_t time_to_wait(const struct session *session, const struct schedul
  */
 static uint64_t next_look(const struct session *session, uint64_t now, bool had_records)
 {
-	if (!had_records || session->flight || !(session->plan.sideband_written & SIDEBAND_MMAP))
+	bool opens_images = stacks_are_unwound(session->stacks) ||
+			    (!session->flight && (session->plan.sideband_written & SIDEBAND_MMAP));
+
+	if (!had_records || !opens_images)
 		return NEVER;
 	return now < BUSY_LOOK ? MAX(2 * now, FIRST_LOOK) : next_multiple(now, BUSY_LOOK);
 }
@@ -264,6 +274,8 @@ static int run(struct session *session, struct error *err)
 	if (counters_fd(session->counters) >= 0)
 		TRY(loop_watch(session->loop, counters_fd(session->counters), on_host_change,
 			       session, err));
+	if (stacks_are_unwound(session->stacks))
+		TRY(loop_watch(session->loop, stacks_fd(session->stacks), on_ring, NULL, err));
 	TRY(watch_rings(session, &schedule, err));
 	while (!session->ending)
 		TRY(turn(session, &schedule, err));
@@ -277,4 +289,6 @@ void session_run(struct session *session)
 	if (run(session, &err) < 0)
 		session_fail(session, &err);
 	loop_unwatch(session->loop, counters_fd(session->counters));
+	if (stacks_are_unwound(session->stacks))
+		loop_unwatch(session->loop, stacks_fd(session->stacks));
 }

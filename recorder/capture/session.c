@@ -121,7 +121,8 @@ static int build_stages(struct session *session, struct error *err)
 	static const struct stage_ops switch_watch_ops = { .records = watch_for_switch };
 	const struct record_options *options = session->options;
 	struct drain *drain = &session->drain;
-	struct stacks_setup stacks = { &options->stacks, counters_schema(session->counters) };
+	struct stacks_setup stacks = { &options->stacks, &session->target, &session->plan,
+				       session->counters, total_ring_size(session->counters) };
 
 	TRY(stacks_new(&stacks, &session->stacks, err));
 
@@ -135,15 +136,14 @@ static int build_stages(struct session *session, struct error *err)
 	};
 
 	TRY(sideband_new(&setup, output_stage(session->output), &session->sideband, err));
-	drain->schema = stacks.schema;
+	drain->schema = counters_schema(session->counters);
 	drain->counters = session->counters;
 	drain->first = sideband_stage(session->sideband);
 	if (options->output.overwrite) {
-		TRY(flight_new(total_ring_size(session->counters), session->sideband,
-			       &session->flight, err));
+		TRY(flight_new(stacks.ring_bytes, session->sideband, &session->flight, err));
 		prepend(drain, flight_stage(session->flight));
 	}
-	prepend(drain, stacks_stage(session->stacks));
+	drain->first = stacks_link(session->stacks, drain->first);
 	session->switch_watch.ops = &switch_watch_ops;
 	prepend(drain, options->output.triggers.on_event ? &session->switch_watch : NULL);
 	prepend(drain, counters_stage(session->counters));
@@ -242,6 +242,7 @@ static int write_first_checkpoint(struct session *session, struct error *err)
 int session_start(struct session *session, struct error *err)
 {
 	TRY(sideband_start(session->sideband, err));
+	TRY(stacks_start(session->stacks, err));
 	TRY(write_first_checkpoint(session, err));
 	if (session->signal) {
 		session->stalled = writer_is_checkpointing(output_writer(session->output));

@@ -36,7 +36,7 @@ int call_graph_parse_depth(const char *text, struct call_graph *graph, struct er
 
 int call_graph_parse(const char *text, struct call_graph *graph, struct error *err)
 {
-	static const char *const modes[] = { "no", "fp", "dwarf", "lbr" };
+	static const char *const modes[] = { "no", "fp", "dwarf", "lbr", "unwind" };
 	const char *comma = strchrnul(text, ',');
 	AUTO_FREE char *word = strndup(text, (size_t)(comma - text));
 
@@ -49,7 +49,7 @@ int call_graph_parse(const char *text, struct call_graph *graph, struct error *e
 	graph->mode = CALL_GRAPH_NONE + index;
 	if (!*comma)
 		return 0;
-	if (graph->mode == CALL_GRAPH_DWARF)
+	if (call_graph_copies_stack(graph))
 		return call_graph_parse_size(comma + 1, graph, err);
 	if (graph->mode != CALL_GRAPH_FP)
 		return error_usage(err, "%s takes no value", word);
@@ -74,6 +74,11 @@ void call_graph_apply(const struct call_graph *graph, struct perf_event_attr *at
 				     PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_SRC;
 		attr->sample_regs_user |= attr->sample_regs_user ? REGISTERS_UNWIND : REGISTERS_ALL;
 		attr->sample_stack_user = graph->stack_size ?: STACK_SIZE_DEFAULT;
+		attr->exclude_callchain_user = 1;
+	} else if (graph->mode == CALL_GRAPH_UNWIND) {
+		attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+		attr->sample_regs_user = REGISTERS_ALL;
+		attr->sample_stack_user = graph->stack_size ?: UNWIND_SIZE_DEFAULT;
 		attr->exclude_callchain_user = 1;
 	} else if (graph->mode == CALL_GRAPH_LBR) {
 		attr->sample_type |= PERF_SAMPLE_BRANCH_STACK;

@@ -3,23 +3,33 @@
 #include "common/error.h"
 #include "common/format.h"
 
+/* Near the most that a record can hold, with room left for the kernel's frames and later fields. */
+#define UNWIND_SIZE_DEFAULT 64000
+
 enum call_graph_mode {
 	CALL_GRAPH_UNSET,
 	CALL_GRAPH_NONE,
 	CALL_GRAPH_FP,
 	CALL_GRAPH_DWARF,
 	CALL_GRAPH_LBR,
+	CALL_GRAPH_UNWIND, /* the kernel gives what it does for dwarf, and lrec makes chains of it
+			    */
 };
 
 struct call_graph {
 	enum call_graph_mode mode;
-	uint32_t stack_size; /* bytes, for dwarf; 0 for the default */
+	uint32_t stack_size; /* bytes, for dwarf and unwind; 0 for the default */
 	uint16_t depth;      /* frames; 0 for the kernel's limit */
 };
 
 static inline bool call_graph_on(const struct call_graph *graph)
 {
 	return graph->mode > CALL_GRAPH_NONE;
+}
+
+static inline bool call_graph_copies_stack(const struct call_graph *graph)
+{
+	return graph->mode == CALL_GRAPH_DWARF || graph->mode == CALL_GRAPH_UNWIND;
 }
 
 /* Each of these changes only the parts of `graph` that the text gives. */

@@ -234,6 +234,18 @@ static void apply_call_graph(const struct event_options *options, const struct c
 	}
 }
 
+static int note_unwinding(struct setup *setup, const struct call_graph *graph, struct event *event)
+{
+	event->unwound = graph->mode == CALL_GRAPH_UNWIND;
+	if (event->unwound && setup->options->kernel_callchains)
+		return error_usage(setup->err,
+				   "--kernel-callchains leaves nothing to unwind: use -g");
+	if (event->unwound && event->attr.perf.sample_regs_user)
+		return error_usage(setup->err, "--call-graph unwind writes no registers: leave out "
+					       "--user-regs, or use --call-graph dwarf");
+	return 0;
+}
+
 static int set_call_graph(struct setup *setup, struct draft *draft)
 {
 	const struct call_graph *own = &draft->overrides.call_graph;
@@ -245,8 +257,8 @@ static int set_call_graph(struct setup *setup, struct draft *draft)
 	graph.depth = own->depth ?: graph.depth;
 	if (own->depth && !own->mode && !call_graph_on(&graph))
 		graph.mode = CALL_GRAPH_FP;
-	if (own->stack_size && graph.mode != CALL_GRAPH_DWARF)
-		return error_usage(setup->err, "%s: stack-size needs call-graph=dwarf",
+	if (own->stack_size && !call_graph_copies_stack(&graph))
+		return error_usage(setup->err, "%s: stack-size needs call-graph=dwarf or unwind",
 				   draft->event.name);
 	if (graph.mode == CALL_GRAPH_LBR && (attr->branch_sample_type || attr->exclude_user)) {
 		graph.mode = CALL_GRAPH_FP;
@@ -262,6 +274,7 @@ static int set_call_graph(struct setup *setup, struct draft *draft)
 			    setup->max_depth, graph.depth);
 		graph.depth = 0;
 	}
+	TRY(note_unwinding(setup, &graph, &draft->event));
 	apply_call_graph(setup->options, &graph, attr);
 	/* The kernel refuses otherwise: a user stack can fault, and faults are traced functions. */
 	if (draft->event.tracepoint && strcmp(draft->event.tracepoint, "ftrace:function") == 0)

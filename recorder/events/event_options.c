@@ -153,7 +153,9 @@ static const struct option_spec sampling_specs[] = {
 	{ 'g', NULL, NULL, take_default_call_graph, 0,
 	  "record call graphs, by frame pointer unless --call-graph says otherwise" },
 	{ 0, "call-graph", "MODE", take_call_graph, FIELD(call_graph),
-	  "fp[,DEPTH], dwarf[,SIZE] (default: 8192 bytes of stack) or lbr", OPTION_NEGATABLE },
+	  "fp[,DEPTH], unwind[,SIZE] (needs no frame pointers; default: 64000 bytes of stack), "
+	  "dwarf[,SIZE] (default: 8192) or lbr",
+	  OPTION_NEGATABLE },
 	{ 0, "kernel-callchains", NULL, option_flag, FIELD(kernel_callchains),
 	  "record only the kernel's part of call chains" },
 	{ 0, "user-callchains", NULL, option_flag, FIELD(user_callchains),

@@ -70,7 +70,8 @@ static int add_tracking(struct plan *plan, const struct event_options *options,
 		plan->tracking_folded ? &plan->events->attr : &plan->tracking_fields;
 
 	wanted.mmap_data = !!(shown->perf.sample_type & PERF_SAMPLE_ADDR);
-	copy_sideband(attr, &wanted, scope->sideband_asked);
+	copy_sideband(attr, &wanted, plan_unwinds(plan) ? SIDEBAND_ALL : scope->sideband_asked);
+	event->unwound = options->call_graph.mode == CALL_GRAPH_UNWIND;
 	event->leader = plan->count++;
 	event->tracking = event->levels_given = true;
 	event->name = strdup("dummy:u");
@@ -81,7 +82,7 @@ static int add_tracking(struct plan *plan, const struct event_options *options,
 static void unify_trailers(struct plan *plan, const struct event_options *options,
 			   const struct plan_scope *scope)
 {
-	uint64_t trailer = scope->needs_time ? PERF_SAMPLE_TIME : 0;
+	uint64_t trailer = scope->needs_time || plan_unwinds(plan) ? PERF_SAMPLE_TIME : 0;
 	bool needs_id = scope->pipe;
 
 	for (size_t i = 0; i < plan->count && !plan->events[i].tracking; i++) {
@@ -160,7 +161,7 @@ int plan_make(const struct event_options *options, const struct plan_scope *scop
 		plan.events[plan.count] = drafts.items[plan.count].event;
 		drafts.items[plan.count].event = (struct event){ 0 };
 	}
-	if (needs_tracking(options, scope))
+	if (needs_tracking(options, scope) || plan_unwinds(&plan))
 		TRY(add_tracking(&plan, options, scope, err));
 	if (!scope->counting)
 		unify_trailers(&plan, options, scope);
@@ -198,6 +199,14 @@ void plan_done(struct plan *plan)
 		event_done(&plan->events[i]);
 	free(plan->events);
 	*plan = (struct plan){ 0 };
+}
+
+bool plan_unwinds(const struct plan *plan)
+{
+	for (size_t i = 0; i < plan->count; i++)
+		if (plan->events[i].unwound)
+			return true;
+	return false;
 }
 
 size_t plan_file_count(const struct plan *plan)

@@ -34,6 +34,7 @@ struct event {
 	bool guest_given;   /* it has :G or :H */
 	bool most_precise;  /* :P */
 	bool weak_group;    /* :W */
+	bool unwound; /* --call-graph unwind: the file shows call chains in place of its stacks */
 	bool switches_output;   /* --switch-output-event */
 	bool never_overwritten; /* it has the term no-overwrite */
 	char *group_name;       /* on the leader of a named group; otherwise NULL */
@@ -65,6 +66,9 @@ int plan_make(const struct event_options *options, const struct plan_scope *scop
 int plan_make_one(const char *list, const struct plan_scope *scope, struct plan *ret,
 		  struct error *err);
 void plan_done(struct plan *plan);
+
+/* If so, the kernel sends every kind of sideband, with times, whatever the scope asks for. */
+bool plan_unwinds(const struct plan *plan);
 
 /* How many events the file lists, and the attr that it shows for each: with the sideband bits of
  * what is written, and any tracking event folded in. Indexes are the plan's. */

@@ -1,13 +1,17 @@
 #include "recorder/stacks/stacks.h"
 
-#include "common/units.h"
-#include "recorder/cli/say.h"
 #include "recorder/cli/version.h"
+#include "recorder/sideband/kinds.h"
+#include "recorder/sideband/synth.h"
 #include "recorder/stacks/trim.h"
+#include "recorder/stacks/unwind_report.h"
+
+/* The queue must also hold all that one round can bring. */
+#define QUEUE_CAP_LEAST (16 * MIB)
 
 struct stacks {
 	struct stacks_setup setup;
-	struct stage *trimmer; /* or NULL */
+	struct stage *unwinder, *trimmer; /* in this order; either may be NULL */
 };
 
 static const struct option_spec specs[] = {
@@ -17,40 +21,139 @@ static const struct option_spec specs[] = {
 
 const struct option_group stacks_option_group = { "Stacks", specs, ARRAY_SIZE(specs) };
 
+/* A ring that is half full has asked to be drained. */
+static bool rings_are_filling(void *counters)
+{
+	size_t count;
+	const struct ring *rings = counters_rings(counters, &count);
+
+	for (size_t i = 0; i < count; i++)
+		if (ring_head(&rings[i]) - ring_tail(&rings[i]) > rings[i].size / 2)
+			return true;
+	return false;
+}
+
+static int add_unwinder(struct stacks *stacks, struct error *err)
+{
+	const struct plan *plan = stacks->setup.plan;
+	AUTO_FREE bool *chosen = calloc(plan->count, sizeof(*chosen));
+	struct unwind_setup setup = {
+		.schema = counters_schema(stacks->setup.counters),
+		.chosen = chosen,
+		.machine = machine_named(NULL),
+		.live = true,
+		.same_kernel = true,
+		.cfi_cap = CFI_STORE_CAP,
+		.queue_cap = MAX(QUEUE_CAP_LEAST, stacks->setup.ring_bytes),
+		.is_pressed = rings_are_filling,
+		.context = stacks->setup.counters,
+	};
+
+	if (!chosen)
+		return error_no_memory(err);
+	for (size_t i = 0; i < plan->count; i++)
+		chosen[i] = plan->events[i].unwound;
+	return unwind_stage_open(&setup, &stacks->unwinder, err);
+}
+
+static int build(struct stacks *stacks, struct error *err)
+{
+	if (plan_unwinds(stacks->setup.plan))
+		TRY(add_unwinder(stacks, err));
+	if (stacks->setup.options->no_trim || !schema_has_stacks(stacks_schema(stacks)))
+		return 0;
+	return trim_stage_new(stacks_schema(stacks), NULL, &stacks->trimmer, err);
+}
+
 int stacks_new(const struct stacks_setup *setup, struct stacks **ret, struct error *err)
 {
-	AUTO_FREE struct stacks *stacks = calloc(1, sizeof(*stacks));
+	struct stacks *stacks = calloc(1, sizeof(*stacks));
 
 	if (!stacks)
 		return error_no_memory(err);
 	stacks->setup = *setup;
-	if (!setup->options->no_trim && schema_has_stacks(setup->schema))
-		TRY(trim_stage_new(setup->schema, NULL, &stacks->trimmer, err));
-	*ret = TAKE(stacks);
+
+	int rc = build(stacks, err);
+
+	if (rc < 0) {
+		stacks_free(stacks);
+		return rc;
+	}
+	*ret = stacks;
 	return 0;
 }
 
 void stacks_free(struct stacks *stacks)
 {
-	if (stacks && stacks->trimmer)
-		stacks->trimmer->ops->free(stacks->trimmer);
+	if (!stacks)
+		return;
+	stage_free_chain(stacks_link(stacks, NULL));
 	free(stacks);
 }
 
 const struct schema *stacks_schema(const struct stacks *stacks)
 {
-	return stacks->setup.schema;
+	return stacks->unwinder ? unwind_stage_schema(stacks->unwinder)
+				: counters_schema(stacks->setup.counters);
 }
 
-struct stage *stacks_stage(struct stacks *stacks)
+struct stage *stacks_link(struct stacks *stacks, struct stage *next)
 {
-	return stacks->trimmer;
+	if (stacks->trimmer)
+		stacks->trimmer->next = next;
+	if (stacks->unwinder)
+		stacks->unwinder->next = stacks->trimmer ?: next;
+	return stacks->unwinder ?: stacks->trimmer ?: next;
+}
+
+/* This scan is its own, since the options may put the sideband's off or leave mappings out of it.
+ */
+int stacks_start(struct stacks *stacks, struct error *err)
+{
+	const struct target *target = stacks->setup.target;
+
+	if (!stacks->unwinder || target->kind == TARGET_COMMAND)
+		return 0;
+
+	AUTO(synth_done)
+	struct synth synth = { .event = stacks_schema(stacks)->events[0],
+			       .sink = unwind_stage_preloader(stacks->unwinder),
+			       .kinds = SIDEBAND_MMAP | SIDEBAND_TASK };
+
+	if (target->kind == TARGET_CPUS)
+		TRY(synth_all_processes(&synth, err));
+	for (size_t i = 0; i < target->pid_count; i++)
+		synth_process(&synth, target->pids[i]);
+	return synth_flush(&synth, 0, err);
+}
+
+bool stacks_are_unwound(const struct stacks *stacks)
+{
+	return stacks->unwinder;
+}
+
+int stacks_fd(const struct stacks *stacks)
+{
+	return unwind_stage_fd(stacks->unwinder);
+}
+
+void stacks_lost(struct stacks *stacks)
+{
+	if (stacks->unwinder)
+		unwind_stage_doubt(stacks->unwinder);
+}
+
+int stacks_catch_up(struct stacks *stacks, struct error *err)
+{
+	return stacks->unwinder ? unwind_stage_catch_up(stacks->unwinder, err) : 0;
 }
 
 void stacks_mark_version(const struct stacks *stacks, struct features *features)
 {
 	if (stacks->trimmer)
 		version_add_word(features, "trimmed");
+	if (stacks->unwinder)
+		version_add_word(features, "unwound");
 }
 
 static uint64_t bytes_trimmed(const struct stacks *stacks)
@@ -60,13 +163,17 @@ static uint64_t bytes_trimmed(const struct stacks *stacks)
 
 void stacks_report(const struct stacks *stacks)
 {
-	if (bytes_trimmed(stacks))
-		say("trimming left out %s of padding after the stacks",
-		    format_size(bytes_trimmed(stacks)).text);
+	if (stacks->trimmer)
+		trim_report(trim_stage_stats(stacks->trimmer));
+	if (stacks->unwinder)
+		unwind_report(unwind_stage_stats(stacks->unwinder), "unwind");
 }
 
 json_t *stacks_summary(const struct stacks *stacks)
 {
-	return JSON_OBJECT({ "trimmed", json_boolean(stacks->trimmer) },
-			   { "bytes_trimmed", json_count(bytes_trimmed(stacks)) }, );
+	return JSON_OBJECT(
+		{ "trimmed", json_boolean(stacks->trimmer) },
+		{ "bytes_trimmed", json_count(bytes_trimmed(stacks)) },
+		{ "unwound", stacks->unwinder ? unwind_summary(unwind_stage_stats(stacks->unwinder))
+					      : json_null() }, );
 }

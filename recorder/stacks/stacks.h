@@ -1,11 +1,9 @@
 /* recorder/stacks/stacks.h: what becomes of a live capture's user stacks, as the capture loop sees
- * it. The main thread makes every call. */
+ * it: they are unwound, trimmed, or left alone. The main thread makes every call. */
 #pragma once
-#include "common/feature_set.h"
-#include "common/schema.h"
-#include "common/stage.h"
 #include "recorder/cli/json.h"
 #include "recorder/cli/option.h"
+#include "recorder/events/counters.h"
 
 /* Zeroed means nothing was given. */
 struct stacks_options {
@@ -17,7 +15,10 @@ extern const struct option_group stacks_option_group;
 /* Everything here is borrowed until stacks_free(). */
 struct stacks_setup {
 	const struct stacks_options *options;
-	const struct schema *schema; /* of the records that come in */
+	const struct target *target;
+	const struct plan *plan;
+	struct counters *counters;
+	uint64_t ring_bytes; /* of all rings together */
 };
 
 struct stacks;
@@ -28,8 +29,23 @@ void stacks_free(struct stacks *stacks); /* takes NULL */
 /* The events as the file shows them, which parses the records that come out. */
 const struct schema *stacks_schema(const struct stacks *stacks);
 
-/* The stage, whose `next` the caller sets, or NULL if no event samples stacks. */
-struct stage *stacks_stage(struct stacks *stacks);
+/* Puts the stages, if any event needs them, before `next`. Returns the first of them all. */
+struct stage *stacks_link(struct stacks *stacks, struct stage *next);
+
+/* Learns the mappings of running tasks. Call it once, before the first drain. It blocks. */
+int stacks_start(struct stacks *stacks, struct error *err);
+
+bool stacks_are_unwound(const struct stacks *stacks);
+
+/* Only if they are: a descriptor that is readable when another round would get samples on. */
+int stacks_fd(const struct stacks *stacks);
+
+/* The tracking event has lost records. */
+void stacks_lost(struct stacks *stacks);
+
+/* Hands on the samples up to the last round's horizon, before a file ends. One whose code is slow
+ * to be read stays, and goes into the next file. */
+int stacks_catch_up(struct stacks *stacks, struct error *err);
 
 /* Says in the file's VERSION what was done to the stacks. */
 void stacks_mark_version(const struct stacks *stacks, struct features *features);

@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-#include "common/record.h"
+#include "common/units.h"
+#include "recorder/cli/say.h"
 
 /* Room for the largest record. What is gathered here is still in the CPU's cache when the writer
  * copies it on. */
@@ -32,8 +33,16 @@ static int pass_gathered(struct trimmer *trimmer, struct error *err)
 	return stage_records(trimmer->stage.next, trimmer->gathered, used, err);
 }
 
-/* The bytes that a record can do without. A stack of size 0 has no dyn_size word. */
-static size_t measure_padding(struct trimmer *trimmer, const struct perf_event_header *record,
+/* A stack of size 0 has no dyn_size word. */
+size_t sample_padding(const struct sample *sample)
+{
+	if (!sample->stack_size)
+		return 0;
+	return sample->stack_size - align_up(sample->stack_copied, 8) +
+	       (sample->stack_copied ? 0 : sizeof(uint64_t));
+}
+
+static size_t measure_padding(const struct trimmer *trimmer, const struct perf_event_header *record,
 			      struct sample *sample)
 {
 	if (record->type != PERF_RECORD_SAMPLE)
@@ -42,16 +51,15 @@ static size_t measure_padding(struct trimmer *trimmer, const struct perf_event_h
 	const struct schema_event *event = record_event(trimmer->schema, record);
 
 	if (!event || !(event->attr.perf.sample_type & PERF_SAMPLE_STACK_USER) ||
-	    sample_parse(event, record, sample) < 0 || !sample->stack_size)
+	    sample_parse(event, record, sample) < 0)
 		return 0;
-	trimmer->stats.stacks++;
-	return sample->stack_size - align_up(sample->stack_copied, 8) +
-	       (sample->stack_copied ? 0 : sizeof(uint64_t));
+	return sample_padding(sample);
 }
 
-static void copy_trimmed(uint8_t *to, const struct perf_event_header *record,
-			 const struct sample *sample, size_t size)
+void sample_copy_trimmed(uint8_t *to, const struct perf_event_header *record,
+			 const struct sample *sample)
 {
+	size_t size = record->size - sample_padding(sample);
 	uint64_t *stack = (uint64_t *)(to + sample->stack_at);
 	size_t words = align_up(sample->stack_copied, 8) / 8;
 	size_t rest = record->size - sample->rest_at;
@@ -94,7 +102,7 @@ static int trim_records(struct stage *stage, const void *data, size_t size, stru
 		whole = record_at(record, record->size);
 		if (trimmed > GATHER_SIZE - trimmer->used)
 			TRY(pass_gathered(trimmer, err));
-		copy_trimmed(trimmer->gathered + trimmer->used, record, &sample, trimmed);
+		sample_copy_trimmed(trimmer->gathered + trimmer->used, record, &sample);
 		trimmer->used += trimmed;
 		trimmer->stats.removed += padding;
 	}
@@ -124,4 +132,11 @@ int trim_stage_new(const struct schema *schema, struct stage *next, struct stage
 struct trim_stats trim_stage_stats(const struct stage *stage)
 {
 	return CONTAINER_OF(stage, struct trimmer, stage)->stats;
+}
+
+void trim_report(struct trim_stats stats)
+{
+	if (stats.removed)
+		say("trimming left out %s of padding after the stacks",
+		    format_size(stats.removed).text);
 }

@@ -1,0 +1,20 @@
+/* recorder/stacks/cfi.h: one ELF image's call frame information, and the rules made from it so far.
+ * The file is untrusted. One thread may open it, and hand it to another to ask. */
+#pragma once
+#include "recorder/stacks/rule.h"
+
+#define CFI_SECTION_MAX (64 * MIB)
+
+struct cfi;
+
+/* Reads all that it will need, so this blocks, and `fd` may be closed after it. Call libdw_load()
+ * first. Returns 0, -ENOEXEC for what is no ELF image of `machine`, -EFBIG, or -ENOMEM. */
+int cfi_open(int fd, const struct machine *machine, bool is_vdso, struct cfi **ret);
+void cfi_free(struct cfi *cfi); /* takes NULL */
+
+/* The rule for the code at an offset in the file, which lasts until cfi_free(), or NULL without
+ * memory. libdw is asked once for each offset, and the file is never read. */
+const struct rule *cfi_rule(struct cfi *cfi, uint64_t offset);
+
+/* The memory that it holds, with an estimate of libdw's. */
+size_t cfi_bytes(const struct cfi *cfi);

@@ -1,0 +1,54 @@
+/* recorder/stacks/cfi_store.h: the CFI of the files that stacks lead through, within a memory cap.
+ * A worker opens and reads each file. One thread makes all these calls, and none of them blocks. */
+#pragma once
+#include "common/worker.h"
+#include "recorder/sideband/image_open.h"
+#include "recorder/stacks/cfi.h"
+#include "recorder/stacks/walk.h"
+
+#define CFI_STORE_CAP (128 * MIB)
+#define UNREADABLE_NAMED 8
+
+struct unreadable_file {
+	char path[256];
+	int error; /* a positive errno */
+};
+
+struct cfi_store_stats {
+	uint64_t files_read, evictions;
+	size_t unreadable_count;
+	struct unreadable_file unreadable[UNREADABLE_NAMED]; /* the first few */
+};
+
+/* Set the first group, and zero the rest. */
+struct cfi_store {
+	const struct machine *machine;
+	struct worker *worker; /* the owner collects from it, between walks */
+	size_t cap;
+	bool live;                /* the mappings are this host's, now */
+	bool same_kernel;         /* so lrec's own vDSO serves where no build id says otherwise */
+	const char *cache_folder; /* perf's build-id cache, or NULL */
+
+	/* The owner keeps these up to date. */
+	uint64_t walk_number; /* what the latest walk has used is never evicted */
+	uint64_t now;         /* a record time that has passed */
+	uint64_t wall_offset; /* no less than the wall clock less the records' clock, or 0 */
+
+	struct hashmap images; /* by mapped_file_key() */
+	struct hashmap ids;    /* by the hash of a path */
+	struct cfi_store_stats stats;
+};
+
+/* Call it once the worker is idle, or will never be collected from again. */
+void cfi_store_done(struct cfi_store *store);
+
+/* From now on only a file with this build id will do for `path`. Returns 0 or -ENOMEM. */
+int cfi_store_expect(struct cfi_store *store, const char *path, const uint8_t *id, size_t size);
+
+/* Gives WALK_GOES_ON with the mapping's CFI, which is NULL for code that has no file; WALK_PENDING
+ * while the worker is at it; or WALK_UNREADABLE. */
+enum walk_end cfi_store_find(struct cfi_store *store, uint32_t pid, const struct mapping *mapping,
+			     struct cfi **ret);
+
+/* Goes back under the cap. Call it between walks. */
+void cfi_store_shrink(struct cfi_store *store);

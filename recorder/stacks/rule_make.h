@@ -1,0 +1,12 @@
+/* recorder/stacks/rule_make.h: rules from libdw's rows, and those for code that never has any. */
+#pragma once
+#include "recorder/stacks/libdw.h"
+#include "recorder/stacks/rule.h"
+
+void rule_from_row(const struct machine *machine, Dwarf_Frame *row, union rule_room *ret);
+
+/* For a stub that has pushed `pushed` bytes since it was called, and saved nothing. */
+void rule_for_stub(const struct machine *machine, int32_t pushed, union rule_room *ret);
+
+/* For the trampoline that an arm64 signal handler returns to. */
+void rule_for_arm64_signal(union rule_room *ret);

@@ -1,0 +1,197 @@
+#include <string.h>
+#include <sys/utsname.h>
+
+#include "common/feature_parse.h"
+#include "recorder/stacks/libdw.h"
+#include "recorder/stacks/unwinder.h"
+
+#define STACK_FIELDS ((uint64_t)(PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER))
+
+/* A round of perf's holds up to two loads of every ring. */
+#define OFFLINE_QUEUE_CAP (256 * MIB)
+#define ABANDON_AFTER_MS 200
+
+static bool event_can_unwind(const struct schema_event *event)
+{
+	return (event->attr.perf.sample_type & STACK_FIELDS) == STACK_FIELDS && event->tid_at;
+}
+
+bool schema_can_unwind(const struct schema *schema)
+{
+	for (size_t i = 0; i < schema->count; i++)
+		if (event_can_unwind(schema->events[i]))
+			return true;
+	return false;
+}
+
+/* The attr that -g would have given. */
+static void show_as_chains(struct schema_event *event)
+{
+	struct perf_event_attr *attr = &event->attr.perf;
+
+	attr->sample_type = (attr->sample_type & ~STACK_FIELDS) | PERF_SAMPLE_CALLCHAIN;
+	attr->sample_regs_user = attr->sample_stack_user = 0;
+	attr->exclude_callchain_user = 0;
+	schema_event_update(event);
+}
+
+/* A schema may also know ids that it does not list. */
+static int make_schema(struct unwinder *unwinder, const bool *chosen)
+{
+	const struct schema *from = unwinder->setup.schema;
+	struct schema *to = &unwinder->schema;
+
+	TRY(schema_copy(from, to));
+	hashmap_for_each(slot, &from->by_id)
+		TRY(hashmap_put(&to->by_id, slot->key,
+				to->events[((const struct schema_event *)slot->value)->index]));
+	for (size_t i = 0; i < to->count; i++)
+		if (event_can_unwind(to->events[i]) && (!chosen || chosen[i]))
+			show_as_chains(to->events[i]);
+	return 0;
+}
+
+static int preload(struct stage *stage, const void *data, size_t size, struct error *err)
+{
+	struct unwinder *unwinder = CONTAINER_OF(stage, struct unwinder, preloader);
+
+	record_for_each(record, data, size)
+		if (task_table_takes(record_event(unwinder->setup.schema, record), record))
+			TRY(unwinder_apply(unwinder, record, err));
+	return 0;
+}
+
+static void unwinder_free(struct stage *stage)
+{
+	struct unwinder *unwinder = unwinder_of(stage);
+	struct worker *worker = unwinder->store.worker;
+
+	/* A worker that is stuck on a file is left behind. */
+	if (worker && worker_wait(worker, ABANDON_AFTER_MS))
+		worker_free(worker);
+	cfi_store_done(&unwinder->store);
+	task_table_done(&unwinder->table);
+	timeline_done(&unwinder->queue);
+	schema_done(&unwinder->schema);
+	buf_done(&unwinder->cache_folder);
+	buf_done(&unwinder->out);
+	free(unwinder);
+}
+
+static int prepare(struct unwinder *unwinder, const struct unwind_setup *setup, struct error *err)
+{
+	unwinder->store = (struct cfi_store){ .machine = setup->machine,
+					      .cap = setup->cfi_cap,
+					      .live = setup->live,
+					      .same_kernel = setup->same_kernel };
+	if (setup->cache_folder) {
+		buf_printf(&unwinder->cache_folder, "%s", setup->cache_folder);
+		unwinder->store.cache_folder = buf_text(&unwinder->cache_folder);
+	}
+	if (unwinder->cache_folder.failed || make_schema(unwinder, setup->chosen) < 0)
+		return error_no_memory(err);
+	TRY(libdw_load(err));
+	return worker_new("lrec-cfi", &unwinder->store.worker, err);
+}
+
+int unwind_stage_open(const struct unwind_setup *setup, struct stage **ret, struct error *err)
+{
+	/* What still waits at the end of a segment goes into the next. The horizon has stayed
+	 * behind it, so the later stages still know its process. */
+	static const struct stage_ops ops = { unwinder_records, unwinder_round, unwinder_flush,
+					      NULL, unwinder_free };
+	static const struct stage_ops preloader_ops = { .records = preload };
+	struct unwinder *unwinder = calloc(1, sizeof(*unwinder));
+
+	if (!unwinder)
+		return error_no_memory(err);
+	unwinder->stage.ops = &ops;
+	unwinder->preloader.ops = &preloader_ops;
+	unwinder->setup = *setup;
+	unwinder->stats.files = &unwinder->store.stats;
+	task_table_init(&unwinder->table);
+
+	int rc = prepare(unwinder, setup, err);
+
+	if (rc < 0) {
+		unwinder_free(&unwinder->stage);
+		return rc;
+	}
+	*ret = &unwinder->stage;
+	return 0;
+}
+
+static bool is_this_kernel(const struct features *features)
+{
+	const char *release = features_string(features, FEATURE_OSRELEASE);
+	struct utsname host;
+
+	return release && uname(&host) == 0 && !strcmp(release, host.release);
+}
+
+static int expect_build_ids(struct cfi_store *store, const struct features *features)
+{
+	struct feature_cursor cursor = feature_cursor(features, FEATURE_BUILD_ID);
+
+	for (struct feature_build_id entry; feature_take_build_id(&cursor, &entry);)
+		TRY(cfi_store_expect(store, entry.path, entry.id, entry.size));
+	return 0;
+}
+
+int unwind_stage_new(const struct capture *capture, const char *cache_folder, struct stage **ret,
+		     struct error *err)
+{
+	const char *architecture = features_string(&capture->features, FEATURE_ARCH);
+	const char *home = getenv("HOME");
+	AUTO(buf_done) struct buf usual_folder = { 0 };
+	struct unwind_setup setup = { .schema = &capture->schema,
+				      .machine = machine_named(architecture),
+				      .same_kernel = is_this_kernel(&capture->features),
+				      .cache_folder = cache_folder,
+				      .cfi_cap = CFI_STORE_CAP,
+				      .queue_cap = OFFLINE_QUEUE_CAP };
+	struct stage *stage;
+
+	if (!setup.machine)
+		return error_plain(err, ENOTSUP,
+				   "cannot unwind %s: it is of %s, and lrec knows only x86-64 and "
+				   "arm64",
+				   capture->name, architecture);
+	if (!cache_folder && home && *home) {
+		buf_printf(&usual_folder, "%s/.debug", home);
+		setup.cache_folder = buf_text(&usual_folder);
+	}
+	TRY(unwind_stage_open(&setup, &stage, err));
+	if (usual_folder.failed ||
+	    expect_build_ids(&unwinder_of(stage)->store, &capture->features) < 0) {
+		unwinder_free(stage);
+		return error_no_memory(err);
+	}
+	*ret = stage;
+	return 0;
+}
+
+const struct schema *unwind_stage_schema(const struct stage *stage)
+{
+	return &unwinder_of(stage)->schema;
+}
+
+const struct unwind_stats *unwind_stage_stats(const struct stage *stage)
+{
+	return &unwinder_of(stage)->stats;
+}
+
+struct stage *unwind_stage_preloader(struct stage *stage)
+{
+	return &unwinder_of(stage)->preloader;
+}
+
+int unwind_stage_fd(const struct stage *stage)
+{
+	return worker_fd(unwinder_of(stage)->store.worker);
+}
+
+void unwind_stage_doubt(struct stage *stage)
+{
+	unwinder_of(stage)->doubts++;
+}

@@ -1,0 +1,99 @@
+#include "recorder/stacks/unwind_report.h"
+
+#include <string.h>
+
+#include "common/units.h"
+#include "recorder/cli/say.h"
+#include "recorder/events/call_graph.h"
+
+#define FILES_SAID 3
+
+static const struct {
+	const char *key, *text;
+} ends[WALK_END_COUNT] = {
+	[WALK_ROOT] = { "root" },
+	[WALK_SHORT] = { "copy_too_short", "the copy of the stack was too short" },
+	[WALK_UNCOPIED] = { "not_copied",
+			    "the rest of the stack was not in memory, or was another stack" },
+	[WALK_IN_EXEC] = { "in_exec", "the process was in exec, and had no stack" },
+	[WALK_UNMAPPED] = { "no_mapping", "an address was in no known mapping of code" },
+	[WALK_UNREADABLE] = { "unreadable_file", "a file could not be read" },
+	[WALK_NO_RULE] = { "no_cfi", "code had neither CFI nor a frame pointer" },
+	[WALK_BAD_RULE] = { "bad_cfi", "the CFI could not be followed" },
+	[WALK_32_BIT] = { "32_bit", "32-bit programs are not unwound" },
+	[WALK_TOO_DEEP] = { "too_deep", "the stack had more frames than a chain may" },
+	[WALK_OVERLOAD] = { "overload",
+			    "unwinding was cut short to keep up; sample less often to avoid that" },
+};
+
+/* Rounded down, so that only all is 100%. */
+static double percent(uint64_t part, uint64_t whole)
+{
+	return (double)(uint64_t)(1000.0 * (double)part / (double)whole) / 10;
+}
+
+/* A sample does not show how much was missing. Gives 0 if there is no room for much more. */
+static uint32_t suggested_size(const struct unwind_stats *stats)
+{
+	return stats->short_size < UNWIND_SIZE_DEFAULT
+		       ? MIN(MAX(4 * stats->short_size, 16 * KIB), UNWIND_SIZE_DEFAULT)
+		       : 0;
+}
+
+static const char *cause_text(int error)
+{
+	if (error == ESTALE)
+		return "it is no longer the file that ran";
+	if (error == EFBIG)
+		return "its CFI is too large";
+	return error == ENOENT ? "deleted, or in a mount namespace that has gone" : strerror(error);
+}
+
+static void say_details(const struct unwind_stats *stats, enum walk_end end, const char *mode)
+{
+	const struct cfi_store_stats *files = stats->files;
+	size_t said = say_level() > SAY_NORMAL ? UNREADABLE_NAMED : FILES_SAID;
+
+	if (end == WALK_SHORT && suggested_size(stats))
+		say("    record with --call-graph %s,%u", mode, suggested_size(stats));
+	else if (end == WALK_SHORT)
+		say("    the kernel copies less than 64 KiB, so deeper stacks need frame pointers "
+		    "and -g");
+	for (size_t i = 0; end == WALK_UNREADABLE && i < MIN(files->unreadable_count, said); i++)
+		say("    %s: %s", files->unreadable[i].path,
+		    cause_text(files->unreadable[i].error));
+}
+
+void unwind_report(const struct unwind_stats *stats, const char *mode)
+{
+	if (!stats->stacks)
+		return;
+	say("unwound %s stack%s; %.1f%% reached their root", format_count(stats->stacks).text,
+	    stats->stacks == 1 ? "" : "s", percent(stats->ends[WALK_ROOT], stats->stacks));
+	for (enum walk_end end = WALK_ROOT + 1; end < WALK_END_COUNT; end++) {
+		if (!stats->ends[end])
+			continue;
+		say("  %s ended early: %s", format_count(stats->ends[end]).text, ends[end].text);
+		say_details(stats, end, mode);
+	}
+	say_verbose("read the CFI of %s files, and dropped that of %s to stay within %s",
+		    format_count(stats->files->files_read).text,
+		    format_count(stats->files->evictions).text, format_size(CFI_STORE_CAP).text);
+}
+
+json_t *unwind_summary(const struct unwind_stats *stats)
+{
+	json_t *counts = json_object(), *paths = json_array();
+	uint32_t size = stats->ends[WALK_SHORT] ? suggested_size(stats) : 0;
+
+	for (enum walk_end end = WALK_ROOT; end < WALK_END_COUNT; end++)
+		json_object_set_new(counts, ends[end].key, json_count(stats->ends[end]));
+	for (size_t i = 0; stats->ends[WALK_UNREADABLE] && i < stats->files->unreadable_count; i++)
+		json_array_append_new(paths, json_text(stats->files->unreadable[i].path));
+	return JSON_OBJECT(
+		{ "stacks", json_count(stats->stacks) }, { "frames", json_count(stats->frames) },
+		{ "without_registers", json_count(stats->without_registers) },
+		{ "ended_by", counts }, { "suggested_size", size ? json_count(size) : json_null() },
+		{ "files_read", json_count(stats->files->files_read) },
+		{ "unreadable_paths", paths }, );
+}

@@ -1,0 +1,194 @@
+/* One sample, from registers and stack bytes to a call chain. */
+#include <string.h>
+#include <sys/mman.h>
+
+#include "recorder/stacks/unwinder.h"
+
+#define DEPTH_UNDER_OVERLOAD 4
+
+/* The kernel shortens the stack of a sample that would be larger than about this. */
+#define CLAMPED_SIZE (RECORD_SIZE_MAX - 24)
+
+/* Callers are mostly in their callee's file, so the last mapping is kept at hand. */
+struct finder {
+	struct cfi_store *store;
+	const struct space *space;
+	uint32_t pid;
+	uint64_t start, size, offset;
+	struct cfi *cfi;
+};
+
+static enum walk_end find_mapping(struct finder *finder, uint64_t address)
+{
+	const struct mapping *mapping = space_find(finder->space, address);
+
+	if (!mapping || !(mapping->prot & PROT_EXEC))
+		return WALK_UNMAPPED;
+
+	enum walk_end end = cfi_store_find(finder->store, finder->pid, mapping, &finder->cfi);
+
+	finder->start = mapping->start;
+	finder->size = end == WALK_GOES_ON ? mapping->end - mapping->start : 0;
+	finder->offset = mapping->offset;
+	return end;
+}
+
+static enum walk_end find_rule(void *context, uint64_t address, const struct rule **ret)
+{
+	static const struct rule absent = { RULE_ABSENT };
+	struct finder *finder = context;
+
+	if (address - finder->start >= finder->size) {
+		enum walk_end end = find_mapping(finder, address);
+
+		if (end != WALK_GOES_ON)
+			return end;
+	}
+	*ret = finder->cfi ? cfi_rule(finder->cfi, address - finder->start + finder->offset)
+			   : &absent;
+	return *ret ? WALK_GOES_ON : WALK_UNREADABLE;
+}
+
+/* The entries before any user part, which the unwound one replaces. */
+static size_t kernel_part(const struct sample *sample)
+{
+	size_t length = 0;
+
+	while (length < sample->chain_length && sample->chain[length] != PERF_CONTEXT_USER)
+		length++;
+	return length;
+}
+
+static size_t size_with_chain(const struct perf_event_header *record, const struct sample *sample,
+			      size_t length)
+{
+	size_t between = sample->chain ? sample->chain_at + 8 * (1 + sample->chain_length)
+				       : sample->chain_at;
+
+	return sample->chain_at + 8 * (1 + length) + (sample->regs_at - between) +
+	       (record->size - sample->rest_at);
+}
+
+/* The registers and the stack's size word make room for the marker and the chain's length. */
+static size_t depth_allowed(const struct perf_event_attr *attr,
+			    const struct perf_event_header *record, const struct sample *sample)
+{
+	size_t room =
+		(RECORD_SIZE_MAX - size_with_chain(record, sample, kernel_part(sample) + 1)) / 8;
+
+	return MIN(room, attr->sample_max_stack ? MIN(attr->sample_max_stack, UNWIND_DEPTH_MAX)
+						: UNWIND_DEPTH_MAX);
+}
+
+/* Until an exec returns, the registers are the old program's and the memory is the new one's. */
+static bool is_in_exec(struct process *process, const struct perf_event_header *record,
+		       const struct sample *sample, uint64_t pc)
+{
+	if (!process || !NOTE_IN_EXEC(process))
+		return false;
+	if ((record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_USER)
+		NOTE_IN_EXEC(process) = false;
+	return NOTE_IN_EXEC(process) && (!sample->stack_copied || !space_find(process->space, pc));
+}
+
+static enum walk_end walk_sample(struct unwinder *unwinder, const struct perf_event_attr *attr,
+				 const struct perf_event_header *record,
+				 const struct sample *sample, struct walk *walk)
+{
+	struct process *process = task_table_process(&unwinder->table, sample->origin.pid);
+	struct finder *finder = walk->context;
+
+	machine_read_registers(walk->machine, attr->sample_regs_user, sample->regs,
+			       &walk->registers);
+	walk->stack = sample->stack;
+	walk->stack_size = sample->stack_copied;
+	walk->stack_is_cut =
+		sample->stack_copied >= attr->sample_stack_user || record->size >= CLAMPED_SIZE;
+
+	/* With no mappings, a walk gives the sampled address alone. */
+	enum walk_end refusal = WALK_GOES_ON;
+
+	if (sample->regs_abi != PERF_SAMPLE_REGS_ABI_64)
+		refusal = WALK_32_BIT;
+	else if (is_in_exec(process, record, sample, walk->registers.values[walk->machine->pc]))
+		refusal = WALK_IN_EXEC;
+	else if (process)
+		finder->space = process->space;
+
+	enum walk_end end = walk_stack(walk);
+
+	return refusal == WALK_GOES_ON ? end : refusal;
+}
+
+static uint8_t *put(uint8_t *to, const void *from, size_t size)
+{
+	return size ? mempcpy(to, from, size) : to;
+}
+
+static void write_sample(struct buf *out, const struct perf_event_header *record,
+			 const struct sample *sample, const struct walk *walk)
+{
+	static const uint64_t marker = PERF_CONTEXT_USER;
+	size_t kept = walk->count ? kernel_part(sample) : sample->chain_length;
+	uint64_t length = kept + (walk->count ? 1 + walk->count : 0);
+	size_t size = size_with_chain(record, sample, length);
+	size_t between = sample->chain_at + (sample->chain ? 8 * (1 + sample->chain_length) : 0);
+	struct perf_event_header *copy = buf_extend(out, size);
+
+	if (!copy)
+		return;
+
+	uint8_t *to = put((uint8_t *)copy, record, sample->chain_at);
+
+	to = put(to, &length, sizeof(length));
+	to = put(to, sample->chain, 8 * kept);
+	to = put(to, &marker, walk->count ? sizeof(marker) : 0);
+	to = put(to, walk->frames, 8 * walk->count);
+	to = put(to, record_at(record, between), sample->regs_at - between);
+	put(to, record_at(record, sample->rest_at), record->size - sample->rest_at);
+	copy->size = (uint16_t)size;
+}
+
+static void count(struct unwind_stats *stats, const struct perf_event_attr *attr,
+		  const struct walk *walk, enum walk_end end)
+{
+	stats->stacks++;
+	stats->frames += walk->count;
+	stats->ends[end]++;
+	if (end == WALK_SHORT)
+		stats->short_size = MAX(stats->short_size, attr->sample_stack_user);
+}
+
+bool unwinder_rewrite(struct unwinder *unwinder, const struct perf_event_header *record,
+		      enum effort effort)
+{
+	const struct schema_event *event = record_event(unwinder->setup.schema, record);
+	const struct perf_event_attr *attr = &event->attr.perf;
+	struct finder finder = { &unwinder->store };
+	struct walk walk = { unwinder->store.machine, find_rule, &finder,
+			     .frames = unwinder->frames };
+	struct sample sample;
+
+	sample_parse(event, record, &sample);
+	if (!sample.regs) {
+		unwinder->stats.without_registers++;
+		write_sample(&unwinder->out, record, &sample, &walk);
+		return true;
+	}
+	finder.pid = sample.origin.pid;
+	if (effort == EFFORT_FULL && unwinder_is_checking(unwinder, finder.pid))
+		return false;
+	walk.capacity = depth_allowed(attr, record, &sample);
+	if (effort == EFFORT_LEAST)
+		walk.capacity = MIN(walk.capacity, DEPTH_UNDER_OVERLOAD);
+
+	enum walk_end end = walk_sample(unwinder, attr, record, &sample, &walk);
+
+	if (end == WALK_PENDING && effort == EFFORT_FULL)
+		return false;
+	if (end == WALK_PENDING || (end == WALK_TOO_DEEP && effort == EFFORT_LEAST))
+		end = WALK_OVERLOAD;
+	count(&unwinder->stats, attr, &walk, end);
+	write_sample(&unwinder->out, record, &sample, &walk);
+	return true;
+}

@@ -1,0 +1,233 @@
+#include "recorder/stacks/frame.h"
+
+#define WORD sizeof(uint64_t)
+
+/* Returns from the calling function if the walk ends. */
+#define GO_ON(call)                          \
+	do {                                 \
+		enum walk_end end_ = (call); \
+		if (end_ != WALK_GOES_ON)    \
+			return end_;         \
+	} while (0)
+
+static inline void set_register(struct registers *registers, unsigned number, uint64_t value)
+{
+	registers->values[number] = value;
+	registers->known |= register_bit(number);
+}
+
+/* The recipe's result, before any load. */
+static inline enum walk_end locate(const struct frame *frame, const struct rule *rule,
+				   const struct recipe *recipe, uint64_t *ret)
+{
+	if (recipe->flags & RECIPE_EXPRESSION)
+		return expression_run(frame, rule_operations(rule) + recipe->offset, recipe->base,
+				      ret);
+	if (!frame_knows(frame, recipe->base))
+		return WALK_BAD_RULE;
+	*ret = frame->walk->registers.values[recipe->base] + (uint64_t)(int64_t)recipe->offset;
+	return WALK_GOES_ON;
+}
+
+static inline enum walk_end follow(const struct frame *frame, const struct rule *rule,
+				   const struct recipe *recipe, uint64_t *ret)
+{
+	GO_ON(locate(frame, rule, recipe, ret));
+	return recipe->flags & RECIPE_LOADS ? frame_load(frame, *ret, WORD, ret) : WALK_GOES_ON;
+}
+
+/* Gives false if the caller's value is lost. That ends the walk only if a later rule needs it. */
+static inline bool restore(const struct frame *frame, const struct rule *rule,
+			   const struct recipe *recipe, uint64_t *ret)
+{
+	if (locate(frame, rule, recipe, ret) != WALK_GOES_ON)
+		return false;
+	if (!(recipe->flags & RECIPE_LOADS))
+		return true;
+	/* In an epilogue, CFI still names the slots of registers that have been popped. */
+	if (frame->interrupted && rule->kind == RULE_CALL && *ret < frame->floor) {
+		*ret = frame->walk->registers.values[recipe->target];
+		return frame_knows(frame, recipe->target);
+	}
+	return frame_load(frame, *ret, WORD, ret) == WALK_GOES_ON;
+}
+
+static bool is_slot(const struct recipe *recipe)
+{
+	return recipe->flags == RECIPE_LOADS && recipe->base == REGISTER_CFA;
+}
+
+/* On arm64 a frame pointer does not tell the caller's stack pointer. But it points at the caller's
+ * own frame record, and the rule says how far below the CFA that lies. */
+static enum walk_end cfa_from_record(const struct frame *frame, const struct rule *rule,
+				     uint64_t *ret)
+{
+	unsigned fp = frame->walk->machine->fp;
+
+	for (const struct recipe *saved = rule->saved; saved < rule->saved + rule->saved_count;
+	     saved++) {
+		if (saved->target != fp || !is_slot(saved) || !is_slot(&rule->return_address) ||
+		    rule->return_address.offset != saved->offset + (int64_t)WORD)
+			continue;
+		*ret = frame->walk->registers.values[fp] - (uint64_t)(int64_t)saved->offset;
+		return WALK_GOES_ON;
+	}
+	return WALK_BAD_RULE;
+}
+
+static enum walk_end find_cfa(const struct frame *frame, const struct rule *rule, uint64_t *ret)
+{
+	unsigned sp = frame->walk->machine->sp;
+
+	if (frame->by_pointer && !frame_knows(frame, sp) && !rule->cfa.flags &&
+	    rule->cfa.base == sp)
+		return cfa_from_record(frame, rule, ret);
+	return follow(frame, rule, &rule->cfa, ret);
+}
+
+static enum walk_end step_by_rule(struct frame *frame, const struct rule *rule)
+{
+	const struct machine *machine = frame->walk->machine;
+	struct registers *registers = &frame->walk->registers;
+	uint64_t cfa, pc, restored[REGISTER_COUNT];
+	uint64_t known = (registers->known & machine->preserved) | register_bit(machine->sp);
+
+	GO_ON(find_cfa(frame, rule, &cfa));
+	set_register(registers, REGISTER_CFA, cfa);
+	GO_ON(follow(frame, rule, &rule->return_address, &pc));
+
+	/* Every recipe sees the callee's registers. */
+	for (size_t i = 0; i < rule->saved_count; i++) {
+		uint64_t bit = register_bit(rule->saved[i].target);
+
+		restored[i] = 0;
+		known = restore(frame, rule, &rule->saved[i], &restored[i]) ? known | bit
+									    : known & ~bit;
+	}
+	registers->values[machine->sp] = cfa;
+	for (size_t i = 0; i < rule->saved_count; i++)
+		registers->values[rule->saved[i].target] = restored[i];
+	registers->known = known;
+	set_register(registers, machine->pc, pc);
+
+	/* Only a function that has yet to call another can have no frame. */
+	uint64_t sp = registers->values[machine->sp];
+	bool rises = sp > frame->floor || (sp == frame->floor && frame->interrupted);
+
+	if (!frame_knows(frame, machine->sp) || (!rises && rule->kind != RULE_SIGNAL))
+		return WALK_BAD_RULE;
+	*frame = (struct frame){ frame->walk, frame->stack_start, sp, rule->kind == RULE_SIGNAL };
+	return WALK_GOES_ON;
+}
+
+/* Both machines keep the caller's frame pointer, and then the return address, where theirs points.
+ */
+static enum walk_end step_by_pointer(struct frame *frame, const struct rule *rule)
+{
+	const struct machine *machine = frame->walk->machine;
+	struct registers *registers = &frame->walk->registers;
+	uint64_t fp = registers->values[machine->fp], next, pc;
+
+	if (!frame_knows(frame, machine->fp))
+		return WALK_NO_RULE;
+	/* Code that keeps no frame pointer has 0 in that register often enough. */
+	if (!fp)
+		return frame->by_pointer || rule->kind == RULE_ENTRY ? WALK_ROOT : WALK_NO_RULE;
+	if (fp % WORD || fp < frame->floor)
+		return WALK_NO_RULE;
+
+	enum walk_end end = frame_load(frame, fp, WORD, &next);
+
+	if (end == WALK_GOES_ON)
+		end = frame_load(frame, fp + WORD, WORD, &pc);
+	if (end != WALK_GOES_ON)
+		return end == WALK_SHORT || !frame->walk->stack_size ? end : WALK_NO_RULE;
+	if (!pc && !frame->by_pointer)
+		return WALK_NO_RULE;
+	registers->known = 0;
+	set_register(registers, machine->fp, next);
+	set_register(registers, machine->pc, pc);
+	if (machine->link == REGISTER_NONE)
+		set_register(registers, machine->sp, fp + 2 * WORD);
+	*frame = (struct frame){ frame->walk, frame->stack_start, fp + 2 * WORD, false, true };
+	return WALK_GOES_ON;
+}
+
+static enum walk_end step(struct frame *frame, const struct rule *rule)
+{
+	switch (rule->kind) {
+	case RULE_CALL:
+	case RULE_SIGNAL:
+		return step_by_rule(frame, rule);
+	case RULE_ABSENT:
+	case RULE_ENTRY:
+		return step_by_pointer(frame, rule);
+	case RULE_ROOT:
+		return WALK_ROOT;
+	default:
+		return WALK_BAD_RULE;
+	}
+}
+
+/* arm64 signs a return address in the bits above the address space, whose size no sample tells.
+ * Each size that Linux can have is tried, the largest first, until the address is one of code. */
+static enum walk_end find_unsigned(const struct frame *frame, uint64_t *address,
+				   const struct rule **ret)
+{
+	static const uint8_t address_bits[] = { 52, 48, 47, 42, 39, 36 };
+	const struct walk *walk = frame->walk;
+
+	for (size_t i = 0; i < ARRAY_SIZE(address_bits); i++) {
+		if (!(*address >> address_bits[i]))
+			continue;
+		*address &= (UINT64_C(1) << address_bits[i]) - 1;
+
+		enum walk_end end = walk->find(walk->context, *address, ret);
+
+		if (end != WALK_UNMAPPED)
+			return end;
+	}
+	return WALK_UNMAPPED;
+}
+
+/* Adds the frame that a step has led to, if it is one. */
+static enum walk_end add_caller(struct frame *frame, const struct rule **ret)
+{
+	struct walk *walk = frame->walk;
+	uint64_t pc = walk->registers.values[walk->machine->pc];
+	uint64_t address = pc - !frame->interrupted;
+
+	if (!pc && !frame->interrupted)
+		return WALK_ROOT;
+
+	enum walk_end end = walk->find(walk->context, address, ret);
+
+	if (end == WALK_UNMAPPED && walk->machine == &machine_arm64 && !frame->interrupted)
+		end = find_unsigned(frame, &address, ret);
+	if (end == WALK_UNMAPPED)
+		return frame->by_pointer ? WALK_NO_RULE : end;
+	if (walk->count == walk->capacity)
+		return WALK_TOO_DEEP;
+	walk->frames[walk->count++] = address;
+	return end;
+}
+
+enum walk_end walk_stack(struct walk *walk)
+{
+	const struct machine *machine = walk->machine;
+	uint64_t sp = walk->registers.values[machine->sp], pc = walk->registers.values[machine->pc];
+	struct frame frame = { walk, sp, sp, true };
+	const struct rule *rule;
+
+	walk->count = 0;
+	if (!frame_knows(&frame, machine->pc) || !frame_knows(&frame, machine->sp))
+		return WALK_BAD_RULE;
+	if (!walk->capacity)
+		return WALK_TOO_DEEP;
+	walk->frames[walk->count++] = pc;
+	GO_ON(walk->find(walk->context, pc, &rule));
+	for (;;) {
+		GO_ON(step(&frame, rule));
+		GO_ON(add_caller(&frame, &rule));
+	}
+}
