@@ -20,7 +20,9 @@ def capture(name: str, size: int) -> Path:
             time.sleep(0.01)
         os.kill(pid, signal.SIGINT)
 
-    measure([*TUNED_PERF, "-m", 2048, "-e", "page-faults", "-c", 1, "-g", "-d", "-o", path, "--",
+    # Eight samples for each fault fill the file sooner.
+    events = ",".join(["page-faults", "minor-faults"] * 4)
+    measure([*TUNED_PERF, "-m", 2048, "-e", events, "-c", 1, "-g", "-d", "-o", path, "--",
              "sh", "-c", 'while :; do "$0" 50000; "$1" 20; done', workload("minor_faults"),
              workload("execs")], during=stop_when_large, status=None)
     os.sync()
