@@ -8,24 +8,33 @@
 #define PIECE_SIZE (63 * KIB) /* even if it does not compress, it fits in one record */
 #define IDLE_BATCHES 2
 
+struct lane {
+	struct worker *worker;
+	ZSTD_CCtx *stream; /* the worker's */
+};
+
 struct batch {
 	struct job job;
 	struct compressor *compressor;
+	ZSTD_CCtx *stream;
+	struct batch *next; /* the one sent off after it */
 	struct buf in, out;
 	int mark, failure;
+	bool compressed;
 };
 
 struct compressor {
 	struct loop *loop;
-	struct worker *worker;
 	const struct schema *schema;
-	ZSTD_CCtx *stream; /* the worker's */
 	compressor_output_fn *output;
 	void *context;
 	struct batch *filling;
 	struct batch *idle[IDLE_BATCHES];
 	size_t idle_count;
 	uint64_t backlog;
+	struct batch *oldest, *newest; /* sent off, and not yet output */
+	size_t lane_count;
+	struct lane lanes[];
 };
 
 static void batch_free(struct batch *batch)
@@ -47,7 +56,9 @@ static int compress_piece(struct batch *batch, const void *data, size_t size)
 
 	ZSTD_inBuffer in = { data, size, 0 };
 	ZSTD_outBuffer out = { record, RECORD_SIZE_MAX, sizeof(header) };
-	size_t left = ZSTD_compressStream2(batch->compressor->stream, &out, &in, ZSTD_e_flush);
+	/* A reader has one decoder, so open frames cannot take turns. */
+	ZSTD_EndDirective end = batch->compressor->lane_count > 1 ? ZSTD_e_end : ZSTD_e_flush;
+	size_t left = ZSTD_compressStream2(batch->stream, &out, &in, end);
 
 	if (left)
 		return ZSTD_isError(left) ? -ENOMEM : -EOVERFLOW;
@@ -106,11 +117,12 @@ static void batch_run(struct job *job)
 	batch->failure = -compress_batch(batch);
 }
 
-static void batch_done(struct job *job)
+static void output_oldest(struct compressor *compressor)
 {
-	struct batch *batch = CONTAINER_OF(job, struct batch, job);
-	struct compressor *compressor = batch->compressor;
+	struct batch *batch = compressor->oldest;
 
+	compressor->oldest = TAKE(batch->next);
+	batch->compressed = false;
 	compressor->backlog -= batch->in.size;
 	compressor->output(compressor->context, batch->out.data, batch->out.size, batch->mark,
 			   batch->failure);
@@ -122,32 +134,45 @@ static void batch_done(struct job *job)
 		batch_free(batch);
 }
 
-static int set_up(struct compressor *compressor, int level, struct error *err)
+static void batch_done(struct job *job)
 {
-	compressor->stream = ZSTD_createCCtx();
-	if (!compressor->stream)
-		return error_no_memory(err);
-	if (ZSTD_isError(
-		    ZSTD_CCtx_setParameter(compressor->stream, ZSTD_c_compressionLevel, level)))
-		return error_plain(err, EINVAL, "zstd has no level %d", level);
-	TRY(worker_new("lrec-zstd", &compressor->worker, err));
-	return loop_watch_worker(compressor->loop, compressor->worker, err);
+	struct batch *batch = CONTAINER_OF(job, struct batch, job);
+	struct compressor *compressor = batch->compressor;
+
+	batch->compressed = true;
+	while (compressor->oldest && compressor->oldest->compressed)
+		output_oldest(compressor);
 }
 
-int compressor_new(struct loop *loop, const struct schema *schema, int level,
+static int set_up(struct lane *lane, struct loop *loop, int level, struct error *err)
+{
+	lane->stream = ZSTD_createCCtx();
+	if (!lane->stream)
+		return error_no_memory(err);
+	if (ZSTD_isError(ZSTD_CCtx_setParameter(lane->stream, ZSTD_c_compressionLevel, level)))
+		return error_plain(err, EINVAL, "zstd has no level %d", level);
+	TRY(worker_new("lrec-zstd", &lane->worker, err));
+	return loop_watch_worker(loop, lane->worker, err);
+}
+
+int compressor_new(struct loop *loop, const struct schema *schema, int level, unsigned workers,
 		   compressor_output_fn *output, void *context, struct compressor **ret,
 		   struct error *err)
 {
-	struct compressor *compressor = malloc(sizeof(*compressor));
+	size_t count = MAX(workers, 1U);
+	struct compressor *compressor =
+		calloc(1, sizeof(*compressor) + count * sizeof(struct lane));
+	int rc = 0;
 
 	if (!compressor)
 		return error_no_memory(err);
-	*compressor = (struct compressor){
-		.loop = loop, .schema = schema, .output = output, .context = context
-	};
-
-	int rc = set_up(compressor, level, err);
-
+	*compressor = (struct compressor){ .loop = loop,
+					   .schema = schema,
+					   .output = output,
+					   .context = context,
+					   .lane_count = count };
+	for (size_t i = 0; i < count && rc == 0; i++)
+		rc = set_up(&compressor->lanes[i], loop, level, err);
 	if (rc < 0)
 		compressor_free(compressor);
 	else
@@ -159,13 +184,17 @@ void compressor_free(struct compressor *compressor)
 {
 	if (!compressor)
 		return;
-	if (compressor->worker)
-		loop_unwatch(compressor->loop, worker_fd(compressor->worker));
-	worker_free(compressor->worker);
+	for (size_t i = 0; i < compressor->lane_count; i++) {
+		struct lane *lane = &compressor->lanes[i];
+
+		if (lane->worker)
+			loop_unwatch(compressor->loop, worker_fd(lane->worker));
+		worker_free(lane->worker);
+		ZSTD_freeCCtx(lane->stream);
+	}
 	batch_free(compressor->filling);
 	while (compressor->idle_count)
 		batch_free(compressor->idle[--compressor->idle_count]);
-	ZSTD_freeCCtx(compressor->stream);
 	free(compressor);
 }
 
@@ -191,6 +220,17 @@ int compressor_add(struct compressor *compressor, const void *data, size_t size)
 	return in->size + PIECE_SIZE > BATCH_SIZE ? compressor_flush(compressor, 0) : 0;
 }
 
+/* The first of the least busy, so that a further thread starts only when the others are behind. */
+static struct lane *choose_lane(struct compressor *compressor)
+{
+	struct lane *best = compressor->lanes;
+
+	for (size_t i = 1; i < compressor->lane_count; i++)
+		if (worker_pending(compressor->lanes[i].worker) < worker_pending(best->worker))
+			best = &compressor->lanes[i];
+	return best;
+}
+
 int compressor_flush(struct compressor *compressor, int mark)
 {
 	TRY(begin_batch(compressor));
@@ -198,17 +238,22 @@ int compressor_flush(struct compressor *compressor, int mark)
 		return 0;
 
 	struct batch *batch = TAKE(compressor->filling);
+	struct lane *lane = choose_lane(compressor);
 
 	batch->job = (struct job){ batch_run, batch_done };
 	batch->compressor = compressor;
 	batch->mark = mark;
-	worker_submit(compressor->worker, &batch->job);
+	batch->stream = lane->stream;
+	*(compressor->oldest ? &compressor->newest->next : &compressor->oldest) = batch;
+	compressor->newest = batch;
+	worker_submit(lane->worker, &batch->job);
 	return 0;
 }
 
 void compressor_wait(struct compressor *compressor)
 {
-	worker_wait(compressor->worker, -1);
+	for (size_t i = 0; i < compressor->lane_count; i++)
+		worker_wait(compressor->lanes[i].worker, -1);
 }
 
 uint64_t compressor_backlog(const struct compressor *compressor)
@@ -218,6 +263,6 @@ uint64_t compressor_backlog(const struct compressor *compressor)
 
 uint64_t compressor_bound(uint64_t size)
 {
-	/* At worst each record of 32 bytes goes alone, with 11 bytes of headers. */
-	return size + size / 2 + 32;
+	/* At worst each record of 32 bytes goes alone, with 17 bytes of headers. */
+	return size + size * 2 / 3 + 32;
 }

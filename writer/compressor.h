@@ -1,6 +1,6 @@
-/* writer/compressor.h: turns records into COMPRESSED records, on a worker.
- * A file is one zstd frame that never ends, flushed at the end of each record, so any prefix of its
- * records can be decoded. */
+/* writer/compressor.h: turns records into COMPRESSED records, on workers.
+ * With one worker a file is one zstd frame that never ends, flushed at the end of each record. With
+ * several, each record is a frame. Either way, any prefix of the records can be decoded. */
 #pragma once
 #include "common/loop.h"
 #include "common/schema.h"
@@ -15,7 +15,7 @@ struct compressor;
 typedef void compressor_output_fn(void *context, const void *data, size_t size, int mark,
 				  int failure);
 
-int compressor_new(struct loop *loop, const struct schema *schema, int level,
+int compressor_new(struct loop *loop, const struct schema *schema, int level, unsigned workers,
 		   compressor_output_fn *output, void *context, struct compressor **ret,
 		   struct error *err);
 void compressor_free(struct compressor *compressor); /* takes NULL */

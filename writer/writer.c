@@ -305,8 +305,9 @@ static int set_up(struct writer *writer, struct loop *loop, struct error *err)
 	if (tally_init(&writer->tally, writer->schema->count) < 0)
 		return error_no_memory(err);
 	if (writer->options.compression)
-		TRY(compressor_new(loop, writer->schema, writer->options.compression, put_out,
-				   writer, &writer->compressor, err));
+		TRY(compressor_new(loop, writer->schema, writer->options.compression,
+				   writer->options.workers, put_out, writer, &writer->compressor,
+				   err));
 	gather_features(writer);
 	if (writer->options.pipe)
 		TRY(start_pipe(writer, err));

@@ -96,7 +96,7 @@ int record_main(int argc, char **argv, struct error *err)
 
 	say_hold();
 
-	int rc = options_parse(&record_option_table, &options, argc, argv, &first, err);
+	int rc = record_options_parse(&options, argc, argv, &first, err);
 
 	if (rc)
 		return rc == OPTIONS_SHOWED_HELP ? 0 : rc;

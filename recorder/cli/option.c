@@ -61,7 +61,7 @@ static int add_spec(struct parser *parser, const struct option_spec *spec, size_
 		buf_printf(&parser->letters, "%c%s", spec->letter,
 			   colons[argument_kind(&spelling)]);
 	if (!spec->name || !(spec->flags & OPTION_NEGATABLE || spec->parse == option_flag ||
-			     spec->parse == option_choice))
+			     spec->parse == option_choice || spec->parse == option_text))
 		return 0;
 	spelling.negated = true;
 	if (strncmp(spec->name, "no-", 3) == 0)
@@ -102,6 +102,26 @@ static const struct spelling *find(const struct parser *parser, int value)
 		if (parser->spellings[i].spec->letter == value)
 			return &parser->spellings[i];
 	return NULL;
+}
+
+/* Gives getopt the ambiguous `word` again, with only the preferred option to match it. */
+static int retry_preferred(const struct parser *parser, int argc, char **argv)
+{
+	const char *name = argv[optind - 1] + 2;
+	struct option only[2] = { 0 };
+
+	for (const struct option *option = parser->longs; option->name; option++) {
+		if (strncmp(option->name, name, strcspn(name, "=")) != 0 ||
+		    !parser->table->prefers(parser->spellings[option->val - FIRST_LONG].spec->name))
+			continue;
+		if (only->name)
+			return '?';
+		*only = *option;
+	}
+	if (!only->name)
+		return '?';
+	optind--;
+	return getopt_long(argc, argv, "+:", only, NULL);
 }
 
 static int refuse_long(const struct parser *parser, const char *word, struct error *err)
@@ -186,6 +206,8 @@ int options_parse(const struct option_table *table, void *config, int argc, char
 	for (;;) {
 		int value = getopt_long(argc, argv, buf_text(&parser.letters), parser.longs, NULL);
 
+		if (value == '?' && !optopt && table->prefers)
+			value = retry_preferred(&parser, argc, argv);
 		if (value == -1)
 			break;
 

@@ -18,7 +18,7 @@ struct option_use {
 typedef int option_parse_fn(void *field, const struct option_use *use, struct error *err);
 
 enum option_flags {
-	OPTION_NEGATABLE = 1, /* has a --no- form; option_flag and option_choice always do */
+	OPTION_NEGATABLE = 1, /* has a --no- form; flags, choices and texts always do */
 	OPTION_HIDDEN = 2,    /* not in --help */
 };
 
@@ -52,6 +52,8 @@ struct option_table {
 	const struct option_section *sections;
 	size_t section_count;
 	bool takes_command; /* options end at the first other word */
+	/* A prefix of several options means the one that this picks, if it picks just one. */
+	bool (*prefers)(const char *name);
 };
 
 #define OPTIONS_SHOWED_HELP 1

@@ -57,7 +57,27 @@ const struct option_table record_option_table = {
 	.sections = sections,
 	.section_count = ARRAY_SIZE(sections),
 	.takes_command = true,
+	.prefers = perf_has_option,
 };
+
+int record_options_parse(struct record_options *options, int argc, char **argv, int *ret_first,
+			 struct error *err)
+{
+	struct perfconfig *config = &options->config;
+
+	perfconfig_load(config);
+
+	const char *folder = config->cache_folder.size ? buf_text(&config->cache_folder) : NULL;
+
+	options->events.usual_call_graph = config->call_graph;
+	options->events.buildid_mmap = config->build_id == PERFCONFIG_MMAP;
+	options->sideband.no_buildid = config->build_id == PERFCONFIG_SKIP;
+	if (config->build_id == PERFCONFIG_NO_CACHE || (folder && strcmp(folder, "/dev/null") == 0))
+		options->sideband.no_buildid_cache = CHOICE_YES;
+	else
+		options->sideband.buildid_dir = folder;
+	return options_parse(&record_option_table, options, argc, argv, ret_first, err);
+}
 
 static void follow_piped_output(struct output_options *output)
 {
@@ -76,6 +96,7 @@ int record_options_settle(struct record_options *options, char **argv, int first
 	options->command = argv[first] ? argv + first : NULL;
 	options->output.triggers.on_event =
 		event_steps_have(&options->events.steps, STEP_SWITCH_EVENTS);
+	options->output.workers = options->perf.threads;
 	say_set_level(options->general.quiet ? SAY_QUIET : (int)options->general.verbose);
 	say_release();
 	perf_options_say(&options->perf, options->output.compression);
@@ -88,6 +109,7 @@ void record_options_done(struct record_options *options)
 {
 	event_options_done(&options->events);
 	capture_options_done(&options->capture);
+	perfconfig_done(&options->config);
 }
 
 struct plan_scope record_options_scope(const struct record_options *options,

@@ -4,6 +4,7 @@
 #include "recorder/events/plan.h"
 #include "recorder/output/output_options.h"
 #include "recorder/perf/perf_options.h"
+#include "recorder/perf/perfconfig.h"
 #include "recorder/sideband/sideband_options.h"
 #include "recorder/stacks/stacks.h"
 
@@ -24,6 +25,7 @@ struct record_options {
 	struct output_options output;
 	struct capture_options capture;
 	struct perf_options perf;
+	struct perfconfig config;
 	struct general_options general;
 	char **arguments; /* the whole command line, less the program */
 	char **command;   /* NULL without one */
@@ -31,6 +33,10 @@ struct record_options {
 
 /* Offsets are into struct record_options. */
 extern const struct option_table record_option_table;
+
+/* As options_parse(), on top of the defaults in perf's configuration files. */
+int record_options_parse(struct record_options *options, int argc, char **argv, int *ret_first,
+			 struct error *err);
 
 /* Takes the command from argv[first...], and checks the options against each other. When argv[0]
  * is "record", lrec stands in for perf, and a piped standard output is the default output. */

@@ -93,7 +93,7 @@ static const struct option_spec rotation_specs[] = {
 	  "keep only the latest samples, and write them on SIGUSR2, a switch, or exit" },
 	{ 0, "timestamp-filename", NULL, option_flag, FIELD(timestamp_name),
 	  "add the time to the file's name" },
-	{ 0, "switch-max-files", "N", option_positive, FIELD(max_files),
+	{ 0, "switch-max-files", "N", option_number, FIELD(max_files),
 	  "keep only this run's newest N segments", OPTION_NEGATABLE },
 	{ 0, "max-total", "SIZE", option_size, FIELD(max_total),
 	  "delete this output's oldest segments, of any run, to stay within SIZE",

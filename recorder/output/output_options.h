@@ -14,6 +14,7 @@ struct switch_triggers {
 struct output_options {
 	const char *path;
 	int compression;
+	unsigned workers; /* set by the caller, from --threads; 0 if it was not given */
 	uint64_t max_size;
 	uint64_t checkpoint_ns; /* UINT64_MAX for none */
 	bool fsync;
