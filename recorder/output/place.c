@@ -210,7 +210,7 @@ static int move_earlier(struct place *place, char **ret_segment, struct error *e
 	 */
 	int oldest = open(old, O_PATH | O_CLOEXEC | O_NOFOLLOW);
 
-	if (rename(path, old) < 0) {
+	if (rename(path, old) < 0) { /* NOLINT(readability-suspicious-call-argument) */
 		fd_close(&oldest);
 		return error_set(err, errno, "cannot keep the earlier capture as %s", old);
 	}

@@ -48,10 +48,10 @@ def kill_some(options: Sequence[str], chance: random.Random) -> list[str]:
 def kills(bench: Bench) -> None:
     """200 kills at random moments, plain and -z"""
     chance = random.Random(1)
-    for name, options in (("plain", []), ("-z", ["-z"])):
+    for name, options in (("plain", "-z0"), ("-z", "-z1")):
         as_they_are = repaired = 0
         for _ in range(KILLS // BESIDE):
-            for file in kill_some(options, chance):
+            for file in kill_some([options], chance):
                 as_they_are += opens(file)
                 measure([LREC, "repair", file, "-o", "mended.data"], status=None)
                 repaired += opens("mended.data")

@@ -1,5 +1,7 @@
 """Compression, rotation, retention and hooks."""
+import calendar
 import os
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -72,8 +74,8 @@ def test_intervals_do_not_drift(lrec):
 
 def test_an_event_switches(lrec, workload):
     control = Control()
-    recorder = start_ready(lrec, "-e", "cpu-clock", "--switch-output-event", "major-faults/period=1/",
-                           control.option, "sh", "-c",
+    recorder = start_ready(lrec, "-e", "cpu-clock", "--switch-output-event",
+                           "major-faults/period=1/", control.option, "sh", "-c",
                            f"{workload('major_faults')} 1; exec sleep 60")
     recorder.wait_for(segments)
     control.send("stop\n")
@@ -210,3 +212,27 @@ def test_hooks_cannot_pile_up(lrec):
     (["--checkpoint=0"], "above 0"), (["--on-segment= "], "empty")])
 def test_mistakes_are_named(lrec, options, cause):
     assert cause in lrec(*options, "true", status=129).stderr
+
+
+def test_a_segment_reads_on_another_machine_and_has_wall_clock_times(lrec, perf, workload):
+    needs.root()
+    shutil.copy(workload("minor_faults"), "app")
+    started = time.time()
+    lrec("-e", "cpu-clock", "--switch-output=1h", "--no-no-buildid-cache", "--buildid-dir",
+         "symbols", "./app", 50000)
+    path, = segments()
+    os.unlink("app")
+    os.mkdir("elsewhere")
+    for name in (path.name, "symbols"):
+        os.rename(name, f"elsewhere/{name}")
+    os.chdir("elsewhere")
+    lines = perf.read("--buildid-dir", "symbols", "script", "-F", "ip,sym,dso", file=path,
+                      mounts=["mount --bind /dev/null /proc/kallsyms",
+                              "mount -t tmpfs tmpfs /sys/kernel"]).splitlines()
+    assert any("touch_page" in line for line in lines)
+    in_kernel = [line for line in lines if "[kernel.kallsyms]" in line]
+    assert in_kernel and not any("[unknown]" in line for line in in_kernel)
+    first = perf.script("-F", "tod,time", file=path, env={"TZ": "UTC"}).split()[:2]
+    second = " ".join(first).partition(".")[0]
+    assert abs(calendar.timegm(time.strptime(second, "%Y-%m-%d %H:%M:%S")) - started) < 30
+    assert second[11:] in lrec("inspect", path, env={"TZ": "UTC"}).stdout

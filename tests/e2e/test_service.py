@@ -33,7 +33,8 @@ def test_systemd_accepts_the_unit(shell):
 def test_the_units_capabilities_suffice_and_none_reaches_a_hook(lrec, perf, shell, workload):
     needs.root()
     needs.system_wide()
-    capabilities = ",".join("+" + name[4:].lower() for name in setting("AmbientCapabilities").split())
+    names = setting("AmbientCapabilities").split()
+    capabilities = ",".join("+" + name[4:].lower() for name in names)
     options = re.search(r'LREC_OPTIONS=([^"]*)', UNIT.read_text())[1].split()
     busy = shell.start(workload("spin"), 60000)
     via = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "--no-new-privs",
@@ -48,7 +49,7 @@ def test_the_units_capabilities_suffice_and_none_reaches_a_hook(lrec, perf, shel
 
 
 @pytest.mark.parametrize("abstract", [False, True])
-def test_the_service_manager_hears_of_readiness_and_the_command_cannot_speak(lrec, scratch, abstract):
+def test_the_manager_hears_of_readiness_and_only_from_lrec(lrec, scratch, abstract):
     name = str(scratch / "notify")
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind("\0" * abstract + name)
