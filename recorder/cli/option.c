@@ -96,7 +96,9 @@ static int parser_init(struct parser *parser)
 
 static const struct spelling *find(const struct parser *parser, int value)
 {
-	if (value >= FIRST_LONG && parser->spellings)
+	if (!parser->spellings)
+		return NULL;
+	if (value >= FIRST_LONG)
 		return &parser->spellings[value - FIRST_LONG];
 	for (size_t i = 0; value && i < parser->count; i++)
 		if (parser->spellings[i].spec->letter == value)
