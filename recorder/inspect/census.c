@@ -11,8 +11,16 @@ static void count_sample(struct census *census, const struct schema_event *event
 {
 	const struct perf_event_attr *attr = &event->attr.perf;
 	struct event_census *counts = &census->events[event->index];
+	struct tally *tally = &census->tally;
+	uint64_t time = record_time(event, record);
 	struct sample sample;
 
+	tally->samples[event->index]++;
+	tally->types[PERF_RECORD_SAMPLE].count++;
+	tally->types[PERF_RECORD_SAMPLE].bytes += record->size;
+	if (time && (time < tally->first_sample_time || !tally->first_sample_time))
+		tally->first_sample_time = time;
+	tally->last_sample_time = MAX(tally->last_sample_time, time);
 	counts->bytes += record->size;
 	if (event->period_at)
 		counts->period += record_u64(record, event->period_at);
@@ -20,6 +28,13 @@ static void count_sample(struct census *census, const struct schema_event *event
 		counts->period += attr->freq ? 1 : attr->sample_period;
 	if (!(attr->sample_type & LARGE_PARTS))
 		return;
+	/* Usually the call chain is the only large part, and then it comes first. */
+	if ((attr->sample_type & (LARGE_PARTS | PERF_SAMPLE_READ)) == PERF_SAMPLE_CALLCHAIN &&
+	    record->size > event->fixed_size &&
+	    record_u64(record, event->fixed_size) < (record->size - event->fixed_size) / 8U) {
+		census->parts.chains += record_u64(record, event->fixed_size) * sizeof(uint64_t);
+		return;
+	}
 	if (sample_parse(event, record, &sample) < 0) {
 		census->malformed++;
 		return;
@@ -52,13 +67,15 @@ static int count_records(struct census *census, const struct reader_batch *batch
 {
 	const struct schema *schema = &census->capture->schema;
 
-	tally_records(&census->tally, schema, batch->data, batch->size);
 	if (batch->size != batch->stored_size)
 		census->tally.types[MIN(record_at(batch->data, 0)->type, (uint32_t)RECORD_TYPE_END)]
 			.bytes -= batch->size - batch->stored_size;
 	record_for_each(record, batch->data, batch->size) {
 		const struct schema_event *event = record_event(schema, record);
 
+		/* Samples are tallied with the rest of their counts, to save a pass over them. */
+		if (!event || record->type != PERF_RECORD_SAMPLE)
+			tally_records(&census->tally, schema, record, record->size);
 		if (!event) {
 			census->malformed += record->type < RECORD_USER_FIRST;
 			continue;

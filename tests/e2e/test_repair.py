@@ -121,6 +121,10 @@ def test_the_states_of_a_checkpoint(lrec, workload, options):
         content = Path("perf.data").read_bytes() if os.path.exists("perf.data") else b""
         if len(content) < 104 or data_end(content) <= offset or not any(content[72:104]):
             return None
+        spare = content.find(SPARE_MAGIC, data_end(content))
+        if spare < 0 or struct.unpack_from("=QQ", content.ljust(spare + 32), spare + 16) != (
+                len(content) - spare, data_end(content)):
+            return None  # the next checkpoint has begun
         return content if Path("perf.data").read_bytes() == content else None
 
     old = running.wait_for(lambda: checkpoint_past(3000))
