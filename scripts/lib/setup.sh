@@ -124,6 +124,20 @@ install_packages() {
 	((${#required[@]} == 0)) || die "install your distribution's equivalents, then run this again"
 }
 
+# 0x is a real caller of perf record, for one test, which skips without it.
+install_0x() {
+	local version=6.0.0 folder=$ROOT/build-npm
+	[[ ! -e $folder/0x-$version ]] && have node && have npm || return 0
+	say "installing 0x $version"
+	mkdir -p "$folder"
+	if quietly npm install --prefix "$folder" --no-package-lock --no-save --ignore-scripts \
+		--no-audit --no-fund "0x@$version"; then
+		touch "$folder/0x-$version"
+	else
+		say "npm could not install 0x, so its test will be skipped"
+	fi
+}
+
 # configure FOLDER [CMAKE OPTION...]
 configure() {
 	local launcher=

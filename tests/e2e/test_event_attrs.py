@@ -29,7 +29,7 @@ def fake_pmu(workload):
 
 
 def comparable(file, **options):
-    """Each attr's fields, without the differences that docs/events.md lists."""
+    """Each attr's fields, without the differences that docs/compatibility.md lists."""
     attrs = perfdata.load(file, **options).attrs
     shown = [{name: getattr(attr, name) for name in FIELDS} for attr in attrs]
     for attr, fields in zip(attrs, shown):
