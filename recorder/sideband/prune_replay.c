@@ -96,7 +96,9 @@ static int after_mapping(struct pruner *pruner, struct process *process,
 					mapping->end)));
 	if (is_jit_dump(mapping))
 		TRY(write_process(pruner, process, time, err));
-	if (pruner->table.pool.bytes <= pruner->setup.table_cap)
+	/* A description reaches the writer in one burst, so one process gets only a share. */
+	if (pruner->table.pool.bytes <= pruner->setup.table_cap &&
+	    process->grown <= pruner->setup.table_cap / 8)
 		return 0;
 	TRY(write_process(pruner, process, time, err));
 	touch_process(pruner, process);

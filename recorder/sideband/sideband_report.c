@@ -1,9 +1,11 @@
 /* What sideband.h tells the user. */
+#include <linux/capability.h>
 #include <string.h>
 
 #include "common/units.h"
 #include "recorder/cli/say.h"
 #include "recorder/sideband/sideband_state.h"
+#include "recorder/target/privilege.h"
 
 #define PATHS_SAID 3
 #define PATHS_LISTED 100
@@ -86,9 +88,10 @@ void sideband_report(const struct sideband *sideband)
 		    "refreshes from /proc: %s",
 		    format_count(sideband->refresh.count).text);
 	if (sideband->unreadable)
-		say("running processes that could not be read, whose samples lack symbols: %s; "
-		    "reading them takes CAP_SYS_PTRACE",
-		    format_count(sideband->unreadable).text);
+		say("running processes that could not be read, whose samples lack symbols: %s%s",
+		    format_count(sideband->unreadable).text,
+		    privilege_permitted(CAP_SYS_PTRACE) ? ""
+							: "; reading them takes CAP_SYS_PTRACE");
 	if (sideband->build_ids)
 		report_images(sideband);
 }

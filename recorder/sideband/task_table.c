@@ -212,8 +212,10 @@ static void begin_image(struct task_table *table, struct process *process)
 	/* A thread that execs never reports the end of its old id. */
 	for (struct task *task = &process->leader; (task = TAILQ_NEXT(task, in_process));)
 		linger(table, task);
-	if (!table->keep_old_image)
+	if (!table->keep_old_image) {
 		space_release(&table->pool, &process->space);
+		process->grown = 0;
+	}
 	process->anonymous_code = process->partial = false;
 }
 
@@ -239,9 +241,11 @@ static int apply_mapping(struct task_table *table, const struct mmap_record *rec
 		return -ENOMEM;
 
 	struct process *process = task->process;
+	size_t before = table->pool.bytes;
 	const struct mapping *mapping =
 		space_map(&table->pool, &process->space, &record->header, time);
 
+	process->grown = MAX(process->grown + table->pool.bytes, before) - before;
 	if (mapping && mapping->file->anonymous && (mapping->prot & PROT_EXEC))
 		process->anonymous_code = true;
 	return table->pool.failed ? -ENOMEM : 0;
@@ -327,6 +331,7 @@ struct process *task_table_expect(struct task_table *table, uint32_t pid)
 void task_table_shed(struct task_table *table, struct process *process)
 {
 	space_release(&table->pool, &process->space);
+	process->grown = 0;
 	process->partial = true;
 }
 

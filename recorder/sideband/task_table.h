@@ -33,6 +33,7 @@ struct process {
 	struct task_list tasks; /* the leader first */
 	uint32_t parent;
 	struct space *space;
+	size_t grown;        /* about how many bytes its own mappings have added to the pool */
 	bool anonymous_code; /* this image has some, as a JIT does */
 	bool partial;        /* task_table_shed() took mappings of this image */
 

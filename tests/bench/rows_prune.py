@@ -60,5 +60,4 @@ def mappings(bench: Bench) -> None:
     none, quarter, whole = bench.compare({f"{count:,} mappings": partial(run, count)
                                           for count in (0, 250000, 1000000)}, runs=1).values()
     bench.at_most("RSS MB added", whole["RSS MB"] - none["RSS MB"], CAPS_MB)
-    # Past the cap the records are also written, which the quarter is spared.
     bench.at_most("CPU a mapping / that of 250,000", whole["CPU ms"] / quarter["CPU ms"] / 4, 1.5)

@@ -191,7 +191,7 @@ def test_lost_sideband_is_mended_from_proc(lrec, perf, scratch, workload):
 @pytest.mark.plain
 def test_past_the_memory_cap_records_are_written_not_lost(lrec, perf, workload):
     needs.recording()
-    done = lrec("-m", "64M", "-e", "major-faults", "-c", 1, workload("mappings"), 400000)
+    done = lrec("-m", "16M", "-e", "major-faults", "-c", 1, workload("mappings"), 60000)
     assert "memory cap" in done.stderr
     assert "read_cold_page" in perf.script()
 
