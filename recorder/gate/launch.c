@@ -15,6 +15,7 @@
 #define PADDING_NAME "LREC_GATE_PADDING"
 #define PADDING_STEP (16 * KIB)
 #define EXEC_STACK (16 * KIB) /* more than execvp() needs */
+#define CALLER_STACK KIB      /* more than command_fork() needs */
 #define PERSONALITY_QUERY 0xffffffff
 
 /* What the child had used before its exec, which wait4 would charge to the command. */
@@ -110,6 +111,14 @@ static void prepare_helper(void *context)
 	enter_session(context, false);
 }
 
+/* The caller's frame may reach into a page that the child has not written to since the fork. */
+__attribute__((no_sanitize("address", "thread"))) static void touch_callers_stack(void)
+{
+	volatile char *above = (char *)__builtin_frame_address(0) + CALLER_STACK;
+
+	*above = *above;
+}
+
 /* How many faults the way to the exec takes depends on where ASLR put lrec itself, so it would
  * shift all the runs of one gate alike and look like a real change. This goes that way once in
  * advance, with an exec that must fail, so that nothing faults after the prelude is taken. */
@@ -120,6 +129,7 @@ __attribute__((noinline)) static void rehearse_exec(const struct launcher *launc
 	explicit_bzero(stack, sizeof(stack));
 	(void)*(const volatile char *)command_fork;
 	(void)*(const volatile char *)command_start;
+	prctl(PR_SET_NAME, "perf-exec"); /* the linker shares this string with command.c */
 	(void)!read(launcher->streams.null, stack, 1);
 	signals_restore(&launcher->signals);
 	privilege_shed();
@@ -131,6 +141,7 @@ static void prepare_measured(void *context)
 	const struct launcher *launcher = context;
 
 	enter_session(launcher, true);
+	touch_callers_stack();
 	rehearse_exec(launcher);
 	launcher->prelude->ready_at = clock_ns(CLOCK_MONOTONIC);
 	getrusage(RUSAGE_SELF, &launcher->prelude->usage);

@@ -16,6 +16,7 @@
 struct pass {
 	struct probes *probes;
 	size_t number;
+	int witness; /* its descriptor, or -1 */
 	struct run_usage usage;
 };
 
@@ -50,13 +51,18 @@ static size_t pass_count(const struct probes *probes)
 
 static void pass_done(struct pass *pass)
 {
+	fd_close(&pass->witness);
 	for (size_t i = 0; i < pass->probes->count; i++)
 		for (size_t part = 0; part < PARTS_MOST; part++)
 			fd_close(&pass->probes->items[i].fds[part]);
 }
 
-static int open_counters(const struct pass *pass, pid_t command, struct error *err)
+static int open_counters(struct pass *pass, pid_t command, struct error *err)
 {
+	if (pass->probes->witness.part_count) {
+		pass->witness = probe_open(pass->probes->witness.parts, command, err);
+		TRY(pass->witness);
+	}
 	pass_for_each(probe, pass) {
 		for (size_t i = 0; i < probe->part_count; i++) {
 			probe->fds[i] = probe_open(&probe->parts[i], command, err);
@@ -85,8 +91,13 @@ static int give_up(struct figure *figure, const char *why, struct error *err)
 	return figure->missing ? 0 : error_no_memory(err);
 }
 
-static int refuse_privileged(struct error *err)
+static int check_witness(const struct pass *pass, struct error *err)
 {
+	struct counter_value faults = { 0 };
+
+	if (pass->witness < 0 || (counter_read(pass->witness, 0, 0, &faults) == 0 && faults.count))
+		return 0;
+
 	int rc = error_plain(err, EPERM,
 			     "the kernel does not count a command that is setuid, has "
 			     "file capabilities or is unreadable");
@@ -114,8 +125,6 @@ static int read_counter(const struct pass *pass, struct probe *probe, struct err
 		running += value.time_running;
 		enabled = MAX(enabled, value.time_enabled);
 	}
-	if (!enabled && !evicted)
-		return refuse_privileged(err);
 	if (probe->part_count > 1)
 		running += enabled / PARTS_SLACK;
 	if (trait_takes_counter(probe->parts) && (evicted || running < enabled)) {
@@ -151,13 +160,14 @@ static int run_pass(struct probes *probes, size_t number, struct launcher *launc
 		    char *const *argv, struct error *err)
 {
 	AUTO(command_done) struct command command = COMMAND_INIT;
-	AUTO(pass_done) struct pass pass = { probes, number };
+	AUTO(pass_done) struct pass pass = { probes, number, -1 };
 
 	for (size_t i = 0; i < probes->count; i++)
 		memset(probes->items[i].fds, -1, sizeof(probes->items[i].fds));
 	TRY(launch_hold(launcher, argv, &command, err));
 	TRY(open_counters(&pass, command.pid, err));
 	TRY(launch_finish(launcher, &command, &pass.usage, err));
+	TRY(check_witness(&pass, err));
 	if (pass.usage.outlived)
 		result_warn(probes->result, "the command did not wait for all its processes, so "
 					    "their work may be counted only in part");

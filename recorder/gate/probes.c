@@ -52,6 +52,8 @@ void probes_done(struct probes *probes)
 {
 	for (size_t i = 0; i < probes->count; i++)
 		probe_done(&probes->items[i]);
+	if (probes->witness.part_count)
+		probe_done(&probes->witness);
 	free(TAKE(probes->items));
 	probes->count = probes->capacity = 0;
 }
@@ -141,6 +143,26 @@ static int try_part(struct probes *probes, struct probe *probe, struct event *pa
 	return 0;
 }
 
+static int open_witness(struct probes *probes, struct error *why)
+{
+	struct probe *witness = &probes->witness;
+	struct event *event = witness->parts;
+
+	*witness = (struct probe){ .part_count = 1, .keeper = -1 };
+	event->attr.perf = (struct perf_event_attr){ .type = PERF_TYPE_SOFTWARE,
+						     .size = PERF_ATTR_SIZE_VER0,
+						     .config = PERF_COUNT_SW_PAGE_FAULTS,
+						     .exclude_kernel = 1,
+						     .exclude_hv = 1 };
+	event->name = strdup("page-faults:u");
+
+	int rc = event->name ? try_part(probes, witness, event, why) : error_no_memory(why);
+
+	if (rc < 0)
+		probe_done(witness);
+	return rc;
+}
+
 static int try_counter(struct probes *probes, struct candidate *candidate)
 {
 	struct probe *probe = &candidate->probe;
@@ -151,7 +173,7 @@ static int try_counter(struct probes *probes, struct candidate *candidate)
 				   probe->parts->name);
 	for (size_t i = 0; i < probe->part_count; i++)
 		TRY(try_part(probes, probe, &probe->parts[i], &candidate->why));
-	return 0;
+	return probes->witness.part_count ? 0 : open_witness(probes, &candidate->why);
 }
 
 /* Turns a counter that failed into a figure from wait4, if that has it. */
@@ -178,18 +200,22 @@ static void fall_back(struct probes *probes, struct candidate *candidate, int ca
 	candidate->why.code = 0;
 }
 
-/* A fallback changes the name and the levels, and parts are shown under one name. */
+/* A fallback changes the name, parts are shown under one, and a tracepoint's lacks its levels. */
 static void name_counter(struct candidate *candidate)
 {
 	struct figure *figure = &candidate->figure;
 	const struct event *first = candidate->probe.parts;
-	const char *modifiers = strrchr(first->name, '/');
+	const struct perf_event_attr *attr = &first->attr.perf;
+	const char *slash = strrchr(first->name, '/'), *stem = first->name, *modifiers = "";
 
-	free(TAKE(figure->name));
-	if (candidate->probe.part_count == 1 || !modifiers || !figure->event)
-		figure->name = strdup(first->name);
-	else if (asprintf(&figure->name, "%s%s%s", figure->event, modifiers[1] ? ":" : "",
-			  modifiers + 1) < 0)
+	if (candidate->probe.part_count > 1 && slash && figure->event) {
+		stem = figure->event;
+		modifiers = slash + 1;
+	} else if (first->tracepoint && !strcmp(first->name, first->tracepoint)) {
+		modifiers = attr->exclude_kernel ? "u" : attr->exclude_user ? "k" : "";
+	}
+	free(figure->name);
+	if (asprintf(&figure->name, "%s%s%s", stem, *modifiers ? ":" : "", modifiers) < 0)
 		figure->name = NULL;
 }
 

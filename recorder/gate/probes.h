@@ -25,6 +25,10 @@ struct probes {
 	enum source_choice source;
 	struct probe *items;
 	size_t count, capacity;
+	/* User page faults, which every program has. The kernel drops a privileged program's
+	 * counters without a word, and only a 0 here tells that from a real 0 in another counter.
+	 * It has no part until some figure is a counter. */
+	struct probe witness;
 	bool refused; /* this host allows no counter at all */
 };
 
