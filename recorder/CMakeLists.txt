@@ -4,6 +4,7 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 lrec_layer(recorder)
 include(events/pfm.cmake)
 include(stacks/libdw.cmake)
+include(profile/profile.cmake)
 target_compile_definitions(lrec_recorder PUBLIC LREC_VERSION="${PROJECT_VERSION}")
 target_link_libraries(lrec_recorder PUBLIC lrec_writer PkgConfig::CAP PkgConfig::JANSSON m)
 

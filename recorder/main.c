@@ -11,6 +11,7 @@
 #include "recorder/perf/link.h"
 #include "recorder/perf/probes.h"
 #include "recorder/perf/real_perf.h"
+#include "recorder/profile/command.h"
 #include "recorder/target/privilege.h"
 #include "recorder/target/signals.h"
 
@@ -21,6 +22,7 @@ static const struct {
 	{ "record", record_main },   { "doctor", doctor_main }, { "events", events_main },
 	{ "inspect", inspect_main }, { "prune", prune_main },   { "repair", repair_main },
 	{ "version", version_main }, { "list", list_main },     { "gate", gate_main },
+	{ "profile", profile_main },
 };
 
 /* Otherwise a capture could be opened as descriptor 2, and get messages written into it. The

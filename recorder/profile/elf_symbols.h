@@ -1,0 +1,36 @@
+/* recorder/profile/elf_symbols.h: the functions of an ELF image, which is untrusted.
+ * Only libelf reads it, and only local files are opened: nothing here can reach debuginfod. */
+#pragma once
+#include <gelf.h>
+
+#include "common/elf_file.h"
+#include "recorder/profile/symbols.h"
+
+#define CODE_SEGMENTS_MAX 16
+
+/* A zeroed one is empty. */
+struct elf_symbols {
+	struct symbols table; /* by virtual address */
+	struct code_segment {
+		uint64_t offset, size, address;
+	} segments[CODE_SEGMENTS_MAX];
+	size_t segment_count;
+};
+
+/* Reads the image in `fd`, and its separate debug file, which is looked for by build id and
+ * around `path`. `cache` may be NULL. Returns 0 or -ENOEXEC. */
+int elf_symbols_read(struct elf_symbols *symbols, int fd, const char *path, const char *cache);
+
+/* The name at an offset in the file, or NULL. */
+const char *elf_symbols_find(const struct elf_symbols *symbols, uint64_t offset);
+
+/* Adds NAME@plt for each stub. The table's other symbols are sorted. */
+void elf_add_plt_stubs(Elf *elf, struct symbols *table);
+
+static inline const char *elf_section_name(Elf *elf, const GElf_Shdr *header)
+{
+	size_t names;
+
+	return (elf_getshdrstrndx(elf, &names) ? NULL : elf_strptr(elf, names, header->sh_name))
+		       ?: "";
+}

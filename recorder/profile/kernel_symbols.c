@@ -1,0 +1,192 @@
+#include "recorder/profile/kernel_symbols.h"
+
+#include <string.h>
+
+#include "common/file.h"
+#include "recorder/profile/locate.h"
+#include "recorder/profile/symbols.h"
+
+#define LIVE_LIST "/proc/kallsyms"
+#define FUNCTION_SIZE_MAX (128 * KIB) /* kallsyms has no sizes */
+#define SMALLEST_PAGE 4096            /* a module starts on a page */
+
+struct module_symbols {
+	struct symbols table;
+	uint64_t lowest;
+};
+
+struct kallsyms {
+	struct symbols core;
+	struct hashmap modules; /* by the hash of a name */
+	uint64_t text, stext;   /* 0 if the addresses are hidden */
+	uint32_t lines;
+	struct build_id id; /* of the running kernel, in its list */
+	bool read, failed;
+};
+
+static struct symbols *module_table(struct kallsyms *list, const char *name, uint64_t address)
+{
+	uint64_t key = hash_bytes(name, strlen(name));
+	struct module_symbols *module = hashmap_get(&list->modules, key);
+
+	if (!module) {
+		module = calloc(1, sizeof(*module));
+		if (!module || hashmap_put(&list->modules, key, module) < 0) {
+			free(module);
+			list->failed = true;
+			return NULL;
+		}
+		module->lowest = address;
+	}
+	module->lowest = MIN(module->lowest, address);
+	return &module->table;
+}
+
+/* ADDRESS TYPE NAME, and for a module a tab and [MODULE]. */
+static void take_line(void *context, char *line)
+{
+	struct kallsyms *list = context;
+	uint64_t address = strtoull(line, &line, 16);
+
+	if (!address || line[0] != ' ' || !line[1] || !strchr("tTwW", line[1]) || line[2] != ' ')
+		return;
+
+	char *module = line + 3;
+	const char *name = strsep(&module, "\t");
+	struct symbols *table = module ? module_table(list, module, address) : &list->core;
+
+	if (!module && !strcmp(name, "_text"))
+		list->text = address;
+	if (!module && !strcmp(name, "_stext"))
+		list->stext = address;
+	/* Padding before a function. Only the return address of a call that ends another is there.
+	 */
+	if (!table || !strncmp(name, "__pfx_", strlen("__pfx_")))
+		return;
+	if (!strcmp(name, "_etext") || !strcmp(name, "_einittext"))
+		name = "";
+	/* Of aliases, perf shows the last. */
+	symbols_add(
+		table,
+		(struct symbol){ address, FUNCTION_SIZE_MAX, ++list->lines, .open_ended = true },
+		name);
+}
+
+static struct kallsyms *get_list(struct kernel_symbols *symbols, const char *path)
+{
+	uint64_t key = hash_bytes(path, strlen(path));
+	struct kallsyms *list = hashmap_get(&symbols->lists, key);
+
+	if (list)
+		return list;
+	list = calloc(1, sizeof(*list));
+	if (!list || hashmap_put(&symbols->lists, key, list) < 0) {
+		free(list);
+		symbols->failed = true;
+		return NULL;
+	}
+	if (!strcmp(path, LIVE_LIST))
+		elf_kernel_build_id(&list->id);
+	return list;
+}
+
+/* Gives NULL unless the list has addresses. */
+static const struct kallsyms *read_list(struct kernel_symbols *symbols, const char *path)
+{
+	struct kallsyms *list = *path ? get_list(symbols, path) : NULL;
+
+	if (list && !list->read) {
+		list->read = true;
+		lines_read(path, 0, take_line, list);
+		symbols_sort(&list->core);
+		symbols->failed |= list->failed || list->core.failed;
+		hashmap_for_each(slot, &list->modules) {
+			struct module_symbols *module = slot->value;
+
+			symbols_sort(&module->table);
+			symbols->failed |= module->table.failed;
+		}
+	}
+	return list && list->core.count ? list : NULL;
+}
+
+/* KASLR moves the whole kernel by one distance. */
+static enum gap find_in_core(const struct kallsyms *list, const struct kernel_identity *kernel,
+			     uint64_t address, const char **ret)
+{
+	uint64_t text = kernel->from_stext ? list->stext : list->text;
+
+	/* With no build id, only the same address shows that this is the same kernel. */
+	if (!text || (!kernel->id.size && text != kernel->text))
+		return GAP_OTHER_BUILD;
+	*ret = symbols_find(&list->core, address - kernel->text + text);
+	return *ret ? GAP_NONE : GAP_UNMAPPED;
+}
+
+static bool is_loaded_build(const struct kernel_module *module)
+{
+	AUTO(buf_done) struct buf note = { 0 };
+
+	return file_read(&note, "/sys/module/%.*s/notes/.note.gnu.build-id",
+			 (int)strlen(module->name) - 2, module->name + 1) == 0 &&
+	       note.size && memmem(note.data, note.size, module->id.bytes, module->id.size);
+}
+
+/* A module is laid out anew each time it is loaded, so only a list of the same load will do. */
+static enum gap find_in_module(const struct kallsyms *list, const struct kernel_module *module,
+			       uint64_t address, const char **ret)
+{
+	const struct module_symbols *found =
+		hashmap_get(&list->modules, hash_bytes(module->name, strlen(module->name)));
+
+	if (!found || found->lowest - module->start >= SMALLEST_PAGE ||
+	    (list->id.size && module->id.size && !is_loaded_build(module)))
+		return GAP_OTHER_BUILD;
+	*ret = symbols_find(&found->table, address);
+	return *ret ? GAP_NONE : GAP_STRIPPED;
+}
+
+static bool is_running(struct kernel_symbols *symbols, const struct kernel_identity *kernel)
+{
+	const struct kallsyms *live = get_list(symbols, LIVE_LIST);
+
+	if (!live || !kernel->id.size)
+		return kernel->same_release;
+	return !memcmp(live->id.bytes, kernel->id.bytes, sizeof(live->id.bytes));
+}
+
+enum gap kernel_symbols_find(struct kernel_symbols *symbols, const struct kernel_identity *kernel,
+			     const struct kernel_module *module, uint64_t address, const char **ret)
+{
+	if (!kernel->text)
+		return GAP_KERNEL_HIDDEN;
+
+	AUTO(buf_done) struct buf path = { 0 };
+	bool running = is_running(symbols, kernel);
+	const char *live = running ? LIVE_LIST : "";
+	const char *copy = locate_in_cache(&path, symbols->cache, &kernel->id, "kallsyms");
+	/* The copy is much faster to read, but its modules may be those of an earlier boot. */
+	const struct kallsyms *list = read_list(symbols, module ? live : copy)
+					      ?: read_list(symbols, module ? copy : live);
+
+	if (!list)
+		return running ? GAP_KERNEL_HIDDEN : GAP_OTHER_BUILD;
+	return module ? find_in_module(list, module, address, ret)
+		      : find_in_core(list, kernel, address, ret);
+}
+
+void kernel_symbols_done(struct kernel_symbols *symbols)
+{
+	hashmap_for_each(slot, &symbols->lists) {
+		struct kallsyms *list = slot->value;
+
+		hashmap_for_each(entry, &list->modules) {
+			symbols_done(&((struct module_symbols *)entry->value)->table);
+			free(entry->value);
+		}
+		hashmap_done(&list->modules);
+		symbols_done(&list->core);
+		free(list);
+	}
+	hashmap_done(&symbols->lists);
+}

@@ -1,0 +1,53 @@
+/* recorder/profile/labels.h: the things that a profile counts, each stored once and numbered.
+ * Profiles that are to be compared share one set. A zeroed set is empty. The text is as the
+ * capture has it, so every output escapes it. */
+#pragma once
+#include "common/buf.h"
+#include "common/hashmap.h"
+
+#define UNKNOWN_NAME "[unknown]"
+
+/* Why code has no name. */
+enum gap {
+	GAP_NONE,
+	GAP_NO_SIDEBAND,
+	GAP_UNMAPPED,
+	GAP_NO_FILE,
+	GAP_OTHER_BUILD,
+	GAP_STRIPPED,
+	GAP_NO_JIT_MAP,
+	GAP_KERNEL_HIDDEN,
+	GAP_GUEST,
+	GAP_COUNT
+};
+
+struct label {
+	const char *name;
+	const char *detail; /* a function's file, a task's id, or "" */
+	enum gap gap;
+	bool kernel;
+	uint32_t id;
+
+	/* The label with no detail that stands for it in pictures and comparisons, where a function
+	 * is the same in any build of its program. */
+	uint32_t title;
+};
+
+struct labels {
+	struct label **items;
+	size_t count, capacity;
+	struct hashmap by_text;
+	bool failed; /* memory ran out, and the id 0 was given for something else */
+};
+
+/* Finds or adds a label like `wanted`, whose detail may be NULL. Returns its id. */
+uint32_t labels_add(struct labels *labels, struct label wanted);
+void labels_done(struct labels *labels);
+
+static inline const struct label *label_at(const struct labels *labels, uint32_t id)
+{
+	return labels->items[id];
+}
+
+/* What follows the last slash. */
+const char *path_tail(const char *path);

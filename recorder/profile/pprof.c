@@ -1,0 +1,194 @@
+/* pprof's profile.proto, gzipped. It needs only two of protobuf's wire types. */
+#include <string.h>
+#define ZLIB_CONST
+#include <zlib.h>
+
+#include "common/text.h"
+#include "recorder/profile/view.h"
+
+enum profile_field {
+	PROFILE_SAMPLE_TYPE = 1,
+	PROFILE_SAMPLE,
+	PROFILE_MAPPING,
+	PROFILE_LOCATION,
+	PROFILE_FUNCTION,
+	PROFILE_STRING,
+	PROFILE_TIME = 9,
+	PROFILE_DURATION,
+	PROFILE_PERIOD_TYPE,
+	PROFILE_PERIOD,
+};
+
+enum {
+	SAMPLE_LOCATIONS = 1,
+	SAMPLE_VALUES,
+	SAMPLE_LABEL
+};
+enum {
+	MAPPING_ID = 1,
+	MAPPING_FILE = 5,
+	MAPPING_HAS_FUNCTIONS = 7
+};
+enum {
+	LOCATION_ID = 1,
+	LOCATION_MAPPING,
+	LOCATION_LINE = 4
+};
+
+#define GZIP_WINDOW (15 + 16)
+#define GZIP_CHUNK (256 * KIB)
+
+struct encoder {
+	struct labels *labels;
+	struct labels strings;   /* a label's id is its index in the string table */
+	struct hashmap mappings; /* the strings that have one */
+	bool *located;           /* by label */
+	struct buf profile, message, inner;
+};
+
+static void add_varint(struct buf *out, uint64_t value)
+{
+	uint8_t bytes[10];
+	size_t size = 0;
+
+	for (; value > 0x7f; value >>= 7)
+		bytes[size++] = (uint8_t)(value | 0x80);
+	bytes[size++] = (uint8_t)value;
+	buf_add(out, bytes, size);
+}
+
+static void add_number(struct buf *out, unsigned field, uint64_t value)
+{
+	add_varint(out, field << 3);
+	add_varint(out, value);
+}
+
+/* Moves `body` into a field of `out`. */
+static void add_body(struct buf *out, unsigned field, struct buf *body)
+{
+	add_varint(out, field << 3 | 2);
+	add_varint(out, body->size);
+	buf_add(out, body->data, body->size);
+	out->failed |= body->failed;
+	buf_clear(body);
+}
+
+/* A message whose fields 1 and 2 are numbers: a value's type, a label, or a function. */
+static void add_pair(struct encoder *encoder, struct buf *out, unsigned field, uint64_t first,
+		     uint64_t second)
+{
+	add_number(&encoder->inner, 1, first);
+	add_number(&encoder->inner, 2, second);
+	add_body(out, field, &encoder->inner);
+}
+
+static uint32_t string(struct encoder *encoder, const char *text)
+{
+	return labels_add(&encoder->strings, (struct label){ text });
+}
+
+/* A mapping that claims to have its functions keeps pprof from looking for the file. */
+static uint32_t get_mapping(struct encoder *encoder, const char *path)
+{
+	uint32_t file = string(encoder, path);
+
+	if (!hashmap_get(&encoder->mappings, file)) {
+		encoder->profile.failed |= hashmap_put(&encoder->mappings, file, encoder) < 0;
+		add_number(&encoder->inner, MAPPING_ID, file + 1);
+		add_number(&encoder->inner, MAPPING_FILE, file);
+		add_number(&encoder->inner, MAPPING_HAS_FUNCTIONS, true);
+		add_body(&encoder->profile, PROFILE_MAPPING, &encoder->inner);
+	}
+	return file + 1;
+}
+
+/* Each function has one location, and both have the label's id plus 1. */
+static void add_location(struct encoder *encoder, const struct label *label)
+{
+	add_pair(encoder, &encoder->profile, PROFILE_FUNCTION, label->id + 1,
+		 string(encoder, label_at(encoder->labels, label->title)->name));
+	add_number(&encoder->message, LOCATION_ID, label->id + 1);
+	add_number(&encoder->message, LOCATION_MAPPING, get_mapping(encoder, label->detail));
+	add_pair(encoder, &encoder->message, LOCATION_LINE, label->id + 1, 0);
+	add_body(&encoder->profile, PROFILE_LOCATION, &encoder->message);
+	encoder->located[label->id] = true;
+}
+
+static void add_sample(struct encoder *encoder, const struct stack *stack)
+{
+	for (size_t i = 0; i < stack->depth; i++)
+		if (!encoder->located[stack->frames[i]])
+			add_location(encoder, label_at(encoder->labels, stack->frames[i]));
+	for (size_t i = 0; i < stack->depth; i++)
+		add_varint(&encoder->inner, stack->frames[i] + 1);
+	add_body(&encoder->message, SAMPLE_LOCATIONS, &encoder->inner);
+	add_varint(&encoder->inner, stack->samples);
+	add_varint(&encoder->inner, MIN(stack->weight, INT64_MAX));
+	add_body(&encoder->message, SAMPLE_VALUES, &encoder->inner);
+	add_pair(encoder, &encoder->message, SAMPLE_LABEL, string(encoder, "comm"),
+		 string(encoder, label_at(encoder->labels, stack->comm)->name));
+	add_body(&encoder->profile, PROFILE_SAMPLE, &encoder->message);
+}
+
+static void encode(struct encoder *encoder, const struct profile *profile,
+		   const struct profile_event *event)
+{
+	struct buf *out = &encoder->profile;
+
+	string(encoder, ""); /* must be the first */
+
+	/* Profile stores know CPU time by these two words. */
+	uint32_t type = string(encoder, event->in_ns ? "cpu" : event->name);
+	uint32_t unit = string(encoder, event->in_ns ? "nanoseconds" : "count");
+	uint32_t samples = string(encoder, "samples");
+
+	add_pair(encoder, out, PROFILE_SAMPLE_TYPE, samples, string(encoder, "count"));
+	add_pair(encoder, out, PROFILE_SAMPLE_TYPE, type, unit);
+	add_pair(encoder, out, PROFILE_PERIOD_TYPE, type, unit);
+	add_number(out, PROFILE_PERIOD, event->samples ? event->weight / event->samples : 0);
+	if (profile->wall_offset && profile->first_time)
+		add_number(out, PROFILE_TIME, profile->first_time + profile->wall_offset);
+	add_number(out, PROFILE_DURATION, profile->last_time - profile->first_time);
+	stacks_for_each(stack, event)
+		add_sample(encoder, stack);
+	/* pprof prints names as they are. */
+	for (size_t i = 0; i < encoder->strings.count; i++) {
+		text_add_printable(&encoder->message, encoder->strings.items[i]->name);
+		add_body(out, PROFILE_STRING, &encoder->message);
+	}
+	out->failed |= encoder->strings.failed;
+}
+
+static void add_gzipped(struct buf *out, const struct buf *plain)
+{
+	z_stream stream = { .next_in = plain->data };
+	int rc = deflateInit2(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW, 8,
+			      Z_DEFAULT_STRATEGY);
+
+	while (rc == Z_OK && (stream.next_out = buf_extend(out, GZIP_CHUNK))) {
+		size_t left = plain->size - stream.total_in;
+
+		stream.avail_in = (uInt)MIN(left, GZIP_CHUNK);
+		stream.avail_out = GZIP_CHUNK;
+		rc = deflate(&stream, left <= GZIP_CHUNK ? Z_FINISH : Z_NO_FLUSH);
+		out->size -= stream.avail_out;
+	}
+	deflateEnd(&stream);
+	out->failed |= rc != Z_STREAM_END || plain->failed;
+}
+
+void view_pprof(const struct profile *profile, const struct profile_event *event, struct buf *out)
+{
+	AUTO_FREE bool *located = calloc(profile->labels->count + 1, sizeof(*located));
+	struct encoder encoder = { profile->labels, .located = located };
+
+	encoder.profile.failed = !located;
+	if (located)
+		encode(&encoder, profile, event);
+	add_gzipped(out, &encoder.profile);
+	labels_done(&encoder.strings);
+	hashmap_done(&encoder.mappings);
+	buf_done(&encoder.profile);
+	buf_done(&encoder.message);
+	buf_done(&encoder.inner);
+}

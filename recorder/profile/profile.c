@@ -1,0 +1,104 @@
+#include "recorder/profile/profile.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#define KEY_AT offsetof(struct stack, comm)
+
+const char *const grouping_names[BY_COUNT] = { "symbol", "file", "process",
+					       "thread", "cpu",  "cgroup" };
+
+struct profile_event *profile_find_event(const struct profile *profile, const char *name)
+{
+	for (size_t i = 0; i < profile->event_count; i++)
+		if (!strcmp(profile->events[i]->name, name))
+			return profile->events[i];
+	return NULL;
+}
+
+struct profile_event *profile_add_event(struct profile *profile, const char *name)
+{
+	struct profile_event *event = profile_find_event(profile, name);
+	size_t size = strlen(name) + 1;
+
+	if (event)
+		return event;
+	if (ARRAY_RESERVE(profile->events, profile->event_capacity, profile->event_count + 1) < 0)
+		return NULL;
+	event = calloc(1, sizeof(*event) + size);
+	if (!event)
+		return NULL;
+	event->name = memcpy(event + 1, name, size);
+	return profile->events[profile->event_count++] = event;
+}
+
+static size_t stack_size(size_t depth)
+{
+	return offsetof(struct stack, frames) + depth * sizeof(uint32_t);
+}
+
+struct stack *stack_new(void)
+{
+	return calloc(1, stack_size(STACK_DEPTH_MAX));
+}
+
+int profile_count(struct profile_event *event, const struct stack *stack)
+{
+	size_t size = stack_size(stack->depth);
+	const char *identity = (const char *)stack + KEY_AT;
+	uint64_t key = hash_bytes(identity, size - KEY_AT);
+	struct stack *known;
+
+	event->weight += stack->weight;
+	event->samples += stack->samples;
+	for (; (known = hashmap_get(&event->stacks, key)); key++) {
+		if (known->depth == stack->depth &&
+		    !memcmp((char *)known + KEY_AT, identity, size - KEY_AT)) {
+			known->weight += stack->weight;
+			known->samples += stack->samples;
+			return 0;
+		}
+	}
+	known = malloc(size);
+	if (!known || hashmap_put(&event->stacks, key, memcpy(known, stack, size)) < 0) {
+		free(known);
+		return -ENOMEM;
+	}
+	event->has_chains |= stack->depth > 1;
+	return 0;
+}
+
+const char *profile_next_warning(const struct profile *profile, const char *previous)
+{
+	const char *all = (const char *)profile->warnings.data;
+	size_t at = previous ? (size_t)(previous - all) + strlen(previous) + 1 : 0;
+
+	return at < profile->warnings.size ? all + at : NULL;
+}
+
+void profile_warn(struct profile *profile, const char *format, ...)
+{
+	char text[2 * KIB];
+	va_list arguments;
+
+	va_start(arguments, format);
+	(void)vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	for (const char *known = NULL; (known = profile_next_warning(profile, known));)
+		if (!strcmp(known, text))
+			return;
+	buf_add(&profile->warnings, text, strlen(text) + 1);
+}
+
+void profile_done(struct profile *profile)
+{
+	for (size_t i = 0; i < profile->event_count; i++) {
+		hashmap_for_each(slot, &profile->events[i]->stacks)
+			free(slot->value);
+		hashmap_done(&profile->events[i]->stacks);
+		free(profile->events[i]);
+	}
+	free(profile->events);
+	buf_done(&profile->warnings);
+}

@@ -1,0 +1,77 @@
+/* recorder/profile/profile.h: the distinct stacks of some captures, and what each weighs.
+ * gather.h fills it, and every output only reads it. Set `labels`, and zero the rest. */
+#pragma once
+#include "recorder/profile/labels.h"
+
+#define STACK_DEPTH_MAX 8192 /* no record holds more */
+
+enum grouping {
+	BY_SYMBOL,
+	BY_FILE,
+	BY_PROCESS,
+	BY_THREAD,
+	BY_CPU,
+	BY_CGROUP,
+	BY_COUNT
+};
+
+extern const char *const grouping_names[BY_COUNT];
+
+/* All numbers from `comm` on but the depth are labels, and together they identify the stack. */
+struct stack {
+	uint64_t weight, samples;
+	uint32_t comm;
+	uint32_t group; /* the process, thread, CPU or cgroup, if the profile is by one */
+	uint32_t depth;
+	uint32_t frames[]; /* the leaf first; there is at least one */
+};
+
+struct profile_event {
+	char *name;
+	bool in_ns;      /* its weights are CPU time */
+	bool has_chains; /* some sample has a caller */
+	uint64_t weight, samples;
+	struct hashmap stacks;
+};
+
+struct profile {
+	struct labels *labels; /* borrowed */
+	struct profile_event **events;
+	size_t event_count, event_capacity;
+
+	uint64_t lost, throttles, malformed;
+	uint64_t seen;                  /* samples, before any filter */
+	uint64_t first_seen, last_seen; /* their times */
+	uint64_t first_time, last_time; /* of those that count, or 0 */
+	uint64_t wall_offset;           /* the wall clock less the samples' clock, or 0 */
+
+	struct buf warnings; /* strings, one after another */
+};
+
+#define stacks_for_each(stack, event)                    \
+	hashmap_for_each(stack##_slot, &(event)->stacks) \
+		for (const struct stack *stack = stack##_slot->value; stack; stack = NULL)
+
+struct profile_event *profile_find_event(const struct profile *profile, const char *name);
+
+/* Finds or adds. Gives NULL without memory. */
+struct profile_event *profile_add_event(struct profile *profile, const char *name);
+
+/* Adds the stack's weight and samples. It is copied if it is new. Returns 0 or -ENOMEM. */
+int profile_count(struct profile_event *event, const struct stack *stack);
+
+/* Room for a stack of any depth, zeroed, or NULL. */
+struct stack *stack_new(void);
+
+/* Adds a warning, unless it is there already. */
+void profile_warn(struct profile *profile, const char *format, ...) PRINTF(2, 3);
+
+/* The warning after `previous`, or the first for NULL. */
+const char *profile_next_warning(const struct profile *profile, const char *previous);
+
+void profile_done(struct profile *profile);
+
+static inline double percent_of(double part, uint64_t whole)
+{
+	return whole ? 100 * part / (double)whole : 0;
+}

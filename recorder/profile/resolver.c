@@ -1,0 +1,341 @@
+#include "recorder/profile/resolver.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/utsname.h>
+
+#include "common/feature_parse.h"
+#include "recorder/profile/demangle.h"
+#include "recorder/profile/elf_symbols.h"
+#include "recorder/profile/locate.h"
+
+#define KERNEL_PATH "[kernel.kallsyms]"
+#define KERNEL_NAME "[kernel]"
+#define MODULE_NAME_SIZE 64
+
+/* An ELF file, or a JIT's map. */
+struct named_code {
+	struct elf_symbols symbols;
+	int rc; /* of reading it */
+	const struct profile *warned;
+	char path[];
+};
+
+void resolver_init(struct resolver *resolver, struct labels *labels, const char *cache)
+{
+	const char *home = getenv("HOME");
+
+	*resolver = (struct resolver){ labels };
+	if (cache)
+		buf_printf(&resolver->cache, "%s", cache);
+	else if (home && *home)
+		buf_printf(&resolver->cache, "%s/.debug", home);
+	resolver->failed = resolver->cache.failed;
+	resolver->kernel_symbols.cache = resolver_cache(resolver);
+}
+
+const char *resolver_cache(struct resolver *resolver)
+{
+	return resolver->cache.size ? buf_text(&resolver->cache) : NULL;
+}
+
+static void forget_capture(struct resolver *resolver)
+{
+	hashmap_for_each(slot, &resolver->ids)
+		free(slot->value);
+	hashmap_done(&resolver->ids);
+	space_release(&resolver->pool, &resolver->modules);
+	space_release(&resolver->pool, &resolver->kernel_code);
+	resolver->kernel = (struct kernel_identity){ 0 };
+	resolver->kernel_mapped = false;
+}
+
+void resolver_done(struct resolver *resolver)
+{
+	forget_capture(resolver);
+	hashmap_for_each(slot, &resolver->images) {
+		symbols_done(&((struct named_code *)slot->value)->symbols.table);
+		free(slot->value);
+	}
+	hashmap_done(&resolver->images);
+	hashmap_done(&resolver->pool.files);
+	kernel_symbols_done(&resolver->kernel_symbols);
+	buf_done(&resolver->cache);
+	buf_done(&resolver->name);
+}
+
+static uint64_t key_of_path(const char *path)
+{
+	return hash_bytes(path, image_path_length(path));
+}
+
+static void take_build_ids(struct resolver *resolver, struct feature_cursor cursor)
+{
+	for (struct feature_build_id entry; feature_take_build_id(&cursor, &entry);) {
+		union file_identity identity = { .build_id_size =
+							 MIN(entry.size, BUILD_ID_SIZE_MAX) };
+		union file_identity *copy = malloc(sizeof(*copy));
+		uint64_t key = key_of_path(entry.path);
+
+		memcpy(identity.build_id, entry.id, identity.build_id_size);
+		if (!strcmp(entry.path, KERNEL_PATH))
+			resolver->kernel.id = identity_build_id(&identity);
+		free(hashmap_remove(&resolver->ids, key));
+		if (copy && hashmap_put(&resolver->ids, key, copy) == 0) {
+			*copy = identity;
+		} else {
+			free(copy);
+			resolver->failed = true;
+		}
+	}
+}
+
+void resolver_begin(struct resolver *resolver, struct profile *profile,
+		    const struct features *features, uint64_t written_at)
+{
+	const char *release = features_string(features, FEATURE_OSRELEASE);
+	struct utsname host = { 0 };
+
+	forget_capture(resolver);
+	uname(&host);
+	resolver->profile = profile;
+	resolver->written_at = written_at;
+	resolver->kernel.same_release = release && !strcmp(release, host.release);
+	take_build_ids(resolver, feature_cursor(features, FEATURE_BUILD_ID));
+}
+
+static void map_kernel(struct resolver *resolver, const struct perf_event_header *record)
+{
+	const struct mmap_record *first = (const void *)record;
+	const struct mmap2_record *second = (const void *)record;
+	const char *path = record->type == PERF_RECORD_MMAP ? first->path : second->path;
+
+	if (strncmp(path, KERNEL_PATH, strlen(KERNEL_PATH)) != 0) {
+		space_map(&resolver->pool, &resolver->modules, record, 0);
+		return;
+	}
+	resolver->kernel_mapped = true;
+	resolver->kernel.text = first->offset;
+	resolver->kernel.from_stext = !strcmp(path + strlen(KERNEL_PATH), "_stext");
+	if (record->type == PERF_RECORD_MMAP2 && (record->misc & PERF_RECORD_MISC_MMAP_BUILD_ID))
+		resolver->kernel.id = identity_build_id((const void *)&second->major);
+}
+
+static void map_kernel_code(struct resolver *resolver, const struct ksymbol_record *symbol)
+{
+	struct mmap_record head = { { PERF_RECORD_MMAP },
+				    .start = symbol->address,
+				    .length = symbol->length };
+	struct buf *record = &resolver->name;
+
+	buf_clear(record);
+	buf_add(record, &head, sizeof(head));
+	buf_printf(record, "%s",
+		   symbol->flags & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER ? "" : symbol->name);
+	resolver->failed |= record->failed;
+	if (!record->failed)
+		space_map(&resolver->pool, &resolver->kernel_code, record_at(record->data, 0), 0);
+}
+
+bool resolver_apply(struct resolver *resolver, const struct schema_event *event,
+		    const struct perf_event_header *record)
+{
+	bool is_mapping = record->type == PERF_RECORD_MMAP || record->type == PERF_RECORD_MMAP2;
+
+	if (record->type == RECORD_HEADER_BUILD_ID)
+		take_build_ids(resolver,
+			       (struct feature_cursor){ (const uint8_t *)record, record->size });
+	else if (record->type == PERF_RECORD_KSYMBOL && record_is_whole(event, record))
+		map_kernel_code(resolver, (const void *)record);
+	else if (is_mapping && record_is_whole(event, record) &&
+		 (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL)
+		map_kernel(resolver, record);
+	else
+		return false;
+	resolver->failed |= resolver->pool.failed;
+	return true;
+}
+
+/* `label.name` is a symbol, or NULL if there is a gap. */
+static uint32_t add_function(struct resolver *resolver, struct label label)
+{
+	buf_clear(&resolver->name);
+	if (!demangle(&resolver->name, label.name ?: UNKNOWN_NAME))
+		profile_warn(resolver->profile, "C++ and Rust names are shown mangled, since lrec "
+						"was built without libiberty");
+	resolver->failed |= resolver->name.failed;
+	label.name = buf_text(&resolver->name);
+	return labels_add(resolver->labels, label);
+}
+
+static uint32_t add_address(struct resolver *resolver, uint64_t address, bool kernel)
+{
+	char name[32];
+
+	(void)snprintf(name, sizeof(name), "0x%" PRIx64, address);
+	return labels_add(resolver->labels, (struct label){ name, kernel ? KERNEL_NAME : "",
+							    GAP_NO_SIDEBAND, kernel });
+}
+
+static struct image_place place_in_capture(const struct resolver *resolver,
+					   const struct mapping *mapping)
+{
+	const union file_identity *listed =
+		hashmap_get(&resolver->ids, key_of_path(mapping->file->path));
+	bool own = mapping->misc & PERF_RECORD_MISC_MMAP_BUILD_ID;
+
+	return (struct image_place){ listed && !own ? *listed : mapping->file->identity,
+				     listed || own, .mapped_by = resolver->written_at };
+}
+
+static struct named_code *add_code(struct resolver *resolver, uint64_t key, const char *path)
+{
+	size_t length = image_path_length(path);
+	AUTO_FREE struct named_code *code = calloc(1, sizeof(*code) + length + 1);
+
+	if (!code || hashmap_put(&resolver->images, key, code) < 0) {
+		resolver->failed = true;
+		return NULL;
+	}
+	memcpy(code->path, path, length);
+	return TAKE(code);
+}
+
+static void warn_other_build(struct resolver *resolver, const char *path, const struct build_id *id)
+{
+	if (id->size)
+		profile_warn(resolver->profile,
+			     "%s here is not the one that ran, whose build id is %s, so its "
+			     "functions are unknown",
+			     path, build_id_format(id).text);
+	else
+		profile_warn(resolver->profile,
+			     "%s here may not be the one that ran, and the capture has no build id "
+			     "for it, so its functions are unknown",
+			     path);
+}
+
+static const struct named_code *get_image(struct resolver *resolver, const struct mapping *mapping)
+{
+	struct image_place place = place_in_capture(resolver, mapping);
+	const char *path = mapping->file->path, *cache = resolver_cache(resolver);
+	uint64_t key = mapped_file_key(&place.identity, path) +
+		       (!place.by_build_id && resolver->kernel.same_release);
+	struct named_code *code = hashmap_get(&resolver->images, key);
+
+	if (!code && (code = add_code(resolver, key, path))) {
+		AUTO_CLOSE int fd =
+			locate_image(path, &place, resolver->kernel.same_release, cache);
+
+		code->rc = fd < 0 ? fd : elf_symbols_read(&code->symbols, fd, code->path, cache);
+		resolver->failed |= code->symbols.table.failed;
+	}
+	if (code && code->rc == -ESTALE && code->warned != resolver->profile) {
+		struct build_id id = identity_build_id(&place.identity);
+
+		id.size = place.by_build_id ? id.size : 0;
+		warn_other_build(resolver, code->path, &id);
+		code->warned = resolver->profile;
+	}
+	return code;
+}
+
+static uint32_t resolve_jit(struct resolver *resolver, uint32_t pid, uint64_t address)
+{
+	struct named_code *code = hashmap_get(&resolver->images, pid);
+	char path[32];
+
+	(void)snprintf(path, sizeof(path), "/tmp/perf-%" PRIu32 ".map", pid);
+	if (!code && (code = add_code(resolver, pid, path))) {
+		code->rc = symbols_read_jit_map(&code->symbols.table, path);
+		resolver->failed |= code->symbols.table.failed;
+	}
+
+	const char *name = code ? symbols_find(&code->symbols.table, address) : NULL;
+
+	return add_function(resolver,
+			    (struct label){ name, "[jit]", name ? GAP_NONE : GAP_NO_JIT_MAP });
+}
+
+uint32_t resolve_user(struct resolver *resolver, const struct process *process, uint64_t address,
+		      bool is_return)
+{
+	if (!process || !process->space)
+		return add_address(resolver, address, false);
+
+	const struct mapping *mapping = space_find(process->space, address - is_return);
+
+	if (!mapping)
+		return add_function(resolver, (struct label){ .gap = GAP_UNMAPPED });
+
+	const char *path = mapping->file->path;
+
+	if (mapping->file->anonymous || !strncmp(path, "[anon:", strlen("[anon:")))
+		return resolve_jit(resolver, process->leader.tid, address - is_return);
+	/* The vDSO of a 32-bit program is not lrec's. */
+	if (*path != '/' && (strcmp(path, VDSO_NAME) != 0 || mapping->end <= UINT32_MAX))
+		return add_function(resolver, (struct label){ NULL, path, GAP_STRIPPED });
+
+	const struct named_code *code = get_image(resolver, mapping);
+
+	if (!code)
+		return 0;
+	if (code->rc == -ENOEXEC || (code->rc && !strncmp(path, "/memfd:", strlen("/memfd:"))))
+		return resolve_jit(resolver, process->leader.tid, address - is_return);
+
+	uint64_t offset = address - mapping->start + mapping->offset;
+	/* A signal handler returns to the very start of its trampoline. */
+	struct label label = { elf_symbols_find(&code->symbols, offset - is_return)
+				       ?: elf_symbols_find(&code->symbols, offset),
+			       code->path };
+
+	if (code->rc)
+		label.gap = code->rc == -ESTALE ? GAP_OTHER_BUILD : GAP_NO_FILE;
+	else if (!label.name)
+		label.gap = GAP_STRIPPED;
+	return add_function(resolver, label);
+}
+
+/* lrec names a module as kallsyms does. perf gives its file, as in /lib/modules/.../a-b.ko.xz. */
+static void name_module(const char *path, char name[static MODULE_NAME_SIZE])
+{
+	const char *tail = path_tail(path) + (*path == '[');
+
+	(void)snprintf(name, MODULE_NAME_SIZE, "[%.*s]",
+		       (int)MIN(strcspn(tail, ".]"), MODULE_NAME_SIZE - 3), tail);
+	for (char *dash = name; (dash = strchr(dash, '-'));)
+		*dash = '_';
+}
+
+uint32_t resolve_kernel(struct resolver *resolver, uint64_t address)
+{
+	const struct mapping *mapping = space_find(resolver->kernel_code, address);
+	struct label label = { .detail = KERNEL_NAME, .kernel = true };
+	char name[MODULE_NAME_SIZE];
+	struct kernel_module module = { name };
+
+	if (mapping && *mapping->file->path) {
+		label.name = mapping->file->path;
+		return add_function(resolver, label);
+	}
+	if (!resolver->kernel_mapped)
+		return add_address(resolver, address, true);
+	mapping = space_find(resolver->modules, address);
+	if (mapping) {
+		struct image_place place = place_in_capture(resolver, mapping);
+
+		name_module(mapping->file->path, name);
+		label.detail = name;
+		module.start = mapping->start;
+		if (place.by_build_id)
+			module.id = identity_build_id(&place.identity);
+	}
+	label.gap = kernel_symbols_find(&resolver->kernel_symbols, &resolver->kernel,
+					mapping ? &module : NULL, address, &label.name);
+	resolver->failed |= resolver->kernel_symbols.failed;
+	if (label.gap == GAP_OTHER_BUILD)
+		warn_other_build(resolver, label.detail,
+				 mapping ? &module.id : &resolver->kernel.id);
+	return add_function(resolver, label);
+}

@@ -1,0 +1,47 @@
+/* recorder/profile/resolver.h: from an address in a capture to the label of its function.
+ * Symbols are read when an address first needs them, and are kept from one capture to the next.
+ * One thread uses a resolver. */
+#pragma once
+#include "common/feature_set.h"
+#include "recorder/profile/kernel_symbols.h"
+#include "recorder/profile/profile.h"
+#include "recorder/sideband/task_table.h"
+
+struct resolver {
+	struct labels *labels;
+	struct buf cache;
+	struct hashmap images;
+	struct kernel_symbols kernel_symbols;
+	struct buf name;
+	bool failed; /* memory ran out */
+
+	/* The rest is of the capture being read. */
+	struct profile *profile; /* for warnings */
+	uint64_t written_at;     /* by the wall clock, or 0 */
+	struct hashmap ids;      /* build ids, by the hash of a path */
+	struct kernel_identity kernel;
+	bool kernel_mapped;
+	struct mapping_pool pool;
+	struct space *modules;
+	struct space *kernel_code; /* BPF and trampolines, each with its name for a path */
+};
+
+/* A NULL `cache` means ~/.debug. The labels are borrowed. */
+void resolver_init(struct resolver *resolver, struct labels *labels, const char *cache);
+void resolver_done(struct resolver *resolver);
+
+/* The build-id cache, or NULL if there is none. */
+const char *resolver_cache(struct resolver *resolver);
+
+/* Forgets the last capture, and takes the build ids of the next. */
+void resolver_begin(struct resolver *resolver, struct profile *profile,
+		    const struct features *features, uint64_t written_at);
+
+/* Takes a record that the task table does not. Returns whether any address may have a new name. */
+bool resolver_apply(struct resolver *resolver, const struct schema_event *event,
+		    const struct perf_event_header *record);
+
+/* `process` may be NULL. A return address is named for the call before it. */
+uint32_t resolve_user(struct resolver *resolver, const struct process *process, uint64_t address,
+		      bool is_return);
+uint32_t resolve_kernel(struct resolver *resolver, uint64_t address);

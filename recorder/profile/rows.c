@@ -1,0 +1,153 @@
+#include "recorder/profile/rows.h"
+
+#include <math.h>
+#include <string.h>
+
+const struct gap_wording gap_wordings[GAP_COUNT] = {
+	[GAP_NO_SIDEBAND] = { "no_sideband", "the capture has no mappings for the code, as after "
+					     "--no-sideband" },
+	[GAP_UNMAPPED] = { "no_mapping", "the address is in no known code" },
+	[GAP_NO_FILE] = { "no_file",
+			  "the file cannot be read here, and is not in the build-id cache" },
+	[GAP_OTHER_BUILD] = { "other_build", "this host has another build, and the build-id cache "
+					     "lacks the right one" },
+	[GAP_STRIPPED] = { "no_symbol", "the file has no symbol there; install its debug symbols" },
+	[GAP_NO_JIT_MAP] = { "no_jit_map", "generated code that /tmp/perf-PID.map does not list" },
+	[GAP_KERNEL_HIDDEN] = { "kernel_hidden",
+				"kernel addresses are hidden from this user, or were "
+				"from the recorder; see kernel.kptr_restrict" },
+	[GAP_GUEST] = { "guest", "code of a virtual machine or hypervisor" },
+};
+
+struct tabulation {
+	struct rows *rows;
+	const struct subject *subject;
+	enum grouping by;
+	enum ordering order;
+	uint32_t *places; /* by label: the index of its row plus 1, or 0 */
+	size_t place_count;
+};
+
+static uint32_t *place_at(struct tabulation *table, uint32_t label)
+{
+	return ARRAY_RESERVE(table->places, table->place_count, (size_t)label + 1) < 0
+		       ? NULL
+		       : &table->places[label];
+}
+
+static uint32_t file_of(struct labels *labels, const struct label *function)
+{
+	const char *path = *function->detail ? function->detail : UNKNOWN_NAME;
+	const char *name = path_tail(path);
+
+	return labels_add(labels, (struct label){ name, name == path ? NULL : path });
+}
+
+/* Returns the place of the row that a label counts in, or 0 without memory. */
+static uint32_t find_place(struct tabulation *table, uint32_t label)
+{
+	struct labels *labels = table->subject->labels;
+	struct rows *rows = table->rows;
+	uint32_t shown = table->by == BY_FILE ? file_of(labels, label_at(labels, label)) : label;
+	uint32_t key = table->subject->base ? label_at(labels, shown)->title : shown;
+	uint32_t *place = place_at(table, key);
+
+	if (!place || ARRAY_RESERVE(rows->items, rows->capacity, rows->count + 1) < 0)
+		return 0;
+	if (!*place) {
+		rows->items[rows->count++].label =
+			label_at(labels, table->by == BY_SYMBOL ? shown : key);
+		*place = (uint32_t)rows->count;
+	}
+	return *place;
+}
+
+static int add_stacks(struct tabulation *table, const struct profile_event *event, bool is_base)
+{
+	/* Labels that are added meanwhile are in no stack. */
+	AUTO_FREE uint32_t *known = calloc(table->subject->labels->count + 1, sizeof(*known));
+
+	if (!known)
+		return -ENOMEM;
+	stacks_for_each(stack, event) {
+		for (size_t i = 0; i < (table->by > BY_FILE ? 1 : stack->depth); i++) {
+			uint32_t label = table->by > BY_FILE ? stack->group : stack->frames[i];
+
+			known[label] = known[label] ?: find_place(table, label);
+			if (!known[label])
+				return -ENOMEM;
+
+			struct row *row = &table->rows->items[known[label] - 1];
+			struct weights *weights = is_base ? &row->base : &row->now;
+
+			weights->self += i ? 0 : stack->weight;
+			row->samples += i || is_base ? 0 : stack->samples;
+			/* Recursion counts once. */
+			weights->total += row->last == stack ? 0 : stack->weight;
+			row->last = stack;
+		}
+	}
+	return 0;
+}
+
+static double measure(const struct subject *subject, const struct row *row, bool total)
+{
+	return fabs(subject_change(subject, total ? row->base.total : row->base.self,
+				   total ? row->now.total : row->now.self));
+}
+
+static int compare_rows(const void *left, const void *right, void *context)
+{
+	const struct tabulation *table = context;
+	const struct row *a = left, *b = right;
+
+	for (int pass = 0; pass < 2; pass++) {
+		bool total = (table->order == ORDER_TOTAL) != pass;
+		double first = measure(table->subject, a, total);
+		double second = measure(table->subject, b, total);
+
+		if (first != second)
+			return first > second ? -1 : 1;
+	}
+	return strcmp(a->label->name, b->label->name) ?: strcmp(a->label->detail, b->label->detail);
+}
+
+int rows_make(struct rows *rows, const struct subject *subject, enum grouping by,
+	      enum ordering order)
+{
+	struct tabulation table = { rows, subject, by, order };
+	int rc = add_stacks(&table, subject->now, false);
+
+	if (rc == 0 && subject->base)
+		rc = add_stacks(&table, subject->base, true);
+	free(table.places);
+	if (rc == 0 && rows->count)
+		qsort_r(rows->items, rows->count, sizeof(*rows->items), compare_rows, &table);
+	return subject->labels->failed ? -ENOMEM : rc;
+}
+
+void rows_done(struct rows *rows)
+{
+	free(rows->items);
+	*rows = (struct rows){ 0 };
+}
+
+int gaps_find(struct gaps *ret, const struct subject *subject)
+{
+	AUTO(rows_done) struct rows rows = { 0 };
+
+	*ret = (struct gaps){ 0 };
+	TRY(rows_make(&rows, &(struct subject){ subject->labels, subject->now }, BY_SYMBOL,
+		      ORDER_SELF));
+	for (size_t i = 0; i < rows.count; i++) {
+		const struct row *row = &rows.items[i];
+		struct gap_share *share = &ret->causes[row->label->gap];
+
+		if (!row->label->gap)
+			continue;
+		ret->sum += row->now.self;
+		share->weight += row->now.self;
+		share->file = share->file ?: row->label->detail;
+	}
+	return 0;
+}

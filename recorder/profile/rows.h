@@ -1,0 +1,36 @@
+/* recorder/profile/rows.h: Total and Self of each function, or of whatever else a table is by. */
+#pragma once
+#include "recorder/profile/difference.h"
+
+struct row {
+	const struct label *label;
+	struct weights now, base;
+	uint64_t samples;         /* that make up now.self */
+	const struct stack *last; /* that was added to a Total */
+};
+
+/* A zeroed one is empty. */
+struct rows {
+	struct row *items;
+	size_t count, capacity;
+};
+
+/* Makes all the rows: the heaviest first, or with a base the most changed. Returns 0 or -ENOMEM. */
+int rows_make(struct rows *rows, const struct subject *subject, enum grouping by,
+	      enum ordering order);
+void rows_done(struct rows *rows);
+
+/* The weight of the samples whose own function has no name, by cause. */
+struct gaps {
+	uint64_t sum;
+	struct gap_share {
+		uint64_t weight;
+		const char *file; /* where most of it is, or "" */
+	} causes[GAP_COUNT];
+};
+
+int gaps_find(struct gaps *ret, const struct subject *subject);
+
+extern const struct gap_wording {
+	const char *key, *text;
+} gap_wordings[GAP_COUNT];

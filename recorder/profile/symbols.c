@@ -1,0 +1,139 @@
+#include "recorder/profile/symbols.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+void symbols_add(struct symbols *symbols, struct symbol symbol, const char *name)
+{
+	size_t at = symbols->names.size;
+
+	buf_add(&symbols->names, name, strlen(name) + 1);
+	if (at > INT32_MAX || symbols->names.failed ||
+	    ARRAY_RESERVE(symbols->items, symbols->capacity, symbols->count + 1) < 0) {
+		symbols->failed = true;
+		return;
+	}
+	symbol.name = at;
+	symbols->items[symbols->count++] = symbol;
+}
+
+/* The one to keep comes last. */
+static int compare_symbols(const void *left, const void *right)
+{
+	const struct symbol *a = left, *b = right;
+
+	if (a->start != b->start)
+		return a->start < b->start ? -1 : 1;
+	if (a->rank != b->rank)
+		return a->rank < b->rank ? -1 : 1;
+	return (a->name < b->name) - (a->name > b->name);
+}
+
+static bool is_in_order(const struct symbols *symbols)
+{
+	for (size_t i = 1; i < symbols->count; i++)
+		if (compare_symbols(&symbols->items[i - 1], &symbols->items[i]) > 0)
+			return false;
+	return true;
+}
+
+static bool covers(const struct symbol *symbol, uint64_t address)
+{
+	return address - symbol->start < symbol->size;
+}
+
+void symbols_sort(struct symbols *symbols)
+{
+	struct symbol *items = symbols->items;
+	size_t kept = 0;
+
+	if (!is_in_order(symbols))
+		qsort(items, symbols->count, sizeof(*items), compare_symbols);
+	for (size_t i = 0; i < symbols->count; i++) {
+		bool is_alias = i + 1 < symbols->count && items[i + 1].start == items[i].start;
+		bool is_inner_label = kept && items[i].open_ended && !items[kept - 1].open_ended &&
+				      covers(&items[kept - 1], items[i].start);
+
+		if (!is_alias && !is_inner_label)
+			items[kept++] = items[i];
+	}
+	symbols->count = symbols->sorted = kept;
+}
+
+const char *symbols_find(const struct symbols *symbols, uint64_t address)
+{
+	size_t low = 0, high = symbols->sorted;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (symbols->items[middle].start <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	if (!low || !covers(&symbols->items[low - 1], address))
+		return NULL;
+
+	const char *name = (const char *)symbols->names.data + symbols->items[low - 1].name;
+
+	return *name ? name : NULL;
+}
+
+void symbols_done(struct symbols *symbols)
+{
+	free(symbols->items);
+	buf_done(&symbols->names);
+	*symbols = (struct symbols){ 0 };
+}
+
+int lines_read(const char *path, int open_flags, void (*take)(void *context, char *line),
+	       void *context)
+{
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY | open_flags);
+	AUTO_FREE char *line = NULL;
+	size_t capacity = 0;
+	struct stat status;
+
+	if (fd < 0 || fstat(fd, &status) < 0)
+		return -errno;
+
+	FILE *stream = S_ISREG(status.st_mode) ? fdopen(fd, "r") : NULL;
+
+	if (!stream)
+		return -EINVAL;
+	fd_take(&fd);
+	/* A last line with no newline is still being written. */
+	for (ssize_t size;
+	     (size = getline(&line, &capacity, stream)) > 0 && line[size - 1] == '\n';) {
+		line[size - 1] = '\0';
+		take(context, line);
+	}
+
+	int rc = ferror(stream) ? -EIO : 0;
+
+	(void)fclose(stream);
+	return rc;
+}
+
+static void take_jit_line(void *context, char *line)
+{
+	struct symbols *symbols = context;
+	/* Code that came later to an address replaced what was there. */
+	struct symbol symbol = { strtoull(line, &line, 16), .rank = (uint32_t)symbols->count };
+
+	symbol.size = symbol_size(strtoull(line, &line, 16));
+	if (symbol.size && *line == ' ')
+		symbols_add(symbols, symbol, line + 1);
+}
+
+int symbols_read_jit_map(struct symbols *symbols, const char *path)
+{
+	/* Anyone can write to its folder. */
+	int rc = lines_read(path, O_NOFOLLOW, take_jit_line, symbols);
+
+	symbols_sort(symbols);
+	return rc;
+}

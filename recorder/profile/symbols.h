@@ -1,0 +1,41 @@
+/* recorder/profile/symbols.h: a table from addresses to names. A zeroed table is empty. */
+#pragma once
+#include "common/buf.h"
+
+struct symbol {
+	uint64_t start;
+	uint32_t size;
+	uint32_t rank; /* of several at one address, the highest is kept */
+	uint32_t name : 31;
+	uint32_t open_ended : 1; /* `size` is only a bound: it ends where the next begins */
+};
+
+struct symbols {
+	struct symbol *items;
+	size_t count, capacity;
+	size_t sorted; /* how many can be found */
+	struct buf names;
+	bool failed; /* memory ran out */
+};
+
+static inline uint32_t symbol_size(uint64_t size)
+{
+	return (uint32_t)MIN(size, UINT32_MAX);
+}
+
+/* One with an empty name only ends the one before it. */
+void symbols_add(struct symbols *symbols, struct symbol symbol, const char *name);
+
+/* Makes all that were added findable. */
+void symbols_sort(struct symbols *symbols);
+
+/* The name at an address, valid until the next addition, or NULL. */
+const char *symbols_find(const struct symbols *symbols, uint64_t address);
+void symbols_done(struct symbols *symbols);
+
+/* Calls `take` with each line of a regular file, less its newline. Returns 0 or -errno. */
+int lines_read(const char *path, int open_flags, void (*take)(void *context, char *line),
+	       void *context);
+
+/* Adds the "START SIZE NAME" lines in which a JIT lists its code. Returns 0 or -errno. */
+int symbols_read_jit_map(struct symbols *symbols, const char *path);

@@ -1,0 +1,102 @@
+/* The table as JSON. docs/profile.md lists the members. */
+#include "recorder/profile/gather.h"
+#include "recorder/profile/rows.h"
+
+static void append(json_t **array, json_t *item)
+{
+	if (json_array_append_new(*array, item) < 0)
+		json_decref(TAKE(*array));
+}
+
+static void set(json_t **object, const char *key, json_t *value)
+{
+	if (json_object_set_new(*object, key, value) < 0)
+		json_decref(TAKE(*object));
+}
+
+static json_t *describe_row(const struct subject *subject, const struct row *row, enum grouping by)
+{
+	const struct label *label = row->label;
+	uint64_t whole = subject->now->weight;
+	json_t *object = JSON_OBJECT({ "name", json_text(label->name) }, );
+
+	if (by <= BY_FILE)
+		set(&object, "file", json_text(*label->detail ? label->detail : NULL));
+	else if (*label->detail)
+		set(&object, by == BY_PROCESS ? "pid" : "tid",
+		    json_integer(strtol(label->detail, NULL, 10)));
+	set(&object, "total", json_count(row->now.total));
+	set(&object, "self", json_count(row->now.self));
+	set(&object, "total_percent", json_real(percent_of((double)row->now.total, whole)));
+	set(&object, "self_percent", json_real(percent_of((double)row->now.self, whole)));
+	set(&object, "samples", json_count(row->samples));
+	if (!subject->base)
+		return object;
+	set(&object, "base_total", json_count(row->base.total));
+	set(&object, "base_self", json_count(row->base.self));
+	set(&object, "total_change",
+	    json_real(subject_change(subject, row->base.total, row->now.total)));
+	set(&object, "self_change",
+	    json_real(subject_change(subject, row->base.self, row->now.self)));
+	return object;
+}
+
+static json_t *describe_rows(const struct view *view, const struct subject *subject)
+{
+	AUTO(rows_done) struct rows rows = { 0 };
+	json_t *array = rows_make(&rows, subject, view->by, view->order) < 0 ? NULL : json_array();
+
+	for (size_t i = 0; i < rows.count && (!view->top || i < view->top); i++)
+		append(&array, describe_row(subject, &rows.items[i], view->by));
+	return array;
+}
+
+static json_t *describe_gaps(const struct subject *subject)
+{
+	struct gaps gaps;
+	json_t *object = gaps_find(&gaps, subject) < 0 ? NULL : json_object();
+
+	for (enum gap gap = 0; gap < GAP_COUNT; gap++)
+		if (gaps.causes[gap].weight)
+			set(&object, gap_wordings[gap].key, json_count(gaps.causes[gap].weight));
+	return object;
+}
+
+static json_t *describe_event(const struct view *view, const struct profile_event *event)
+{
+	struct subject subject = subject_of(view, event);
+
+	return JSON_OBJECT(
+		{ "name", json_text(event->name) },
+		{ "unit", json_string(event->in_ns ? "ns" : "events") },
+		{ "samples", json_count(event->samples) }, { "weight", json_count(event->weight) },
+		{ "base_weight", subject.base ? json_count(subject.base->weight) : json_null() },
+		{ "unknown", describe_gaps(&subject) },
+		{ "rows", describe_rows(view, &subject) }, );
+}
+
+static json_t *describe_trouble(const struct profile *profile)
+{
+	json_t *warnings = json_array();
+
+	for (const char *text = NULL; (text = profile_next_warning(profile, text));)
+		append(&warnings, json_text(text));
+	return JSON_OBJECT({ "lost", json_count(profile->lost) },
+			   { "throttles", json_count(profile->throttles) },
+			   { "malformed", json_count(profile->malformed) },
+			   { "warnings", warnings }, );
+}
+
+json_t *view_as_json(const struct view *view)
+{
+	const struct profile *profile = view->profile;
+	json_t *document = describe_trouble(profile), *events = json_array();
+
+	for (size_t i = 0; i < profile->event_count; i++)
+		if (event_is_chosen(view->event, profile->events[i]->name))
+			append(&events, describe_event(view, profile->events[i]));
+	set(&document, "base", view->base ? describe_trouble(view->base) : json_null());
+	set(&document, "by", json_string(grouping_names[view->by]));
+	set(&document, "events", events);
+	return document;
+}

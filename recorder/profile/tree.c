@@ -1,0 +1,97 @@
+#include "recorder/profile/tree.h"
+
+#include <string.h>
+
+static struct node *get_child(struct tree *tree, struct node *parent, const struct labels *labels,
+			      uint32_t id)
+{
+	const struct label *label = label_at(labels, id);
+	uint64_t key = (uint64_t)parent->number << 32 | label->title;
+	struct node *node = hashmap_get(&tree->nodes, key);
+
+	if (node)
+		return node;
+	node = malloc(sizeof(*node));
+	if (!node || hashmap_put(&tree->nodes, key, node) < 0) {
+		free(node);
+		return NULL;
+	}
+	*node = (struct node){ label_at(labels, label->title),
+			       parent,
+			       .number = (uint32_t)tree->nodes.count,
+			       .depth = parent->depth + 1,
+			       .kernel = label->kernel,
+			       .unknown = label->gap != GAP_NONE };
+	return node;
+}
+
+static int add_event(struct tree *tree, const struct subject *subject, bool is_base, bool with_comm)
+{
+	stacks_for_each(stack, is_base ? subject->base : subject->now) {
+		struct node *node = &tree->root;
+
+		for (size_t left = stack->depth + with_comm;; left--) {
+			struct weights *weights = is_base ? &node->base : &node->now;
+
+			weights->total += stack->weight;
+			if (!left) {
+				weights->self += stack->weight;
+				break;
+			}
+			node = get_child(tree, node, subject->labels,
+					 left > stack->depth ? stack->comm
+							     : stack->frames[left - 1]);
+			if (!node)
+				return -ENOMEM;
+		}
+	}
+	return 0;
+}
+
+static int compare_titles(const void *left, const void *right)
+{
+	const struct node *const *a = left, *const *b = right;
+
+	return (*a)->title == (*b)->title ? 0 : strcmp((*a)->title->name, (*b)->title->name);
+}
+
+static int link_children(struct tree *tree)
+{
+	AUTO_FREE struct node **nodes = calloc(tree->nodes.count + 1, sizeof(struct node *));
+	size_t count = 0;
+
+	if (!nodes)
+		return -ENOMEM;
+	hashmap_for_each(slot, &tree->nodes)
+		nodes[count++] = slot->value;
+	qsort(nodes, count, sizeof(struct node *), compare_titles);
+	while (count--) {
+		nodes[count]->sibling = nodes[count]->parent->child;
+		nodes[count]->parent->child = nodes[count];
+	}
+	return 0;
+}
+
+int tree_make(struct tree *tree, const struct subject *subject, bool with_comm)
+{
+	TRY(add_event(tree, subject, false, with_comm));
+	if (subject->base)
+		TRY(add_event(tree, subject, true, with_comm));
+	return link_children(tree);
+}
+
+void tree_done(struct tree *tree)
+{
+	hashmap_for_each(slot, &tree->nodes)
+		free(slot->value);
+	hashmap_done(&tree->nodes);
+}
+
+const struct node *tree_next(const struct node *node, bool descend)
+{
+	if (descend && node->child)
+		return node->child;
+	while (node && !node->sibling)
+		node = node->parent;
+	return node ? node->sibling : NULL;
+}

@@ -1,0 +1,38 @@
+/* recorder/profile/view.h: the forms that a profile is shown in. Each appends to `out`, and sets
+ * its `failed` if memory runs out. */
+#pragma once
+#include "recorder/cli/json.h"
+#include "recorder/profile/profile.h"
+
+enum ordering {
+	ORDER_SELF,
+	ORDER_TOTAL,
+	ORDER_COUNT
+};
+
+/* One event, and what it is compared with. */
+struct subject {
+	struct labels *labels;
+	const struct profile_event *now;
+	const struct profile_event *base; /* or NULL */
+	double scale;                     /* of the base's weights */
+};
+
+struct view {
+	const struct profile *profile;
+	const struct profile *base; /* or NULL */
+	const char *event;          /* as for --event, or NULL */
+	enum grouping by;
+	enum ordering order;
+	uint64_t top;   /* rows for each event; 0 for all */
+	bool normalize; /* scale the base to the same weight */
+};
+
+void view_table(const struct view *view, struct buf *out);
+json_t *view_as_json(const struct view *view);
+
+void view_folded(const struct subject *subject, struct buf *out);
+void view_flame_graph(const struct subject *subject, struct buf *out);
+void view_pprof(const struct profile *profile, const struct profile_event *event, struct buf *out);
+
+extern const char flame_graph_script[];
