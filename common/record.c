@@ -80,25 +80,27 @@ struct record_origin record_origin(const struct schema_event *event,
 	return origin;
 }
 
+static const struct shape {
+	uint8_t fixed_size;
+	bool has_text;
+} shapes[RECORD_USER_FIRST] = {
+	[PERF_RECORD_MMAP] = { sizeof(struct mmap_record), true },
+	[PERF_RECORD_MMAP2] = { sizeof(struct mmap2_record), true },
+	[PERF_RECORD_COMM] = { sizeof(struct comm_record), true },
+	[PERF_RECORD_KSYMBOL] = { sizeof(struct ksymbol_record), true },
+	[PERF_RECORD_CGROUP] = { sizeof(struct perf_event_header) + sizeof(uint64_t), true },
+	[PERF_RECORD_FORK] = { sizeof(struct task_record) },
+	[PERF_RECORD_EXIT] = { sizeof(struct task_record) },
+	[PERF_RECORD_LOST] = { sizeof(struct lost_record) },
+	[PERF_RECORD_LOST_SAMPLES] = { sizeof(struct lost_samples_record) },
+	[PERF_RECORD_THROTTLE] = { sizeof(struct throttle_record) },
+	[PERF_RECORD_UNTHROTTLE] = { sizeof(struct throttle_record) },
+	[PERF_RECORD_SWITCH] = { sizeof(struct perf_event_header) },
+	[PERF_RECORD_SWITCH_CPU_WIDE] = { sizeof(struct perf_event_header) + 2 * sizeof(uint32_t) },
+};
+
 bool record_is_whole(const struct schema_event *event, const struct perf_event_header *record)
 {
-	static const struct shape {
-		uint8_t fixed_size;
-		bool has_text;
-	} shapes[RECORD_USER_FIRST] = {
-		[PERF_RECORD_MMAP] = { sizeof(struct mmap_record), true },
-		[PERF_RECORD_MMAP2] = { sizeof(struct mmap2_record), true },
-		[PERF_RECORD_COMM] = { sizeof(struct comm_record), true },
-		[PERF_RECORD_KSYMBOL] = { sizeof(struct ksymbol_record), true },
-		[PERF_RECORD_CGROUP] = { sizeof(*record) + sizeof(uint64_t), true },
-		[PERF_RECORD_FORK] = { sizeof(struct task_record) },
-		[PERF_RECORD_EXIT] = { sizeof(struct task_record) },
-		[PERF_RECORD_LOST] = { sizeof(struct lost_record) },
-		[PERF_RECORD_LOST_SAMPLES] = { sizeof(struct lost_samples_record) },
-		[PERF_RECORD_THROTTLE] = { sizeof(struct throttle_record) },
-		[PERF_RECORD_UNTHROTTLE] = { sizeof(struct throttle_record) },
-	};
-
 	if (!event || record->type == PERF_RECORD_SAMPLE)
 		return event;
 
@@ -108,6 +110,17 @@ bool record_is_whole(const struct schema_event *event, const struct perf_event_h
 	return body >= shape.fixed_size &&
 	       (!shape.has_text ||
 		memchr((const char *)record + shape.fixed_size, 0, body - shape.fixed_size));
+}
+
+bool record_has_exact_size(const struct schema_event *event, const struct perf_event_header *record)
+{
+	if (!record_is_whole(event, record) || !shapes[record->type].fixed_size)
+		return false;
+
+	struct shape shape = shapes[record->type];
+	size_t text = shape.has_text ? strlen((const char *)record + shape.fixed_size) + 1 : 0;
+
+	return record->size == shape.fixed_size + align_up(text, 8) + event->trailer_size;
 }
 
 /* Walks a sample's words. After an overrun every take gives nothing. */

@@ -111,6 +111,10 @@ struct record_origin record_origin(const struct schema_event *event,
  * terminated before the trailer. Check this before the cast. */
 bool record_is_whole(const struct schema_event *event, const struct perf_event_header *record);
 
+/* Whether it is whole and has no spare byte. False for samples, and for types of unknown shape. */
+bool record_has_exact_size(const struct schema_event *event,
+			   const struct perf_event_header *record);
+
 /* The kernel's name less PERF_RECORD_, or NULL for an unknown type. */
 const char *record_type_name(uint32_t type);
 

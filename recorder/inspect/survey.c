@@ -97,7 +97,8 @@ static bool convinces(struct surveyor *s, const struct perf_event_header *record
 		return !record->misc && record->size == HEADER_SIZE;
 	if (record_type_is_compressed(record->type))
 		return !record->misc && record->size > HEADER_SIZE;
-	if (!record_type_name(record->type) || !record_is_whole(event, record))
+	/* Only what opens a compressed capture lies outside its compressed records. */
+	if (s->survey->compressed || !event)
 		return false;
 
 	uint64_t id = record_origin(event, record).id;
@@ -105,7 +106,8 @@ static bool convinces(struct surveyor *s, const struct perf_event_header *record
 	if (id && event->id_count && !hashmap_get(&s->capture->schema.by_id, id))
 		return false;
 	if (record->type != PERF_RECORD_SAMPLE)
-		return true;
+		return record_has_exact_size(event, record) &&
+		       (record_time(event, record) || !event->trailer_time_back);
 	/* What follows the stack is not measured, so the size is exact only when nothing does. */
 	return sample_parse(event, record, &sample) == 0 && (id || !event->id_at) &&
 	       (sample.rest_at == record->size ||

@@ -60,6 +60,17 @@ def test_a_hole_is_skipped_with_the_records_that_it_tore(lrec):
     assert f"skipped {(1000 - len(kept)) * made.SAMPLE_SIZE:,} bytes" in said
 
 
+@pytest.mark.parametrize("spare_bytes, packed", [(2000, False), (0, True)])
+def test_a_look_alike_does_not_begin_a_run(lrec, spare_bytes, packed):
+    fake = made.record(4, bytes(24 + spare_bytes) + struct.pack("=IIQQ", 1, 1, 5000, made.ID))
+    first, rest = made.samples(0, 10), made.samples(10, 20)
+    if packed:
+        first, rest = made.compressed(first), made.compressed(rest)
+    _, out = repair(lrec, made.file(first + b"\xff" * 16 + fake + rest))
+    assert numbers(out) == list(range(20))
+    assert not out.of("EXIT")
+
+
 def test_reserved_space_is_dropped(lrec):
     _, out = repair(lrec, with_data_size(WHOLE, 0)[:8192] + bytes(1 << 20))
     assert numbers(out) == list(range((8192 - AT) // made.SAMPLE_SIZE))
