@@ -8,6 +8,7 @@
 
 #include "common/elf_file.h"
 #include "common/hashmap.h"
+#include "recorder/stacks/arm64_vdso.h"
 #include "recorder/stacks/rule_make.h"
 
 #define DEBUG_FOLDER "/usr/lib/debug/.build-id"
@@ -15,7 +16,6 @@
 #define SEGMENTS_MAX 16
 #define STUB_SECTIONS_MAX 4
 #define NAMES_SIZE_MAX MIB
-#define VDSO_SIZE_MAX (256 * KIB)
 
 #define ENTRY_REACH 128     /* the dynamic linker's start-up code is shorter than this */
 #define ARM64_PLT_HEADER 32 /* pushes 16 bytes with its first instruction */
@@ -25,10 +25,6 @@
 #define BYTES_PER_SECTION 320
 #define BYTES_PER_LOOKUP 64
 #define INDEX_FACTOR 4 /* of a section's size, when libdw has to index it itself */
-
-struct range {
-	uint64_t start, size;
-};
 
 struct segment {
 	struct range in_file;
@@ -50,12 +46,12 @@ struct cfi {
 	/* Code that is known to lack CFI, by address. */
 	struct range stubs[STUB_SECTIONS_MAX], plt_header, entry;
 	size_t stub_count;
-	struct range signal_return; /* by offset */
+	struct arm64_vdso vdso;
 };
 
-/* The sizes in memory of what libdw would read. */
 struct survey {
-	uint64_t eh_frame, eh_frame_hdr, debug_frame;
+	uint64_t eh_frame, eh_frame_hdr, debug_frame; /* sizes in memory */
+	struct range text;                            /* by offset */
 	bool has_eh_segment, dynamic;
 };
 
@@ -148,6 +144,8 @@ static int survey_sections(struct cfi *cfi, Elf *elf, struct survey *survey)
 		else if (!strcmp(name, ".debug_frame"))
 			survey->debug_frame =
 				MAX(survey->debug_frame, size_in_memory(section, &header));
+		else if (!strcmp(name, ".text"))
+			survey->text = (struct range){ header.sh_offset, header.sh_size };
 		else if (header.sh_flags & SHF_EXECINSTR)
 			note_stubs(cfi, survey, name, &header);
 		if (strcmp(name, ".debug_frame") != 0 && strncmp(name, ".eh_frame", 9) != 0)
@@ -220,20 +218,7 @@ static void read_debug_file(struct cfi *cfi, int image)
 	elf_cntl(cfi->debug_elf, ELF_C_FDDONE);
 }
 
-/* The range begins one instruction early, since a return address is looked up less one. */
-static void find_signal_return(struct cfi *cfi, int fd)
-{
-	static const uint32_t code[] = { 0xd2801168, 0xd4000001 }; /* mov x8, #139; svc #0 */
-	AUTO_FREE uint8_t *image = malloc(VDSO_SIZE_MAX);
-	ssize_t size = image ? pread(fd, image, VDSO_SIZE_MAX, 0) : 0;
-	const uint8_t *found = size > 0 ? memmem(image, (size_t)size, code, sizeof(code)) : NULL;
-
-	if (found)
-		cfi->signal_return =
-			(struct range){ (uint64_t)(found - image) - 4, sizeof(code) + 4 };
-}
-
-static int read_image(struct cfi *cfi, int fd)
+static int read_image(struct cfi *cfi, int fd, bool is_vdso)
 {
 	struct survey survey = { 0 };
 	Elf64_Ehdr header;
@@ -249,6 +234,8 @@ static int read_image(struct cfi *cfi, int fd)
 	else
 		read_debug_file(cfi, fd);
 	elf_cntl(cfi->elf, ELF_C_FDDONE);
+	if (is_vdso && cfi->machine == &machine_arm64)
+		cfi->vdso = arm64_vdso_read(fd, survey.text);
 
 	/* A table without an index is read up to what is looked for. This has it read now. */
 	free(find_row(cfi, UINT64_MAX));
@@ -268,14 +255,12 @@ int cfi_open(int fd, const struct machine *machine, bool is_vdso, struct cfi **r
 		return -ENOMEM;
 	*cfi = (struct cfi){ machine, .bytes = BYTES_PER_FILE };
 
-	int rc = read_image(cfi, fd);
+	int rc = read_image(cfi, fd, is_vdso);
 
 	if (rc < 0) {
 		cfi_free(cfi);
 		return rc;
 	}
-	if (is_vdso && machine == &machine_arm64)
-		find_signal_return(cfi, fd);
 	*ret = cfi;
 	return 0;
 }
@@ -306,6 +291,8 @@ static void make_rule_at(const struct cfi *cfi, uint64_t address, union rule_roo
 		return;
 	}
 	ret->rule = (struct rule){ in_range(cfi->entry, address) ? RULE_ENTRY : RULE_ABSENT };
+	if (in_range(cfi->vdso.frameless, address))
+		rule_for_stub(cfi->machine, 0, ret);
 	/* Only some linkers describe their PLT. Where x86-64's has pushed a word, that word is no
 	 * address of code, so the walk ends rather than goes wrong. */
 	for (size_t i = 0; i < cfi->stub_count; i++)
@@ -316,7 +303,7 @@ static void make_rule_at(const struct cfi *cfi, uint64_t address, union rule_roo
 
 static void make_rule(const struct cfi *cfi, uint64_t offset, union rule_room *ret)
 {
-	if (in_range(cfi->signal_return, offset)) {
+	if (in_range(cfi->vdso.signal_return, offset)) {
 		rule_for_arm64_signal(ret);
 		return;
 	}

@@ -193,5 +193,8 @@ int unwind_stage_fd(const struct stage *stage)
 
 void unwind_stage_doubt(struct stage *stage)
 {
-	unwinder_of(stage)->doubts++;
+	struct unwinder *unwinder = unwinder_of(stage);
+
+	unwinder->doubts++;
+	unwinder->doubted_at = unwinder->horizon;
 }

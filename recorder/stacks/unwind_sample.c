@@ -95,7 +95,10 @@ static enum walk_end walk_sample(struct unwinder *unwinder, const struct perf_ev
 				 const struct perf_event_header *record,
 				 const struct sample *sample, struct walk *walk)
 {
-	struct process *process = task_table_process(&unwinder->table, sample->origin.pid);
+	/* Every process outside the recorder's pid namespace shows as 0, and their mappings mix. */
+	struct process *process = sample->origin.pid
+					  ? task_table_process(&unwinder->table, sample->origin.pid)
+					  : NULL;
 	struct finder *finder = walk->context;
 
 	machine_read_registers(walk->machine, attr->sample_regs_user, sample->regs,
@@ -176,7 +179,7 @@ bool unwinder_rewrite(struct unwinder *unwinder, const struct perf_event_header 
 		return true;
 	}
 	finder.pid = sample.origin.pid;
-	if (effort == EFFORT_FULL && unwinder_is_checking(unwinder, finder.pid))
+	if (effort == EFFORT_FULL && unwinder_is_checking(unwinder, &sample.origin))
 		return false;
 	walk.capacity = depth_allowed(attr, record, &sample);
 	if (effort == EFFORT_LEAST)

@@ -17,16 +17,25 @@ int unwinder_apply(struct unwinder *unwinder, const struct perf_event_header *re
 		   struct error *err)
 {
 	struct task_table *table = &unwinder->table;
+	const struct schema_event *event = record_event(unwinder->setup.schema, record);
 
-	if (task_table_apply(table, record_event(unwinder->setup.schema, record), record) < 0)
+	if (task_table_apply(table, event, record) < 0)
 		return error_no_memory(err);
 
 	struct process *process = task_table_process(table, task_record_pid(record));
 
 	if (!process)
 		return 0;
-	if (record->type == PERF_RECORD_COMM && (record->misc & PERF_RECORD_MISC_COMM_EXEC))
+	if (record->type == PERF_RECORD_COMM && (record->misc & PERF_RECORD_MISC_COMM_EXEC)) {
 		NOTE_IN_EXEC(process) = true;
+		if (record_time(event, record) > unwinder->doubted_at)
+			NOTE_CHECKED_IN(process) = unwinder->doubts;
+	} else if (record->type == PERF_RECORD_FORK) {
+		const struct process *parent =
+			task_table_process(table, ((const struct task_record *)record)->ppid);
+
+		NOTE_CHECKED_IN(process) = parent ? NOTE_CHECKED_IN(parent) : 0;
+	}
 	if (table->pool.bytes > PRUNE_TABLE_CAP && record->type != PERF_RECORD_FORK)
 		task_table_shed(table, process);
 	return 0;
@@ -52,12 +61,13 @@ static void finish_scan(struct job *job)
 	synth_done(&scan->synth);
 }
 
-bool unwinder_is_checking(struct unwinder *unwinder, uint32_t pid)
+bool unwinder_is_checking(struct unwinder *unwinder, const struct record_origin *sample)
 {
-	if (!unwinder->doubts || unwinder->scanning)
+	/* A scan tells of the present, which is of no use to a sample from before the loss. */
+	if (!unwinder->doubts || sample->time <= unwinder->doubted_at || unwinder->scanning)
 		return unwinder->scanning;
 
-	struct process *process = task_table_expect(&unwinder->table, pid);
+	struct process *process = task_table_expect(&unwinder->table, sample->pid);
 
 	if (!process || NOTE_CHECKED_IN(process) == unwinder->doubts)
 		return false;
@@ -71,7 +81,7 @@ bool unwinder_is_checking(struct unwinder *unwinder, uint32_t pid)
 			       .unwinder = unwinder,
 			       .event = *unwinder->setup.schema->events[0],
 			       .synth = { .event = &scan->event, .kinds = SIDEBAND_MMAP },
-			       .pid = pid };
+			       .pid = sample->pid };
 	unwinder->scanning = true;
 	worker_submit(unwinder->store.worker, &scan->job);
 	return true;

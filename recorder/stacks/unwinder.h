@@ -18,6 +18,7 @@ struct unwinder {
 	struct cfi_store store;
 	uint64_t waiting_since; /* for the worker, or 0 */
 	uint32_t doubts;        /* times that sideband was lost */
+	uint64_t doubted_at;    /* the horizon at the latest */
 	bool scanning;
 
 	struct unwind_stats stats;
@@ -57,7 +58,7 @@ int unwinder_apply(struct unwinder *unwinder, const struct perf_event_header *re
 		   struct error *err);
 
 /* Has the process's mappings read again if they are in doubt. Returns whether to wait for that. */
-bool unwinder_is_checking(struct unwinder *unwinder, uint32_t pid);
+bool unwinder_is_checking(struct unwinder *unwinder, const struct record_origin *sample);
 
 int unwinder_records(struct stage *stage, const void *data, size_t size, struct error *err);
 int unwinder_round(struct stage *stage, uint64_t horizon, struct error *err);
