@@ -1,0 +1,238 @@
+/* stack_shapes SHAPE [MILLISECONDS [ARGUMENT...]]: uses that much CPU time under a known stack.
+ * It is built without frame pointers, and stack_shapes.cmake adds other builds. */
+#include <alloca.h>
+#include <dlfcn.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "workload.h"
+
+static long milliseconds, number;
+static char **words;
+static volatile long sink;
+
+static long used_ms(void)
+{
+	struct timespec used;
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+	return used.tv_sec * 1000 + used.tv_nsec / 1000000;
+}
+
+#define FOR_A_WHILE(rounds)                                           \
+	for (long end_ = used_ms() + milliseconds; used_ms() < end_;) \
+		for (int round_ = 0; round_ < (rounds); round_++)
+
+NAMED static void burn(void)
+{
+	FOR_A_WHILE(200000)
+	sink++;
+}
+
+NAMED static void middle(void)
+{
+	volatile char room[200];
+
+	room[0] = 1;
+	burn();
+	sink += room[0];
+}
+
+NAMED static void shape_plain(void)
+{
+	middle();
+}
+
+/* Little but a prologue, calls through the PLT, and an epilogue. */
+NAMED static long tiny(long a, long b, long c, long d)
+{
+	static const char *volatile text = "x";
+
+	return (long)strlen(text) * a + (long)strlen(text) * b + c * d + a * c;
+}
+
+NAMED static void shape_calls(void)
+{
+	FOR_A_WHILE(20000)
+	sink = tiny(sink & 3, 2, 3, 4);
+}
+
+NAMED static void shape_vdso(void)
+{
+	struct timespec now;
+
+	FOR_A_WHILE(2000)
+	clock_gettime(CLOCK_MONOTONIC, &now);
+}
+
+NAMED static void handler(int signal_number)
+{
+	burn();
+	sink = -signal_number;
+}
+
+NAMED static void interrupted(int flags)
+{
+	static char other_stack[1 << 16];
+
+	sigaltstack(&(stack_t){ other_stack, 0, sizeof(other_stack) }, NULL);
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = handler, .sa_flags = flags }, NULL);
+	sink = 0;
+	ualarm(5000, 0);
+	while (sink >= 0)
+		;
+}
+
+NAMED static void shape_signal(void)
+{
+	interrupted(0);
+}
+
+NAMED static void shape_altstack(void)
+{
+	interrupted(SA_ONSTACK);
+}
+
+NAMED __attribute__((noreturn)) static void never_returns(void)
+{
+	burn();
+	_exit(0);
+}
+
+/* Its return address is the first byte past it. */
+NAMED static void shape_last_call(void)
+{
+	never_returns();
+}
+
+/* On x86-64, gcc describes such a frame with expressions. */
+NAMED static void shape_aligned(void)
+{
+	_Alignas(128) volatile char aligned[128];
+	volatile char *varying = alloca((size_t)number + 16);
+
+	aligned[0] = varying[0] = 1;
+	burn();
+	sink += aligned[0] + varying[0];
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): that is its purpose */
+NAMED static void descend(long depth)
+{
+	volatile char room[8];
+
+	room[0] = 1;
+	if (depth > 1)
+		descend(depth - 1);
+	else
+		burn();
+	sink += room[0];
+}
+
+NAMED static void shape_deep(void)
+{
+	descend(number);
+}
+
+NAMED static void *in_thread(void *unused)
+{
+	burn();
+	return unused;
+}
+
+NAMED static void shape_thread(void)
+{
+	pthread_t thread;
+
+	if (pthread_create(&thread, NULL, in_thread, NULL) != 0)
+		errx(1, "cannot start a thread");
+	pthread_join(thread, NULL);
+}
+
+/* Code in anonymous memory, which keeps a frame pointer and calls its argument. */
+NAMED static void shape_jit(void)
+{
+#if defined(__x86_64__)
+	static const uint8_t code[] = { 0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3 };
+#else
+	static const uint32_t code[] = { 0xa9be7bfd, 0x910003fd, 0xd63f0000, 0xa8c27bfd,
+					 0xd65f03c0 };
+#endif
+	char *page = mmap(NULL, sizeof(code), PROT_READ | PROT_WRITE | PROT_EXEC,
+			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (page == MAP_FAILED)
+		err(1, "cannot map code");
+	memcpy(page, code, sizeof(code));
+	__builtin___clear_cache(page, page + sizeof(code));
+	sink = (long)__builtin_frame_address(0); /* whoever calls a JIT's code keeps one too */
+	((void (*)(void (*)(void)))page)(burn);
+}
+
+/* Each library in turn, at the same address. */
+NAMED static void shape_dlopen(void)
+{
+#ifndef STATIC
+	for (char **path = words; *path; path++) {
+		void *library = dlopen(*path, RTLD_NOW);
+		void (*enter)(void (*)(void)) = library ? dlsym(library, "plugin_enter") : NULL;
+
+		if (!enter)
+			errx(1, "%s", dlerror());
+		enter(burn);
+		dlclose(library);
+	}
+#endif
+}
+
+/* Runs a shell command first, which may remove or replace this program. */
+NAMED static void shape_after(void)
+{
+	/* NOLINTNEXTLINE(cert-env33-c) */
+	if (system(words[0]) != 0)
+		errx(1, "'%s' failed", words[0]);
+	middle();
+}
+
+/* The text is put together here, so that it is nowhere but on the stack. */
+NAMED static void shape_secret(void)
+{
+	char secret[32];
+
+	(void)snprintf(secret, sizeof(secret), "password-%ld", 1000003 * number);
+	burn();
+	sink += (long)strlen(secret);
+}
+
+#define SHAPE(name)                 \
+	{                           \
+#name, shape_##name \
+	}
+
+int main(int argc, char **argv)
+{
+	static const struct {
+		const char *name;
+		void (*run)(void);
+	} shapes[] = { SHAPE(plain),     SHAPE(calls),   SHAPE(vdso),  SHAPE(signal),
+		       SHAPE(altstack),  SHAPE(aligned), SHAPE(deep),  SHAPE(thread),
+		       SHAPE(last_call), SHAPE(jit),     SHAPE(after), SHAPE(dlopen),
+		       SHAPE(secret) };
+
+	milliseconds = number_argument(argc, argv, 2, 100);
+	words = argv + (argc < 3 ? argc : 3);
+	number = *words ? strtol(*words, NULL, 10) : 0;
+	for (size_t i = 0; argc > 1 && i < sizeof(shapes) / sizeof(*shapes); i++) {
+		if (!strcmp(argv[1], shapes[i].name)) {
+			shapes[i].run();
+			return 0;
+		}
+	}
+	errx(2, "name a shape");
+}
