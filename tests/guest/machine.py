@@ -24,7 +24,8 @@ class Done:
 
 
 class Machine:
-    def __init__(self, folder: Path, cpus: int, counts_instructions: bool) -> None:
+    def __init__(self, folder: Path, cpus: int, counts_instructions: bool,
+                 model: str = "cortex-a57") -> None:
         self.cpus = cpus
         self._disk = folder / "disk"
         with open(self._disk, "wb") as disk:
@@ -33,7 +34,7 @@ class Machine:
         # Only -icount gives an instruction counter. Below shift=2, its overflows get lost.
         self._qemu = subprocess.Popen([
             "qemu-system-aarch64", "-accel", "tcg,thread=single", "-M", "virt,gic-version=3",
-            "-cpu", "cortex-a57,pmu=on", "-smp", str(cpus), "-m", "1024",
+            "-cpu", f"{model},pmu=on", "-smp", str(cpus), "-m", "1024",
             *(["-icount", "shift=2"] if counts_instructions else []),
             "-nic", "none", "-display", "none", "-monitor", "none", "-serial", "stdio",
             "-no-reboot", "-kernel", str(kernel), "-initrd", str(WORK / "initrd"),
