@@ -1,11 +1,13 @@
 """What perf's options add to a capture survives pruning, compression and rotation."""
 import signal
+import struct
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from harness import needs, perfdata
+from harness.layout import ATTR_FLAGS, SAMPLE_BITS
 from harness.scenes import FAULTS, start_waiting
 
 HITS = 100
@@ -64,3 +66,34 @@ def test_other_records(capture):
         programs = [r for r in data.of("MMAP2") if r.filename.endswith("/minor_faults")]
         assert programs and all(record.build_id for record in programs)
     assert counts["READ"] >= 2
+
+
+def made_up_branches(count):
+    """A pipe-format capture of two processes. One has samples, each with a branch to /lib."""
+    def record(kind, body, misc=2):
+        return struct.pack("=IHH", kind, misc, 8 + len(body)) + body
+
+    fields = sum(1 << SAMPLE_BITS.index(name) for name in ("IP", "TID", "TIME", "BRANCH_STACK"))
+    flags = sum(1 << ATTR_FLAGS.index(name) for name in ("mmap", "comm", "sample_id_all"))
+    attr = struct.pack("=IIQQQQQ24xQ48x", 0, 128, 0, 1000, fields, 0, flags, 8)
+    data = b"PERFILE2" + struct.pack("=Q", 16) + record(64, attr + struct.pack("=Q", 1), 0)
+    for pid in (10, 11):
+        trailer = struct.pack("=iiQ", pid, pid, pid)
+        data += record(3, struct.pack("=ii8s", pid, pid, b"app") + trailer)
+        data += record(1, struct.pack("=iiQQQ8s", pid, pid, 0x1000, 0x1000, 0, b"/app") + trailer)
+        data += record(1, struct.pack("=iiQQQ8s", pid, pid, 0x5000, 0x1000, 0, b"/lib") + trailer)
+    for i in range(count):
+        branches = struct.pack("=QQQQ", 1, 0x1000 + i, 0x5000, 2)
+        data += record(9, struct.pack("=QiiQ", 0x1000, 10, 10, 100 + i) + branches)
+    return data
+
+
+@pytest.mark.parametrize("compression", [[], ["-z"]])
+def test_branch_stacks(lrec, perf, compression):
+    """Few hosts can record branches, so these go through the same stages from a file."""
+    Path("made").write_bytes(made_up_branches(HITS))
+    lrec("prune", *compression, "-o", "pruned", "made")
+    assert {record.pid for record in perfdata.load("pruned").of("MMAP", "MMAP2", "COMM")} == {10}
+    before, after = (perf.script("-F", "comm,ip,sym,brstack,dso", file=file)
+                     for file in ("made", "pruned"))
+    assert before == after and after.count("(/app)/0x5000(/lib)") == HITS
