@@ -82,6 +82,8 @@ static int open_by_kind(struct outfile *out, const struct stat *status, mode_t m
 								: named_descriptor(out->path);
 
 	if (descriptor >= 0) {
+		if ((fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_RDONLY)
+			return -EBADF;
 		out->kind = OUTFILE_DESCRIPTOR;
 		out->fd = fcntl(descriptor, F_DUPFD_CLOEXEC, 3);
 	} else if (status && !S_ISREG(status->st_mode)) {

@@ -263,7 +263,7 @@ void file_sink_checkpoint(struct file_sink *sink, const struct features *feature
 void file_sink_finish(struct file_sink *sink, const struct features *features)
 {
 	if (sink->end + layout_features_size(features) > sink->limit)
-		fail(sink, EFBIG);
+		fail(sink, EMSGSIZE);
 	else
 		begin_commit(sink, features, true);
 }

@@ -44,7 +44,7 @@ void file_sink_add(struct file_sink *sink, const void *data, size_t size);
 /* Does nothing if the file's limit leaves no room for the spare copy. */
 void file_sink_checkpoint(struct file_sink *sink, const struct features *features);
 
-/* Fails with EFBIG if the features do not fit under the limit. */
+/* Fails with EMSGSIZE if the features do not fit under the limit. */
 void file_sink_finish(struct file_sink *sink, const struct features *features);
 
 /* Call it after the spool's pieces have settled. */

@@ -62,6 +62,11 @@ int writer_check(const struct writer *writer, struct error *err)
 	if (code == EPIPE)
 		return error_plain(err, code, "cannot write %s: its reader has closed the pipe",
 				   name);
+	if (code == EMSGSIZE && writer->at_limit == WRITER_AT_FILE_LIMIT)
+		return error_set(err, EFBIG, "cannot write %s within ulimit -f", name);
+	if (code == EMSGSIZE)
+		return error_plain(err, code,
+				   "cannot fit the features of %s within its maximum size", name);
 	if (code)
 		return error_set(err, code, "cannot write %s", name);
 	return writer->finish_begun && !writer->spool.first;

@@ -52,7 +52,8 @@ bool writer_has_news(const struct writer *writer);
 /* Begins the last writes. Nothing may be handed over after it. */
 int writer_finish(struct writer *writer, struct error *err);
 
-/* Returns 1 once a finish has completed, 0 before, or the failure. */
+/* Returns 1 once a finish has completed, 0 before, or the failure. That is -EMSGSIZE if the
+ * features outgrew the room left for them under `max_size`, which a salvage makes. */
 int writer_check(const struct writer *writer, struct error *err);
 
 /* Runs the loop until a finish has completed. */

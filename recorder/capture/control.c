@@ -79,7 +79,8 @@ static bool is_ready(int fd, short events)
 
 static bool take_line(struct control *control)
 {
-	while (!control->hung_up && is_ready(control->fd, POLLIN)) {
+	while (!control->hung_up && control->allowance && is_ready(control->fd, POLLIN)) {
+		control->allowance--;
 		char byte = '\n';
 		ssize_t got = read(control->fd, &byte, 1);
 

@@ -22,7 +22,8 @@ struct control {
 	int fd, ack_fd;
 	bool hung_up;
 	char line[CONTROL_LINE_MAX + 1];
-	size_t length; /* of the line so far, which may be more than is kept */
+	size_t allowance; /* the bytes that control_next() may still read; the caller sets it */
+	size_t length;    /* of the line so far, which may be more than is kept */
 };
 
 #define CONTROL_INIT                   \

@@ -89,7 +89,7 @@ static int hand_on_the_rest(struct session *session, struct error *err)
 	return session_close_file(session, err);
 }
 
-static int check_file_limit(struct session *session, struct error *err)
+int session_check_file_limit(struct session *session, struct error *err)
 {
 	if (writer_fullness(output_writer(session->output)) != WRITER_AT_FILE_LIMIT)
 		return 0;
@@ -108,15 +108,23 @@ static void salvage(struct session *session)
 			return;
 		}
 	session->file_is_valid = output_salvage(session->output);
-	if (session->file_is_valid)
+	if (!session->file_is_valid)
+		return;
+	if (session->failure.code != EMSGSIZE) {
 		error_hint(&session->failure, "the file is valid, and holds what fitted");
+		return;
+	}
+	/* Reaching --max-size is no failure, by whichever way. */
+	session->failure.code = 0;
+	if (session->ending == ENDING_FAILURE)
+		session->ending = ENDING_MAX_SIZE;
 }
 
 static void finish_output(struct session *session)
 {
 	struct error err;
 
-	if (hand_on_the_rest(session, &err) < 0 || check_file_limit(session, &err) < 0)
+	if (hand_on_the_rest(session, &err) < 0 || session_check_file_limit(session, &err) < 0)
 		session_fail(session, &err);
 	if (settle_output(session, &err) == 0 && output_finish(session->output, &err) == 0 &&
 	    settle_output(session, &err) == 0) {

@@ -79,10 +79,16 @@ static int record(struct session *session, const struct record_options *options,
 		return EXIT_BY_SIGNAL + session->signal;
 	if (rc < 0)
 		return session->command.ended ? command_exit_status(&session->command) : rc;
+	say_never_wait();
 	session_run(session);
 	session_end(session);
 	if (report(session, err) < 0)
 		session_fail(session, err);
+	if (say_tend())
+		signals_allow_death(&session->signals, true);
+	/* After a signal, nothing waits long for a reader of messages. */
+	if (!session->signal || !say_tend())
+		say_catch_up();
 	*err = session->failure;
 	return exit_status(session);
 }

@@ -5,6 +5,8 @@
 #include "recorder/capture/session.h"
 #include "recorder/cli/say.h"
 
+#define CONTROL_BYTES_EACH_TURN 256
+
 static void ask_for_switch(struct session *session, const char *who)
 {
 	if (output_options_segmented(&session->options->output))
@@ -96,17 +98,25 @@ static void obey(struct session *session, const struct control_request *request)
 	}
 }
 
-static void on_control(void *context, int fd, unsigned events UNUSED)
+/* A flood of requests must not keep the rings and signals waiting, so each turn takes only some. */
+void session_obey_control(struct session *session)
 {
-	struct session *session = context;
+	struct control *control = &session->control;
 	struct control_request request;
 
-	while (control_next(&session->control, &request)) {
+	control->allowance = CONTROL_BYTES_EACH_TURN;
+	while (control_next(control, &request)) {
 		obey(session, &request);
-		control_acknowledge(&session->control);
+		control_acknowledge(control);
 	}
-	if (session->control.hung_up)
-		loop_unwatch(session->loop, fd);
+	session->control_waiting = !control->allowance;
+	if (control->hung_up)
+		loop_unwatch(session->loop, control->fd);
+}
+
+static void on_control(void *context, int fd UNUSED, unsigned events UNUSED)
+{
+	((struct session *)context)->control_waiting = true;
 }
 
 int session_watch_signals(struct session *session, struct error *err)

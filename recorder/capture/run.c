@@ -15,6 +15,7 @@
  * none drifts, and equal intervals share a wake-up. */
 struct schedule {
 	uint64_t tick, checkpoint, switching, look;
+	uint64_t switch_size;
 	size_t toggles_done;
 	size_t rings_watched;
 	bool announced;
@@ -107,7 +108,20 @@ static int toggle_events(struct session *session, struct schedule *schedule, uin
 	return 0;
 }
 
-static int switch_file(struct session *session, struct error *err)
+/* What opens a file can be larger than the size to switch at, which would switch without end. */
+static void set_switch_size(const struct session *session, struct schedule *schedule)
+{
+	uint64_t asked = session->options->output.triggers.size;
+	uint64_t least = 2 * writer_size(output_writer(session->output));
+
+	if (asked && least > asked && schedule->switch_size <= asked)
+		say("each file starts with %s of names and mappings, so files will be twice that, "
+		    "not %s",
+		    format_size(least / 2).text, format_size(asked).text);
+	schedule->switch_size = asked ? MAX(asked, least) : NEVER;
+}
+
+static int switch_file(struct session *session, struct schedule *schedule, struct error *err)
 {
 	/* The last round's newest samples are unwound only once another has vouched for them. */
 	if (stacks_are_unwound(session->stacks)) {
@@ -118,9 +132,13 @@ static int switch_file(struct session *session, struct error *err)
 	if (session->flight)
 		TRY(flight_snapshot(session->flight, err));
 	TRY(session_close_file(session, err));
+	TRY(session_check_file_limit(session, err));
+	if (writer_fullness(output_writer(session->output)))
+		session_stop(session, ENDING_MAX_SIZE);
 	TRY(output_switch(session->output, err));
 	if (!session->flight)
 		TRY(stage_segment(session->drain.first, err));
+	set_switch_size(session, schedule);
 	/* The new file is valid from its first moment. */
 	return writer_checkpoint(output_writer(session->output), err);
 }
@@ -143,10 +161,9 @@ static int tend_file(struct session *session, struct schedule *schedule, uint64_
 	const struct output_options *options = &session->options->output;
 	const struct writer *writer = output_writer(session->output);
 
-	if (writer_fullness(writer) && !session->flight)
+	if (writer_fullness(writer))
 		session_stop(session, ENDING_MAX_SIZE);
-	if (now >= schedule->switching ||
-	    (options->triggers.size && writer_size(writer) >= options->triggers.size)) {
+	if (now >= schedule->switching || writer_size(writer) >= schedule->switch_size) {
 		session->switch_wanted = true;
 		schedule->switching = next_multiple(now, options->triggers.interval_ns);
 	}
@@ -158,7 +175,7 @@ static int tend_file(struct session *session, struct schedule *schedule, uint64_
 	if (session->ending)
 		return 0;
 	if (session->switch_wanted && output_is_settled(session->output))
-		return switch_file(session, err);
+		return switch_file(session, schedule, err);
 	return checkpoint_due ? checkpoint(session, err) : 0;
 }
 
@@ -183,6 +200,7 @@ static int tick(struct session *session, struct schedule *schedule, uint64_t now
 {
 	schedule->tick = next_multiple(now, TICK);
 	session->refresh_wanted = true;
+	say_tend();
 	if (session->options->capture.exit_with_parent && service_is_orphaned(&session->service))
 		session_stop(session, ENDING_PARENT);
 	return show_progress(session, now, err);
@@ -216,7 +234,7 @@ static uint64_t time_to_wait(const struct session *session, const struct schedul
 		due = MIN(due, delay->toggles[schedule->toggles_done]);
 	if (options->output.triggers.on_event)
 		due = MIN(due, next_multiple(now, SWITCH_EVENT_POLL));
-	return due - MIN(due, now);
+	return session->control_waiting ? 0 : due - MIN(due, now);
 }
 
 /* An image in a container, or one that is deleted, can be opened only while its process lives, and
@@ -240,6 +258,8 @@ static int turn(struct session *session, struct schedule *schedule, struct error
 	TRY(announce(session, schedule, err));
 	TRY(loop_wait(session->loop, time_to_wait(session, schedule), err));
 	TRY(output_tend(session->output, err));
+	if (session->control_waiting)
+		session_obey_control(session);
 	if (session->ending)
 		return 0;
 	TRY(session_drain(session, output_room(session->output), err));
@@ -276,6 +296,7 @@ static int run(struct session *session, struct error *err)
 			       session, err));
 	if (stacks_are_unwound(session->stacks))
 		TRY(loop_watch(session->loop, stacks_fd(session->stacks), on_ring, NULL, err));
+	set_switch_size(session, &schedule);
 	TRY(watch_rings(session, &schedule, err));
 	while (!session->ending)
 		TRY(turn(session, &schedule, err));
@@ -289,6 +310,7 @@ void session_run(struct session *session)
 	if (run(session, &err) < 0)
 		session_fail(session, &err);
 	loop_unwatch(session->loop, counters_fd(session->counters));
+	loop_unwatch(session->loop, session->control.fd);
 	if (stacks_are_unwound(session->stacks))
 		loop_unwatch(session->loop, stacks_fd(session->stacks));
 }

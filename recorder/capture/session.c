@@ -1,5 +1,6 @@
 #include "recorder/capture/session.h"
 
+#include <limits.h>
 #include <sched.h>
 #include <string.h>
 
@@ -44,12 +45,26 @@ static int open_loop(struct session *session, struct error *err)
 static int check_report_file(const char *option, const char *path, const char *capture,
 			     struct error *err)
 {
+	char earlier[PATH_MAX];
+
 	if (!path)
 		return 0;
-	if (outfile_is_same(path, capture))
-		return error_usage(err, "%s %s would replace the capture: name another file",
-				   option, path);
+	snprintf(earlier, sizeof(earlier), "%s.old", capture);
+	if (outfile_is_same(path, capture) || outfile_is_same(path, earlier))
+		return error_usage(err, "%s %s would replace a capture: name another file", option,
+				   path);
 	return outfile_check(path, err) < 0 ? error_prefix(err, "%s", option) : 0;
+}
+
+static int check_ready_fd(const struct record_options *options, struct error *err)
+{
+	char name[32];
+
+	snprintf(name, sizeof(name), "/proc/self/fd/%d", options->capture.ready_fd_plus_one - 1);
+	if (options->capture.ready_fd_plus_one && outfile_is_same(name, options->output.path))
+		return error_usage(
+			err, "--ready-fd would write into the capture: give another descriptor");
+	return 0;
 }
 
 static int open_outputs(struct session *session, struct error *err)
@@ -65,6 +80,7 @@ static int open_outputs(struct session *session, struct error *err)
 
 	signals_allow_death(&session->signals, false);
 	TRY(rc);
+	TRY(check_ready_fd(options, err));
 	TRY(check_report_file("--summary", options->capture.summary, options->output.path, err));
 	TRY(check_report_file("--metrics", options->capture.metrics, options->output.path, err));
 	return options->capture.metrics
@@ -150,6 +166,25 @@ static int build_stages(struct session *session, struct error *err)
 	return 0;
 }
 
+/* A snapshot, or one drain, can be as large as all the rings together. */
+static int check_max_size(const struct session *session, struct error *err)
+{
+	const struct output_options *options = &session->options->output;
+	uint64_t rings = total_ring_size(session->counters);
+
+	if (options->max_size && options->overwrite && options->max_size < 2 * rings)
+		return error_usage(err,
+				   "--max-size would cut the newest samples from a snapshot: make "
+				   "it at least %s, or hold less with -m",
+				   format_size(2 * rings).text);
+	if (options->max_size && options->triggers.size &&
+	    options->max_size < options->triggers.size + 2 * rings)
+		say("a burst of samples can pass the size to switch at and reach --max-size, which "
+		    "ends the recording; %s would leave room",
+		    format_size(options->triggers.size + 2 * rings).text);
+	return 0;
+}
+
 static int start_output(struct session *session, struct error *err)
 {
 	AUTO(features_done) struct features features = { 0 };
@@ -218,6 +253,7 @@ int session_open(struct session *session, const struct record_options *options, 
 	TRY(open_loop(session, err));
 	TRY(open_outputs(session, err));
 	TRY(open_counters(session, err));
+	TRY(check_max_size(session, err));
 	TRY(build_stages(session, err));
 	TRY(start_output(session, err));
 	return session_watch_signals(session, err);

@@ -37,7 +37,7 @@ struct session {
 	enum ending ending; /* ENDING_NONE while it runs */
 	int signal;         /* the first that asked lrec to end, or 0 */
 	uint64_t signalled_ns;
-	bool switch_wanted, refresh_wanted;
+	bool switch_wanted, refresh_wanted, control_waiting;
 	struct error failure; /* the first; its code is 0 without one */
 	bool stalled;         /* writes are still in flight, and were given up on */
 	bool file_is_valid;
@@ -71,6 +71,8 @@ void session_stop(struct session *session, enum ending ending);
 void session_fail(struct session *session, const struct error *err);
 int session_watch_signals(struct session *session, struct error *err);
 int session_watch_control(struct session *session, struct error *err);
+void session_obey_control(struct session *session);
+int session_check_file_limit(struct session *session, struct error *err);
 int session_drain(struct session *session, uint64_t budget, struct error *err);
 
 /* Writes what each event has lost since the last call, and brings the features up to date. */

@@ -1,5 +1,7 @@
 #include "recorder/cli/say.h"
 
+#include <limits.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,12 +10,16 @@
 #include "common/file.h"
 #include "common/text.h"
 
+#define BACKLOG_MAX (64 * KIB)
 #define ERASE_LINE "\r\033[K"
 
 static int level;
 static bool status_shown;
 static bool holding;
 static struct buf held;
+static bool never_wait;
+static struct buf backlog;
+static size_t lines_dropped;
 
 void say_set_level(int new_level)
 {
@@ -23,6 +29,50 @@ void say_set_level(int new_level)
 int say_level(void)
 {
 	return level;
+}
+
+static bool has_room(void)
+{
+	return !never_wait || poll(&(struct pollfd){ STDERR_FILENO, POLLOUT, 0 }, 1, 0) != 0;
+}
+
+bool say_tend(void)
+{
+	while (backlog.size && has_room()) {
+		/* This much fits wherever poll reports room. */
+		size_t size = MIN(backlog.size, (size_t)PIPE_BUF);
+
+		file_write(STDERR_FILENO, backlog.data, size);
+		buf_consume(&backlog, size);
+	}
+	return backlog.size;
+}
+
+void say_never_wait(void)
+{
+	never_wait = true;
+}
+
+void say_catch_up(void)
+{
+	never_wait = false;
+	say_tend();
+	buf_done(&backlog);
+	if (lines_dropped)
+		say("%zu messages were left out while standard error was not being read",
+		    lines_dropped);
+	lines_dropped = 0;
+}
+
+static void put_bytes(const void *data, size_t size)
+{
+	if (!never_wait)
+		file_write(STDERR_FILENO, data, size);
+	else if (say_tend() && backlog.size + size > BACKLOG_MAX)
+		lines_dropped++;
+	else
+		buf_add(&backlog, data, size);
+	say_tend();
 }
 
 /* One write a line, so that lines do not mix with the command's output. */
@@ -37,7 +87,7 @@ static void put_line(const char *prefix, const char *text)
 	if (line.failed)
 		fputs("lrec: out of memory\n", stderr);
 	else
-		file_write(STDERR_FILENO, line.data, line.size);
+		put_bytes(line.data, line.size);
 }
 
 PRINTF(2, 0) static void say_at(int wanted, const char *format, va_list args)
@@ -117,7 +167,7 @@ void say_status(const char *format, ...)
 	char text[256];
 	va_list args;
 
-	if (!say_status_wanted())
+	if (!say_status_wanted() || say_tend() || !has_room())
 		return;
 	va_start(args, format);
 	vsnprintf(text, sizeof(text), format, args);
@@ -127,12 +177,13 @@ void say_status(const char *format, ...)
 	/* A line that wraps could not be erased. */
 	if (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col)
 		line.size = MIN(line.size, strlen(ERASE_LINE) + window.ws_col - 1);
-	status_shown = file_write(STDERR_FILENO, line.data, line.size) == 0;
+	put_bytes(line.data, line.size);
+	status_shown = true;
 }
 
 void say_status_clear(void)
 {
 	if (status_shown)
-		file_write(STDERR_FILENO, ERASE_LINE, strlen(ERASE_LINE));
+		put_bytes(ERASE_LINE, strlen(ERASE_LINE));
 	status_shown = false;
 }

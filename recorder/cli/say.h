@@ -18,6 +18,12 @@ int say_level(void);
 void say_hold(void);
 void say_release(void);
 
+/* From say_never_wait() until say_catch_up(), a line that standard error has no room for is kept,
+ * up to 64 KiB of them, and say_tend() tries it again. Further lines are counted. */
+void say_never_wait(void);
+bool say_tend(void); /* returns whether lines are still kept */
+void say_catch_up(void);
+
 void say(const char *format, ...) PRINTF(1, 2);
 void say_verbose(const char *format, ...) PRINTF(1, 2);
 

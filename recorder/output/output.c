@@ -42,6 +42,8 @@ struct output {
 	struct segment *current;
 	struct segment *closing; /* finishing, while `current` waits in memory for its file */
 	bool published;
+	bool whole_but_misplaced; /* a file was finished, and then a rename or the next file failed
+				   */
 	struct error failure;
 
 	struct worker *worker;
@@ -168,10 +170,14 @@ static void after_seal(struct output *output)
 {
 	const char *path = output->chore.segment;
 
-	if (!path)
+	/* The writer has finished, so only an error from close() puts the file in doubt. */
+	output->whole_but_misplaced =
+		output->chore.failure.code &&
+		(output->place.file.fd >= 0 || output->chore.steps & CHORE_RENEW);
+	if (!path && !output->chore.failure.code)
 		say("%s was moved or deleted while it was being written, so it is not a segment",
 		    output->options->path);
-	else if (output->chore.steps & CHORE_RENEW)
+	else if (path && output->chore.steps & CHORE_RENEW)
 		say("wrote %s: %s, %s samples", path,
 		    format_size(writer_size(output->closing->writer)).text,
 		    format_count(
@@ -406,8 +412,10 @@ bool output_salvage(struct output *output)
 	struct error ignored;
 
 	worker_wait(output->worker, -1);
-	if (output->closing)
+	if (output->closing || output->whole_but_misplaced)
 		write_off(output, TAKE(output->current), NULL);
+	if (output->whole_but_misplaced)
+		return true;
 
 	struct segment *last = output->closing ? TAKE(output->closing) : TAKE(output->current);
 

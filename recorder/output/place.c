@@ -46,6 +46,39 @@ static bool is_unfinished_capture(int fd, uint64_t size)
 	       last.offset + last.size != size;
 }
 
+/* Why a rename of `path` is bound to fail, or NULL. */
+static const char *obstacle_to_moving(const char *path)
+{
+	AUTO_FREE char *copy = strdup(path);
+	struct statx file;
+	struct stat folder;
+
+	if (!copy || statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, STATX_UID, &file) < 0 ||
+	    stat(dirname(copy), &folder) < 0)
+		return NULL;
+	if (file.stx_attributes & STATX_ATTR_MOUNT_ROOT)
+		return "it is a mount point";
+	if (file.stx_attributes & (STATX_ATTR_IMMUTABLE | STATX_ATTR_APPEND))
+		return "it is immutable or append-only";
+	if (folder.st_mode & S_ISVTX && geteuid() && geteuid() != file.stx_uid &&
+	    geteuid() != folder.st_uid)
+		return "it is another user's, in a sticky directory";
+	return NULL;
+}
+
+static int check_movable(const char *path, struct error *err)
+{
+	const char *obstacle = obstacle_to_moving(path);
+
+	if (!obstacle)
+		return 0;
+
+	int rc = error_plain(err, EPERM, "cannot move %s out of the way: %s", path, obstacle);
+
+	error_hint(err, "name another file with -o");
+	return rc;
+}
+
 static int old_name(const struct place *place, char ret[static PATH_MAX], struct error *err)
 {
 	struct stat status;
@@ -56,7 +89,7 @@ static int old_name(const struct place *place, char ret[static PATH_MAX], struct
 				       : error_set(err, errno,
 						   "cannot keep the earlier capture as %s", ret);
 	if (S_ISREG(status.st_mode))
-		return 0;
+		return check_movable(ret, err);
 
 	int rc = error_plain(err, EEXIST,
 			     "cannot keep the earlier capture as %s, which is not a regular file",
@@ -100,6 +133,7 @@ static int examine_earlier(struct place *place, bool segments, struct error *err
 	place->earlier_fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
 	if (place->earlier_fd >= 0 && is_locked_by_another(place->earlier_fd))
 		return refuse_second_writer(path, err);
+	TRY(check_movable(path, err));
 	if (segments && fstat(place->earlier_fd, &status) == 0)
 		place->earlier_is_segment =
 			is_unfinished_capture(place->earlier_fd, (uint64_t)status.st_size);

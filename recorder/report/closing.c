@@ -34,7 +34,9 @@ static void say_file(const struct figures *figures)
 	else if (figures->ending == ENDING_PARENT)
 		say("stopped: the process that started lrec has ended");
 	if (!figures->file_is_valid)
-		say("recorded for %s, but could not finish %s", duration.text, path);
+		say("recorded for %s, but could not finish %s: these figures may count what never "
+		    "reached it",
+		    duration.text, path);
 	else if (output->segments > 1)
 		say("wrote %s in %s files over %s; the last is %s", format_size(output->bytes).text,
 		    format_count(output->segments).text, duration.text, path);

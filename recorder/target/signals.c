@@ -7,18 +7,19 @@
 
 #include "recorder/cli/subcommand.h"
 
-/* An ignored SIGCHLD would throw the command's status away. */
+/* SIGINT must work in a background job, and an ignored SIGCHLD would lose the command's status. */
 static const struct {
 	int number;
 	void (*handler)(int);
-} changes[SIGNALS_CHANGED] = { { SIGCHLD, SIG_DFL }, { SIGPIPE, SIG_IGN }, { SIGXFSZ, SIG_IGN } };
+} changes[SIGNALS_CHANGED] = {
+	{ SIGINT, SIG_DFL }, { SIGCHLD, SIG_DFL }, { SIGPIPE, SIG_IGN }, { SIGXFSZ, SIG_IGN }
+};
 
 int signals_take(struct signals *signals, struct error *err)
 {
 	struct sigaction hangup;
 
-	/* A blocked signal is queued even if it is ignored. That keeps SIGINT working in a
-	 * background job, and is why SIGHUP is left alone under nohup. */
+	/* A blocked signal is queued even if it is ignored. So under nohup SIGHUP is left alone. */
 	sigemptyset(&signals->taken);
 	sigaddset(&signals->taken, SIGINT);
 	sigaddset(&signals->taken, SIGTERM);

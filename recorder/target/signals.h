@@ -4,7 +4,7 @@
 
 #include "common/error.h"
 
-#define SIGNALS_CHANGED 3
+#define SIGNALS_CHANGED 4
 
 struct signals {
 	int fd;

@@ -24,7 +24,7 @@ def opens(file: str) -> bool:
     done = subprocess.run(["perf", "script", "-F", "event,ip,sym", "-i", file], text=True,
                           capture_output=True)
     return done.returncode == 0 and not done.stderr and bool(
-        re.search(r"page-faults: +\w+ touch_page", done.stdout))
+        re.search(r"page-faults:u: +\w+ touch_page", done.stdout))
 
 
 def kill_some(options: Sequence[str], chance: random.Random) -> list[str]:
@@ -109,8 +109,8 @@ def check_flat(bench: Bench, readings: Sequence[tuple[int, int]]) -> None:
     bench.at_most(f"descriptors gained, from {early_fds:g}", late_fds - early_fds, 0)
 
 
-def watch(options: Sequence[object], switch_every: int = 0) -> list[tuple[int, int]]:
-    """Reads RSS and descriptors, and switches each time the command has made that many forks."""
+def watch(options: Sequence[object]) -> list[tuple[int, int]]:
+    """Reads RSS and descriptors, and switches for each line that the command adds to `progress`."""
     readings: list[tuple[int, int]] = []
 
     def during(pid: int) -> None:
@@ -120,13 +120,13 @@ def watch(options: Sequence[object], switch_every: int = 0) -> list[tuple[int, i
                 readings.append((memory(pid, "VmHWM"), len(os.listdir(f"/proc/{pid}/fd"))))
             except (IndexError, OSError):
                 return
-            if switch_every and Path("progress").stat().st_size > switches:
+            if Path("progress").stat().st_size > switches:
                 switches += 1
                 os.kill(pid, signal.SIGUSR2)
             time.sleep(0.1)
 
     Path("progress").write_text("")
-    measure([LREC, "-a", "-g", "-z", "-o", CAPTURE, "--summary", "summary.json", *options],
+    measure([LREC, "-g", "-z", "-o", CAPTURE, "--summary", "summary.json", *options],
             during=during)
     return readings[:-1]
 
@@ -139,14 +139,14 @@ def forks(count: int, batches: int) -> list[str]:
 @row("rotations")
 def rotations(bench: Bench) -> None:
     """200,000 forks across 100 rotations"""
-    check_flat(bench, watch(["-F", 999, "--switch-output", *forks(2000, 100)], switch_every=2000))
+    check_flat(bench, watch(["-a", "-F", 999, "--switch-output", *forks(2000, 100)]))
     bench.at_least("segments", json.loads(Path("summary.json").read_text())["segments"]["written"],
                    100)
 
 
 @row("soak", on_request=True)
 def soak(bench: Bench) -> None:
-    """30 minutes of -a -g -F 99 -z, with forks, a segment every 10 s, a hook and metrics"""
-    check_flat(bench, watch(["-F", 99, "--switch-output=10s", "--max-total=2M", "--duration=30m",
+    """30 minutes of -g -F 999 -z on a command that execs, with segments, a hook and metrics"""
+    check_flat(bench, watch(["-F", 999, "--switch-output=10s", "--max-total=500K", "--duration=30m",
                              "--on-segment", "true", "--metrics", "lrec.prom", "sh", "-c",
                              'while :; do "$0" 20; sleep 1; done', workload("execs")]))

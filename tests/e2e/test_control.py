@@ -129,3 +129,10 @@ def test_ranges_end_the_recording_after_the_last(lrec, workload):
     states = [line.split()[-1] for line in done.stderr.splitlines() if "Events" in line]
     assert states == ["disabled", "enabled", "disabled", "enabled", "disabled"]
     assert perfdata.load().samples
+
+
+def test_a_flood_of_requests_does_not_hold_up_the_end(lrec, shell):
+    os.mkfifo("ctl")
+    shell.start("sh", "-c", "exec yes ping >ctl")
+    lrec(*FAULTS, "--control=fifo:ctl", "--duration=200ms", "sleep", 60)
+    assert perfdata.load().samples

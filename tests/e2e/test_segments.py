@@ -236,3 +236,9 @@ def test_a_segment_reads_on_another_machine_and_has_wall_clock_times(lrec, perf,
     second = " ".join(first).partition(".")[0]
     assert abs(calendar.timegm(time.strptime(second, "%Y-%m-%d %H:%M:%S")) - started) < 30
     assert second[11:] in lrec("inspect", path, env={"TZ": "UTC"}).stdout
+
+
+def test_a_size_below_what_opens_a_file_does_not_switch_without_end(lrec):
+    done = lrec(*FAULTS, "--switch-output=1B", "--no-prune", "sleep", 0.3)
+    assert done.stderr.count("files will be twice that") == 1
+    assert len(segments()) < 5

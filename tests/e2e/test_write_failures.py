@@ -144,3 +144,63 @@ def test_a_signal_stops_lrec_on_a_stalled_disk(lrec, workload, scratch):
 
 def test_fail_on_loss_passes_without_loss(lrec):
     assert "0 records lost" in lrec(*FAULTS, "--fail-on-loss", "true").stderr
+
+
+def test_unread_messages_stop_neither_the_recording_nor_a_signal(lrec):
+    source, sink = os.pipe2(os.O_NONBLOCK)
+    os.write(sink, bytes(1 << 20))
+    os.set_blocking(sink, True)
+    recorder = start_ready(lrec, *FAULTS, "--switch-output=10ms", "sleep", 60, stderr=sink)
+    recorder.wait_for(lambda: len(segments()) > 5)
+    recorder.stop(signal.SIGTERM)
+    assert all(perfdata.load(path).attrs for path in segments())
+    os.close(source)
+    os.close(sink)
+
+
+def test_ulimit_f_on_a_snapshot_is_a_failure(lrec, endless):
+    done = lrec(*FAULTS, "--overwrite", "--switch-output=200ms", "sh", "-c", endless,
+                limits={resource.RLIMIT_FSIZE: 50_000}, status=255)
+    assert "ulimit -f" in done.stderr
+
+
+def test_a_max_size_that_would_cut_a_snapshot_is_refused(lrec):
+    assert "newest samples" in lrec("--overwrite", "--max-size=100K", "true", status=129).stderr
+
+
+def test_build_ids_that_outgrow_max_size_are_no_failure(lrec, workload):
+    programs = [Path("d" * 200 + str(index)) for index in range(12)]
+    for index, program in enumerate(programs):
+        program.write_bytes(Path(workload("minor_faults")).read_bytes() + bytes(index))
+        program.chmod(0o755)
+    script = "".join(f"./{program} 1; " for program in programs) + "exec sleep 0.1"
+    lrec("-e", "page-faults", "-c", 10, "-N", "sh", "-c", script)
+    limit = perfdata.load().size - 1500
+    lrec("-e", "page-faults", "-c", 10, "-N", f"--max-size={limit}", "sh", "-c", script)
+    assert limit * 0.7 < perfdata.load().size <= limit
+
+
+def test_a_file_that_cannot_be_renamed_is_still_reported_valid(lrec, scratch):
+    needs.root()
+    needs.paranoid(2)
+    os.mkdir("out")
+    os.chmod("out", 0o777)
+    recorder = start_ready(lrec, *FAULTS, *SUMMARY, "-o", "out/p", "--switch-output", "sleep", 60,
+                           nobody=True)
+    os.chmod("out", 0o555)
+    recorder.send_signal(signal.SIGUSR2)
+    assert "cannot rename" in recorder.wait(255).stderr and "moved" not in recorder.stderr
+    assert summary()["valid"] and summary()["samples"] == len(perfdata.load("out/p").samples)
+
+
+def test_an_earlier_file_that_cannot_move_is_refused_before_the_command(lrec):
+    needs.root()
+    for name in ("perf.data", "other"):
+        Path(name).write_text("earlier")
+    done = lrec("touch", "ran", mounts=["mount --bind other perf.data"], status=255)
+    assert "mount point" in done.stderr and not os.path.exists("ran")
+
+
+@pytest.mark.parametrize("options", [["--summary=perf.data.old"], ["-o", "-", "--ready-fd=1"]])
+def test_nothing_else_is_written_into_a_capture(lrec, options):
+    assert "capture" in lrec(*options, "true", status=129).stderr
