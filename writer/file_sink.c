@@ -88,7 +88,7 @@ void file_sink_add(struct file_sink *sink, const void *data, size_t size)
 {
 	const uint8_t *bytes = data;
 
-	if (sink->end < sink->hold_end) {
+	if (size && sink->end < sink->hold_end) {
 		size_t part = MIN(size, sink->hold_end - sink->end);
 
 		buf_add(&sink->held, bytes, part);

@@ -38,6 +38,7 @@ struct writer {
 
 	uint64_t bytes_in, bytes_out; /* of records, before and after compression */
 	uint64_t bytes_in_at_marker, bytes_in_at_checkpoint;
+	uint64_t bytes_in_at_flush, flushed_ns; /* of a pipe */
 	uint64_t newest_before_marker;
 	bool checkpoint_asked, finish_asked, finish_begun;
 
@@ -211,7 +212,11 @@ static int take_records(struct stage *stage, const void *data, size_t size, stru
 	while (writer->options.patient && writer->spool.fd >= 0 && !writer->spool.failure &&
 	       WRITER_MEMORY_CAP - writer_room(writer) > 4 * CHUNK_SIZE)
 		TRY(loop_wait(writer->spool.loop, LOOP_FOREVER, err));
-	TRY(failure(writer, err));
+	if (writer->spool.failure) {
+		record_for_each(record, data, size)
+			writer->samples_left_out += record->type == PERF_RECORD_SAMPLE;
+		return failure(writer, err);
+	}
 	put_what_fits(writer, data, size);
 	/* A patient source never waits in the loop otherwise, and queued writes start there. */
 	if (writer->options.patient && writer->spool.in_flight)
@@ -231,24 +236,43 @@ static void put_marker(struct writer *writer)
 	writer->bytes_in_at_marker = writer->bytes_in;
 }
 
+/* Each flush wakes the loop when it is done, which drains again: unpaced, that would never rest.
+ * The last records get a second marker, in silence, since only that makes a live reader show them.
+ */
+static void end_pipe_round(struct writer *writer, uint64_t unmarked, bool may_mark)
+{
+	uint64_t now = clock_ns(CLOCK_MONOTONIC);
+
+	if (!writer_has_news(writer) ||
+	    (unmarked < MARKER_DISTANCE && now - writer->flushed_ns < WRITER_PIPE_PACE))
+		return;
+	if (may_mark)
+		put_marker(writer);
+	if (may_mark && !unmarked)
+		writer->bytes_in_at_checkpoint = writer->bytes_in;
+	writer->flushed_ns = now;
+	writer->bytes_in_at_flush = writer->bytes_in;
+	put_mark(writer, MARK_CHECKPOINT);
+}
+
 /* At a marker, readers release all up to the newest time before the marker before it. So a marker
  * is safe once nothing older than that can still come. */
 static int end_round(struct stage *stage, uint64_t horizon, struct error *err)
 {
 	struct writer *writer = CONTAINER_OF(stage, struct writer, stage);
 	uint64_t unmarked = writer->bytes_in - writer->bytes_in_at_marker;
-	/* A live reader gets a second marker even in silence, to release the last records. */
-	bool wanted = writer->options.pipe ? unmarked || writer_has_news(writer)
-					   : unmarked >= MARKER_DISTANCE;
+	bool may_mark = horizon >= writer->newest_before_marker;
 
-	if (wanted && horizon >= writer->newest_before_marker) {
+	if (writer->options.pipe)
+		end_pipe_round(writer, unmarked, may_mark);
+	else if (may_mark && unmarked >= MARKER_DISTANCE)
 		put_marker(writer);
-		if (writer->options.pipe && !unmarked)
-			writer->bytes_in_at_checkpoint = writer->bytes_in;
-	}
-	if (writer->options.pipe && wanted)
-		put_mark(writer, MARK_CHECKPOINT);
 	return failure(writer, err);
+}
+
+bool writer_wants_a_round(const struct writer *writer)
+{
+	return writer->options.pipe && writer->bytes_in != writer->bytes_in_at_flush;
 }
 
 static const struct stage_ops writer_ops = { .records = take_records, .round = end_round };

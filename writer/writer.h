@@ -41,6 +41,11 @@ uint64_t writer_room(const struct writer *writer);
  * It does nothing while the last checkpoint is still under way. */
 int writer_checkpoint(struct writer *writer, struct error *err);
 
+/* A pipe is flushed at the end of a round, but small amounts only this often. Until they are, it
+ * wants another round. */
+#define WRITER_PIPE_PACE (50 * NS_PER_MS)
+bool writer_wants_a_round(const struct writer *writer);
+
 bool writer_is_checkpointing(const struct writer *writer);
 
 /* Whether any write is in flight. */
@@ -69,7 +74,7 @@ enum writer_fullness {
 	WRITER_AT_FILE_LIMIT, /* RLIMIT_FSIZE */
 };
 
-/* A full writer leaves out further samples, and can still finish. */
+/* A full writer leaves out further samples, and can still finish. A failed one counts them too. */
 enum writer_fullness writer_fullness(const struct writer *writer);
 uint64_t writer_samples_left_out(const struct writer *writer);
 

@@ -5,8 +5,12 @@
 /* Small enough to stay in the CPU's cache on its way through the stages. */
 #define BATCH_SIZE (32 * KIB)
 
-/* Times rise along a ring, bar an interrupt inside a write, so a batch's last record stands for
- * it. A horizon that is too low is safe. */
+/* A round that finds nothing shows that time has moved on from the newest record, by this at least.
+ * Stages can then let go of that record too. */
+#define SILENCE_NS 100
+
+/* Times rise along a ring, bar an interrupt inside a write, so the last of a row of samples stands
+ * for it. A horizon that is too low is safe. */
 static void note_time(struct drain *drain, const struct perf_event_header *record)
 {
 	uint64_t time = drain->counters ? counters_record_time(drain->counters, record)
@@ -28,7 +32,6 @@ static void note_trouble(struct drain *drain, const struct perf_event_header *re
 /* The size of a batch of whole records at `data`, within `room` bytes. 0 if the first is not. */
 static size_t measure_batch(struct drain *drain, const void *data, size_t room)
 {
-	const struct perf_event_header *last = NULL;
 	size_t size = 0;
 
 	while (size < MIN(room, BATCH_SIZE)) {
@@ -45,10 +48,10 @@ static size_t measure_batch(struct drain *drain, const void *data, size_t room)
 		else
 			note_trouble(drain, record);
 		size += run;
-		last = record_at(data, size - record->size);
+		if (record->type != PERF_RECORD_SAMPLE || size >= MIN(room, BATCH_SIZE) ||
+		    record_at(data, size)->type != PERF_RECORD_SAMPLE)
+			note_time(drain, record_at(data, size - record->size));
 	}
-	if (last)
-		note_time(drain, last);
 	return size;
 }
 
@@ -117,6 +120,7 @@ int drain_round(struct drain *drain, struct ring *rings, size_t count, uint64_t 
 	if (drain->bytes != start && drain->bytes < stop_at)
 		TRY(drain_pass(drain, rings, count, stop_at, err));
 	if (drain->bytes < stop_at && seen)
-		drain->horizon = seen;
+		drain->horizon =
+			MAX(drain->horizon, seen + (drain->bytes == start ? SILENCE_NS : 0));
 	return stage_round(drain->first, drain->horizon, err);
 }

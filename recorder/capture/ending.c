@@ -4,9 +4,7 @@
 #include "recorder/capture/session.h"
 #include "recorder/cli/say.h"
 
-#define OUTPUT_GRACE (4 * NS_PER_SEC) /* after a signal, so that lrec is gone within 5 s */
-#define HOOK_GRACE (30 * NS_PER_SEC)  /* without one */
-#define NEVER UINT64_MAX
+#define HOOK_GRACE (30 * NS_PER_SEC) /* unless a signal has come */
 
 /* A LOST record needs room in the ring, so loss at the very end shows only in the totals. */
 static int write_losses(struct session *session, struct error *err)
@@ -40,8 +38,7 @@ int session_close_file(struct session *session, struct error *err)
 	return write_losses(session, err);
 }
 
-/* Returns false, without waiting, once the deadline or the grace after a signal has passed. */
-static bool wait_once(struct session *session, uint64_t deadline, uint64_t signal_grace)
+bool session_wait(struct session *session, uint64_t deadline, uint64_t signal_grace)
 {
 	uint64_t now = clock_ns(CLOCK_MONOTONIC);
 	struct error err;
@@ -76,7 +73,7 @@ static int settle_output(struct session *session, struct error *err)
 		TRY(output_tend(session->output, err));
 		if (output_is_settled(session->output))
 			return 0;
-		if (!wait_once(session, NEVER, OUTPUT_GRACE))
+		if (!session_wait(session, NEVER, OUTPUT_GRACE))
 			return give_up(session, err);
 	}
 }
@@ -103,7 +100,7 @@ int session_check_file_limit(struct session *session, struct error *err)
 static void salvage(struct session *session)
 {
 	while (output_is_writing(session->output))
-		if (!wait_once(session, NEVER, OUTPUT_GRACE)) {
+		if (!session_wait(session, NEVER, OUTPUT_GRACE)) {
 			session->stalled = true;
 			return;
 		}
@@ -141,7 +138,7 @@ static void wait_for_command(struct session *session)
 	struct command *command = &session->command;
 
 	while (command_is_running(command) && !command_reap(command) &&
-	       wait_once(session, session->stopped_ns + COMMAND_GRACE, COMMAND_GRACE))
+	       session_wait(session, session->stopped_ns + COMMAND_GRACE, COMMAND_GRACE))
 		;
 	if (command_is_running(command))
 		say("%s (pid %d) is still running %s after SIGTERM; leaving it", command->name,
@@ -153,7 +150,7 @@ static void wait_for_hooks(struct session *session)
 {
 	uint64_t deadline = clock_ns(CLOCK_MONOTONIC) + HOOK_GRACE;
 
-	while (hooks_busy(&session->hooks) && wait_once(session, deadline, OUTPUT_GRACE))
+	while (hooks_busy(&session->hooks) && session_wait(session, deadline, OUTPUT_GRACE))
 		;
 	hooks_abandon(&session->hooks);
 }

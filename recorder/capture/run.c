@@ -9,7 +9,6 @@
 #define FIRST_LOOK (10 * NS_PER_MS)
 #define BUSY_LOOK (200 * NS_PER_MS)
 #define STATUS_AFTER (2 * NS_PER_SEC)
-#define NEVER UINT64_MAX
 
 /* Times are from the start of the recording. Each due time is a multiple of its interval, so that
  * none drifts, and equal intervals share a wake-up. */
@@ -228,6 +227,8 @@ static uint64_t time_to_wait(const struct session *session, const struct schedul
 
 	if (options->output.checkpoint_ns < TICK || writer_has_news(output_writer(session->output)))
 		due = MIN(due, schedule->checkpoint);
+	if (writer_wants_a_round(output_writer(session->output)))
+		due = MIN(due, now + WRITER_PIPE_PACE);
 	if (options->capture.duration_ns)
 		due = MIN(due, options->capture.duration_ns);
 	if (schedule->toggles_done < delay->count)

@@ -268,8 +268,8 @@ static int write_first_checkpoint(struct session *session, struct error *err)
 		return 0;
 	sideband_features(session->sideband, output_features(session->output));
 	TRY(writer_checkpoint(writer, err));
-	while (writer_is_checkpointing(writer) && !session->signal) {
-		TRY(loop_wait(session->loop, LOOP_FOREVER, err));
+	while (writer_is_checkpointing(writer) && !session->stalled) {
+		session->stalled = !session_wait(session, NEVER, OUTPUT_GRACE);
 		TRY(output_tend(session->output, err));
 	}
 	return 0;
@@ -280,10 +280,8 @@ int session_start(struct session *session, struct error *err)
 	TRY(sideband_start(session->sideband, err));
 	TRY(stacks_start(session->stacks, err));
 	TRY(write_first_checkpoint(session, err));
-	if (session->signal) {
-		session->stalled = writer_is_checkpointing(output_writer(session->output));
+	if (session->signal || session->stalled)
 		return error_plain(err, EINTR, "stopped before the recording began");
-	}
 	if (!session->options->capture.delay.delayed && session->target.kind == TARGET_CPUS)
 		TRY(counters_enable(session->counters, NULL, err));
 	session->started_ns = clock_ns(CLOCK_MONOTONIC);

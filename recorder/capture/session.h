@@ -66,6 +66,12 @@ void session_close(struct session *session);
 
 /* For the session's own files. */
 
+#define NEVER UINT64_MAX
+#define OUTPUT_GRACE (4 * NS_PER_SEC) /* after a signal, so that lrec is gone within 5 s */
+
+/* Waits once. Returns false instead when the deadline, or the grace after a signal, has passed. */
+bool session_wait(struct session *session, uint64_t deadline, uint64_t signal_grace);
+
 /* The first reason to stop is the one that counts. */
 void session_stop(struct session *session, enum ending ending);
 void session_fail(struct session *session, const struct error *err);

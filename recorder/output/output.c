@@ -1,12 +1,15 @@
 #include "recorder/output/output.h"
 
 #include <string.h>
+#include <sys/statvfs.h>
 
 #include "common/units.h"
 #include "recorder/cli/say.h"
 #include "recorder/output/place.h"
 #include "recorder/output/recount.h"
 #include "recorder/output/retention.h"
+
+#define ROOM_TO_START (16 * MIB)
 
 struct segment {
 	struct writer *writer;
@@ -218,25 +221,41 @@ static void chore_done(struct job *job)
 		free(TAKE(chore->segment));
 }
 
-static int take_records(struct stage *stage, const void *data, size_t size, struct error *err)
+/* A writer's failure is left for output_tend(), so that the stages run on to their end, and every
+ * sample is counted as written or not. */
+static int take_records(struct stage *stage, const void *data, size_t size,
+			struct error *err UNUSED)
 {
-	struct output *output = CONTAINER_OF(stage, struct output, stage);
+	struct error later;
 
-	return stage_records(writer_stage(output->current->writer), data, size, err) < 0
-		       ? fail(output, err)
-		       : 0;
+	stage_records(writer_stage(CONTAINER_OF(stage, struct output, stage)->current->writer),
+		      data, size, &later);
+	return 0;
 }
 
-static int end_round(struct stage *stage, uint64_t horizon, struct error *err)
+static int end_round(struct stage *stage, uint64_t horizon, struct error *err UNUSED)
 {
-	struct output *output = CONTAINER_OF(stage, struct output, stage);
+	struct error later;
 
-	return stage_round(writer_stage(output->current->writer), horizon, err) < 0
-		       ? fail(output, err)
-		       : 0;
+	stage_round(writer_stage(CONTAINER_OF(stage, struct output, stage)->current->writer),
+		    horizon, &later);
+	return 0;
 }
 
 static const struct stage_ops output_ops = { .records = take_records, .round = end_round };
+
+/* Old segments normally go only once the recording has begun. On a full disk it never would. */
+static void make_room_to_start(struct output *output)
+{
+	struct statvfs disk;
+
+	if (!output->retention.max_total || fstatvfs(output->place.file.fd, &disk) < 0 ||
+	    (uint64_t)disk.f_bavail * disk.f_frsize >= ROOM_TO_START)
+		return;
+	retention_apply(&output->retention, output->place.file.path, NULL, &output->chore.deleted,
+			&output->chore.failure);
+	after_tidy(output);
+}
 
 int output_open(const struct output_options *options, struct loop *loop, struct hooks *hooks,
 		struct output **ret, struct error *err)
@@ -256,6 +275,8 @@ int output_open(const struct output_options *options, struct loop *loop, struct 
 			     output_options_segmented(options) || options->timestamp_name,
 			     options->fsync, err);
 
+	if (rc == 0)
+		make_room_to_start(output);
 	if (rc == 0)
 		rc = worker_new("lrec-files", &output->worker, err);
 	if (rc == 0)

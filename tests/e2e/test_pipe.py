@@ -145,3 +145,11 @@ def test_a_signal_stops_lrec_on_a_stalled_pipe(lrec, workload):
     assert time.monotonic() - signalled < 10
     os.close(source)
     os.close(sink)
+
+
+def test_a_compressed_pipe_is_not_flushed_for_every_few_samples(lrec, workload):
+    done = lrec("-o", "-", "-z", "--summary", "summary.json", *FAULTS, workload("minor_faults"),
+                30000)
+    capture = perfdata.load(done.stdout_bytes)
+    allowed = summary()["duration_seconds"] / 0.05 + summary()["bytes"]["samples"] / 65536 + 10
+    assert capture.counts["FINISHED_ROUND"] <= allowed

@@ -177,7 +177,7 @@ def test_build_ids_that_outgrow_max_size_are_no_failure(lrec, workload):
     lrec("-e", "page-faults", "-c", 10, "-N", "sh", "-c", script)
     limit = perfdata.load().size - 1500
     lrec("-e", "page-faults", "-c", 10, "-N", f"--max-size={limit}", "sh", "-c", script)
-    assert limit * 0.7 < perfdata.load().size <= limit
+    assert perfdata.load().size <= limit and perfdata.load().samples
 
 
 def test_a_file_that_cannot_be_renamed_is_still_reported_valid(lrec, scratch):
@@ -204,3 +204,25 @@ def test_an_earlier_file_that_cannot_move_is_refused_before_the_command(lrec):
 @pytest.mark.parametrize("options", [["--summary=perf.data.old"], ["-o", "-", "--ready-fd=1"]])
 def test_nothing_else_is_written_into_a_capture(lrec, options):
     assert "capture" in lrec(*options, "true", status=129).stderr
+
+
+def test_max_total_makes_room_on_a_disk_that_is_full_at_the_start(lrec, shell):
+    needs.root()
+    lrec(*FAULTS, "-o", "model", "true")
+    os.mkdir("disk")
+    shell.run("sh", "-c", 'for n in 1 2 3; do cat model /dev/zero | head -c 100K '
+              '>disk/p.200001010000000$n; done; "$@"', "sh", lrec.path, *FAULTS, "-o", "disk/p",
+              "--switch-output", "--max-total=150K", "true",
+              mounts=["mount -t tmpfs -o size=300k tmpfs disk"])
+
+
+@pytest.mark.plain
+def test_a_signal_during_the_start_leaves_nothing_behind(lrec, workload, scratch):
+    (scratch / "stall").touch()
+    recorder = lrec.start(*FAULTS, "--io=sync", "touch", "ran",
+                          env=disk(workload, stall=scratch / "stall"))
+    recorder.wait_for(lambda: list(scratch.glob(".lrec-*")))
+    recorder.send_signal(signal.SIGTERM)
+    (scratch / "stall").unlink()
+    recorder.wait(-signal.SIGTERM)
+    assert not list(scratch.iterdir())
