@@ -25,7 +25,7 @@ void benchmark_done(struct benchmark *benchmark)
 static int blame_file(const char *path, struct error *err)
 {
 	if (!*err->hint)
-		error_hint(err, "restore it, or delete it and make a new one with --save");
+		error_hint(err, "mend or restore it, or delete it and --save a new one");
 	return error_prefix(err, "%s is not a usable baseline", path);
 }
 
