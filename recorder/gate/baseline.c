@@ -238,7 +238,7 @@ static json_t *benchmark_to_json(const struct gate_result *result)
 		if (figure->missing)
 			continue;
 
-		json_t *object =
+		json_t *stored =
 			JSON_OBJECT({ "event", json_text(figure->event) },
 				    { "selector", json_text(figure->selector) },
 				    { "filter", json_text(figure->filter) },
@@ -248,7 +248,7 @@ static json_t *benchmark_to_json(const struct gate_result *result)
 				    { "noisy", json_boolean(figure->noisy) },
 				    { "values", series_to_json(&figure->now) }, );
 
-		if (set_member(figures, figure->name, object) < 0)
+		if (set_member(figures, figure->name, stored) < 0)
 			json_decref(TAKE(figures));
 	}
 	return JSON_OBJECT({ "conditions", conditions_to_json(&result->conditions) },

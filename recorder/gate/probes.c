@@ -1,8 +1,10 @@
 #include "recorder/gate/probes.h"
 
+#include <linux/io_uring.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
 
 #include "recorder/events/counter.h"
 #include "recorder/gate/traits.h"
@@ -48,8 +50,30 @@ static void candidate_done(struct candidate *candidate)
 	probe_done(&candidate->probe);
 }
 
+/* The last close of a tracepoint waits tens of ms for an RCU grace period. An io_uring drops its
+ * registered files in a kernel worker, so one that outlives our descriptors spares lrec the wait.
+ * Returns it, or -1 if there is no need or no io_uring. */
+static int hand_over_tracepoints(const struct probes *probes)
+{
+	AUTO(buf_done) struct buf fds = { 0 };
+	struct io_uring_params parameters = { 0 };
+
+	for (size_t i = 0; i < probes->count; i++)
+		if (probes->items[i].keeper >= 0 && probes->items[i].parts->tracepoint)
+			buf_add(&fds, &probes->items[i].keeper, sizeof(int));
+
+	int ring = fds.size ? (int)syscall(SYS_io_uring_setup, 1, &parameters) : -1;
+
+	if (ring >= 0)
+		syscall(SYS_io_uring_register, ring, IORING_REGISTER_FILES, fds.data,
+			fds.size / sizeof(int));
+	return ring;
+}
+
 void probes_done(struct probes *probes)
 {
+	AUTO_CLOSE int last_holder UNUSED = hand_over_tracepoints(probes);
+
 	for (size_t i = 0; i < probes->count; i++)
 		probe_done(&probes->items[i]);
 	if (probes->witness.part_count)

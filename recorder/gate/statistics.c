@@ -126,16 +126,20 @@ int change_between(const struct series *base, const struct series *now, bool per
 	double estimate = difference(series_median(base), series_median(now), percent);
 	size_t count = base->count * now->count;
 	int rank = interval_rank(base->count, now->count, risk);
+
+	TRY(rank);
+	*ret = (struct change){ estimate, -INFINITY, INFINITY, percent, rank > 0 };
+	if (!rank || !count)
+		return 0;
+
 	AUTO_FREE double *pairs = calloc(count, sizeof(*pairs));
 
-	if (rank < 0 || !pairs)
+	if (!pairs)
 		return -ENOMEM;
-	*ret = (struct change){ estimate, -INFINITY, INFINITY, percent, rank > 0 };
-	if (!rank)
-		return 0;
-	for (size_t i = 0; i < count; i++)
-		pairs[i] = difference((double)base->values[i / now->count],
-				      (double)now->values[i % now->count], percent);
+	for (size_t i = 0; i < base->count; i++)
+		for (size_t j = 0; j < now->count; j++)
+			pairs[i * now->count + j] = difference((double)base->values[i],
+							       (double)now->values[j], percent);
 	qsort(pairs, count, sizeof(*pairs), compare_doubles);
 	/* Where the two differ in shape, the pairs can disagree with the medians. A verdict then
 	 * needs both. */

@@ -109,9 +109,10 @@ def unchanged(bench: Bench) -> None:
 @row("gate-rise")
 def risen(bench: Bench) -> None:
     """100 gates at 1% on a rise of 2%, with a spinner on every core"""
-    cases = {"page faults, from perf_event": ([], "page-faults"),
-             "page faults, from wait4 with ASLR on": (DOCKER, "page-faults"),
-             "system calls": (with_tracefs(), SYSCALLS)}
+    cases: dict[str, tuple[list[str], str]] = {
+        "page faults, from perf_event": ([], "page-faults"),
+        "page faults, from wait4 with ASLR on": (DOCKER, "page-faults"),
+        "system calls": (with_tracefs(), SYSCALLS)}
     with spinners():
         for name, (via, event) in cases.items():
             statuses = against_baselines(100, via, event, rise=event)
@@ -157,8 +158,8 @@ def overhead(bench: Bench) -> None:
             for name, figures in results.items()}
     bench.at_most("added wall time / perf stat's, on the same events",
                   wall["lrec gate"] / wall["perf stat"], 0.5)
-    bench.note("the same, each on its default events",
-               wall["lrec gate, its default events"] / wall["perf stat, its default events"])
+    defaults = wall["lrec gate, its default events"] / wall["perf stat, its default events"]
+    bench.at_most("the same, each on its default events", defaults, 0.5)
 
 
 @row("gate-guest", on_request=True)
