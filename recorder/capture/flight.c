@@ -130,8 +130,11 @@ static int release(struct flight *flight, struct error *err)
 
 int flight_snapshot(struct flight *flight, struct error *err)
 {
+	sideband_hurry(flight->sideband, true);
+
 	int rc = release(flight, err);
 
+	sideband_hurry(flight->sideband, false);
 	sideband_mute(flight->sideband, true);
 	return rc;
 }

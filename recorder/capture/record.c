@@ -53,8 +53,10 @@ static int report(struct session *session, struct error *err)
 	TRY(session_figures(session, &figures, err));
 	check_loss(session, &figures);
 	closing_report(&figures, session->sideband, session->stacks);
-	if (session->metrics && !session->stalled)
-		metrics_finish(session->metrics, &figures);
+	if (session->metrics && !session->stalled && !metrics_finish(session->metrics, &figures)) {
+		say("--metrics: the last update is stuck, and is left behind");
+		session->stalled = true;
+	}
 	if (!summary)
 		return 0;
 

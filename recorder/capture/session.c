@@ -83,6 +83,10 @@ static int open_outputs(struct session *session, struct error *err)
 	TRY(check_ready_fd(options, err));
 	TRY(check_report_file("--summary", options->capture.summary, options->output.path, err));
 	TRY(check_report_file("--metrics", options->capture.metrics, options->output.path, err));
+	if (options->capture.metrics && options->capture.summary &&
+	    outfile_is_same(options->capture.metrics, options->capture.summary))
+		return error_usage(err,
+				   "--metrics and --summary name the same file: give each its own");
 	return options->capture.metrics
 		       ? metrics_new(options->capture.metrics, &session->metrics, err)
 		       : 0;

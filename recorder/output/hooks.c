@@ -109,6 +109,10 @@ void hooks_add(struct hooks *hooks, const char *path)
 
 void hooks_forget(struct hooks *hooks, const char *path)
 {
+	if (hooks->pid && strcmp(hooks->running_path, path) == 0) {
+		say("%s was deleted before its hook had finished", path);
+		hooks->counts.deleted_first++;
+	}
 	for (size_t i = 0; i < hooks->waiting_count; i++) {
 		if (strcmp(hooks->waiting[i], path) == 0) {
 			say("%s was deleted before its hook ran", path);

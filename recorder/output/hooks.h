@@ -10,7 +10,7 @@
 struct hook_counts {
 	uint64_t succeeded, failed;
 	uint64_t skipped;       /* the queue was full, or lrec ended first */
-	uint64_t deleted_first; /* segments deleted before their hook ran */
+	uint64_t deleted_first; /* segments deleted before their hook had run to its end */
 };
 
 /* Set the first two members, and zero the rest. */

@@ -1,5 +1,6 @@
 #include "recorder/output/output.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <sys/statvfs.h>
 
@@ -430,7 +431,7 @@ static void write_off(struct output *output, struct segment *segment, const stru
 bool output_salvage(struct output *output)
 {
 	AUTO(tally_done) struct tally kept = { 0 };
-	struct error ignored;
+	struct error err;
 
 	worker_wait(output->worker, -1);
 	if (output->closing || output->whole_but_misplaced)
@@ -446,17 +447,24 @@ bool output_salvage(struct output *output)
 		return false;
 	}
 
-	bool valid = last && output->published && writer_salvage(last->writer) == 0 &&
-		     recount(output->place.file.fd, output->options->path, &kept, &ignored) == 0;
-
-	write_off(output, last, valid ? &kept : NULL);
-	if (valid) {
-		seal(output);
-		worker_wait(output->worker, -1);
-	} else if (last && output->published) {
-		place_discard_if_empty(&output->place);
+	if (!last || !output->published || writer_salvage(last->writer) < 0) {
+		write_off(output, last, NULL);
+		if (last && output->published)
+			place_discard_if_empty(&output->place);
+		return false;
 	}
-	return valid;
+
+	AUTO_CLOSE int fd = fcntl(output->place.file.fd, F_DUPFD_CLOEXEC, 3);
+
+	seal(output);
+	worker_wait(output->worker, -1);
+	/* The file is safe, and counting a large one takes long, so a signal may end it. */
+	signals_allow_death(output->hooks->signals, true);
+	if (recount(fd, output->options->path, &kept, &err) < 0)
+		say("%s; the figures count only what came before that", err.message);
+	signals_allow_death(output->hooks->signals, false);
+	write_off(output, last, &kept);
+	return true;
 }
 
 uint64_t output_room(const struct output *output)

@@ -222,6 +222,19 @@ static int rename_with_time(struct place *place, uint64_t wall_ns, char **ret, s
 	return *ret ? 0 : error_no_memory(err);
 }
 
+/* Space that was reserved and never written reads as a hole. Left on, it would be shipped, and
+ * would push real segments out. It is no failure if it has to stay. */
+static void trim_reserved_space(const char *path, const struct stat *status)
+{
+	AUTO_CLOSE int fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+	off_t end = 0;
+
+	for (off_t data; end >= 0 && (data = lseek(fd, end, SEEK_DATA)) >= 0;)
+		end = lseek(fd, data, SEEK_HOLE);
+	if (errno == ENXIO && end > 0 && end < status->st_size && ftruncate(fd, end) == 0)
+		futimens(fd, (struct timespec[]){ status->st_atim, status->st_mtim });
+}
+
 static int move_earlier(struct place *place, char **ret_segment, struct error *err)
 {
 	const char *path = place->file.path;
@@ -231,6 +244,8 @@ static int move_earlier(struct place *place, char **ret_segment, struct error *e
 	if (place->file.kind != OUTFILE_REGULAR || lstat(path, &status) < 0 ||
 	    !S_ISREG(status.st_mode))
 		return 0;
+	if (place->earlier_is_segment)
+		trim_reserved_space(path, &status);
 	if (place->earlier_is_segment)
 		return rename_with_time(place,
 					(uint64_t)status.st_mtim.tv_sec * NS_PER_SEC +

@@ -6,6 +6,8 @@
 #include "common/text.h"
 #include "recorder/cli/say.h"
 
+#define FINISH_WAIT_MS 2000
+
 struct metrics {
 	const char *path;
 	struct worker *worker;
@@ -141,9 +143,10 @@ void metrics_update(struct metrics *metrics, const struct figures *figures)
 	worker_submit(metrics->worker, &metrics->job);
 }
 
-void metrics_finish(struct metrics *metrics, const struct figures *figures)
+bool metrics_finish(struct metrics *metrics, const struct figures *figures)
 {
-	worker_wait(metrics->worker, -1);
+	if (!worker_wait(metrics->worker, FINISH_WAIT_MS))
+		return false;
 	metrics_update(metrics, figures);
-	worker_wait(metrics->worker, -1);
+	return worker_wait(metrics->worker, FINISH_WAIT_MS);
 }

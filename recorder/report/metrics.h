@@ -12,5 +12,5 @@ void metrics_free(struct metrics *metrics); /* takes NULL */
 /* Does nothing while the last update is still being written. */
 void metrics_update(struct metrics *metrics, const struct figures *figures);
 
-/* The last update, which it waits for. */
-void metrics_finish(struct metrics *metrics, const struct figures *figures);
+/* The last update. Returns false if it is still being written after some seconds. */
+bool metrics_finish(struct metrics *metrics, const struct figures *figures);

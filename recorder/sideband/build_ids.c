@@ -12,6 +12,7 @@
 #define WAITING_MAX 4096
 #define WAIT_NS (2 * NS_PER_SEC) /* the longest that rounds are held back for an id */
 #define FILE_END_WAIT_MS 10
+#define HURRIED_IDS_MS 50
 #define FLUSH_IDS_MS 1000
 #define FLUSH_COPIES_MS 2000
 #define IMAGES_KEPT 4096 /* from one file to the next */
@@ -31,6 +32,7 @@ struct build_ids {
 	struct stage stage;
 	struct build_ids_setup setup;
 	struct images images;
+	bool hurried;
 	struct build_id kernel, vdso;
 	uint64_t kallsyms_due; /* or 0 */
 
@@ -256,7 +258,10 @@ static int ids_flush(struct stage *stage, struct error *err)
 	struct build_ids *ids = ids_of(stage);
 
 	copy_kallsyms_if_due(ids);
-	images_wait(&ids->images, FLUSH_IDS_MS, FLUSH_COPIES_MS);
+	if (ids->hurried)
+		images_wait(&ids->images, HURRIED_IDS_MS, 0);
+	else
+		images_wait(&ids->images, FLUSH_IDS_MS, FLUSH_COPIES_MS);
 	TRY(release_waiters(ids, UINT64_MAX, err));
 	return stage_flush(stage->next, err);
 }
@@ -284,6 +289,11 @@ static void add_entries(const struct build_ids *ids, struct buf *body, bool cont
 		    contested == (image->contested_in == ids->file))
 			build_id_add_entry(body, &image->id, image->path, false, false);
 	}
+}
+
+void build_ids_hurry(struct build_ids *ids, bool hurried)
+{
+	ids->hurried = hurried;
 }
 
 bool build_ids_feature(struct build_ids *ids, struct features *features)

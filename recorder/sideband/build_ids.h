@@ -33,6 +33,9 @@ prune_mapping_fn build_ids_note_mapping;
 /* Gives the newest time in the round that is being passed in, before any mapping is noted. */
 void build_ids_note_time(struct build_ids *ids, uint64_t horizon);
 
+/* In a hurry, a flush waits only briefly for ids, and not for copies. */
+void build_ids_hurry(struct build_ids *ids, bool hurried);
+
 /* Brings the feature up to date, and returns whether it changed. */
 bool build_ids_feature(struct build_ids *ids, struct features *features);
 

@@ -110,7 +110,7 @@ static int head_flush(struct stage *stage, struct error *err)
 	struct sideband *sideband = CONTAINER_OF(stage, struct sideband, head);
 	AUTO(synth_done) struct synth synth = synth_settings(sideband);
 
-	TRY(refresh_finish(&sideband->refresh, FLUSH_SCAN_MS, err));
+	TRY(refresh_finish(&sideband->refresh, sideband->hurried ? 0 : FLUSH_SCAN_MS, err));
 	if (sideband->tail) {
 		synth.sink = sideband->pruner;
 		TRY(synthesize_tasks(sideband, &synth, err));
@@ -313,6 +313,13 @@ void sideband_lost(struct sideband *sideband)
 void sideband_mute(struct sideband *sideband, bool muted)
 {
 	sideband->muted = muted;
+}
+
+void sideband_hurry(struct sideband *sideband, bool hurried)
+{
+	sideband->hurried = hurried;
+	if (sideband->build_ids)
+		build_ids_hurry(sideband->build_ids, hurried);
 }
 
 bool sideband_features(struct sideband *sideband, struct features *features)

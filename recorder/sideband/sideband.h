@@ -42,6 +42,9 @@ void sideband_lost(struct sideband *sideband);
  * on. To write again, unmute and call stage_segment(). */
 void sideband_mute(struct sideband *sideband, bool muted);
 
+/* For a flush after which the capture goes on: it then keeps the rings waiting 50 ms at most. */
+void sideband_hurry(struct sideband *sideband, bool hurried);
+
 /* Brings BUILD_ID up to date for the file being written. Called before each checkpoint and each
  * finish, without blocking. Returns whether it changed. */
 bool sideband_features(struct sideband *sideband, struct features *features);

@@ -11,7 +11,7 @@ struct sideband {
 	struct sideband_setup setup;
 	unsigned written;
 	bool pruned;
-	bool muted;
+	bool muted, hurried;
 	bool tail; /* /proc is scanned at the end */
 	struct kernel_text text;
 	struct buf cache_folder; /* empty without a cache */

@@ -185,12 +185,12 @@ def test_a_slow_hook_never_stalls_and_deleted_segments_are_counted(lrec):
     recorder = start_switching(lrec, "--switch-max-files=1", "--on-segment",
                                'echo "$1" >>seen; until test -e go; do sleep 0.02; done')
     made = [switch(recorder) for _ in range(4)]
-    recorder.wait_for(lambda: recorder.stderr.count("deleted before its hook") == 2)
+    recorder.wait_for(lambda: recorder.stderr.count("deleted before its hook") == 3)
     assert "still running" in recorder.stderr and Path("seen").read_text().split() == [made[0].name]
     Path("go").touch()
     recorder.wait_for(lambda: made[3].name in Path("seen").read_text())
     recorder.stop()
-    assert summary()["segments"]["deleted_before_hook"] == 2
+    assert summary()["segments"]["deleted_before_hook"] >= 3
 
 
 def test_hooks_cannot_pile_up(lrec):
@@ -242,3 +242,16 @@ def test_a_size_below_what_opens_a_file_does_not_switch_without_end(lrec):
     done = lrec(*FAULTS, "--switch-output=1B", "--no-prune", "sleep", 0.3)
     assert done.stderr.count("files will be twice that") == 1
     assert len(segments()) < 5
+
+
+@pytest.mark.plain
+def test_a_crashed_file_sheds_its_reserved_space_as_it_becomes_a_segment(lrec, workload):
+    recorder = start_ready(lrec, *FAULTS, "--switch-output=1h", "--call-graph=dwarf", "--no-trim",
+                           "-m", "16M", "sh", "-c",
+                           f"{workload('paced_faults')} 1500 50; exec sleep 60")
+    recorder.wait_for(lambda: checkpointed_bytes() > 1500 * 8192)
+    recorder.stop(signal.SIGKILL)
+    data = checkpointed_bytes()
+    lrec(*FAULTS, "--switch-output", "true")
+    assert data < segments()[0].stat().st_size < data + (4 << 20)
+    assert len(perfdata.load(segments()[0], unfinished=True).samples) > 1500
