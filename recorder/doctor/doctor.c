@@ -4,10 +4,10 @@
 #include <sys/stat.h>
 
 #include "common/text.h"
+#include "recorder/capture/session.h"
 #include "recorder/cli/json.h"
 #include "recorder/cli/record_options.h"
 #include "recorder/doctor/checks.h"
-#include "recorder/events/counters.h"
 
 #define EXIT_WOULD_FAIL 1
 #define TITLE_WIDTH 16
@@ -80,41 +80,39 @@ static int check_command(const char *name, struct error *err)
 	return error_plain(err, ENOENT, "%s is not found, or is not executable", name);
 }
 
-/* Opening a FIFO would wait for its reader, and then hand it an empty stream. */
-static int check_output(const struct output_options *options, struct error *err)
+static void describe_session(const struct session *session, struct buf *detail)
 {
-	AUTO(outfile_done) struct outfile out = OUTFILE_INIT;
-
-	return options->pipe ? 0 : outfile_open(&out, options->path, 0600, err);
-}
-
-/* Does all that a recording does before it starts, with lrec standing in for the command. */
-static int rehearse(const struct record_options *options, struct buf *detail, struct error *err)
-{
-	AUTO(target_done) struct target target = { 0 };
-	AUTO(plan_done) struct plan plan = { 0 };
-	struct ring_request request = { options->capture.ring_size, options->capture.no_buffering };
-	struct counters *counters;
 	size_t count;
 
-	if (options->command)
-		TRY(check_command(options->command[0], err));
-	TRY(check_output(&options->output, err));
-	TRY(target_resolve(&options->target, options->command, &target, err));
-	target.command = options->command ? getpid() : 0;
-
-	struct plan_scope scope = record_options_scope(options, &target);
-
-	TRY(plan_make(&options->events, &scope, &plan, err));
-	TRY(counters_open(&plan, &target, &request, true, &counters, err));
-	counters_rings(counters, &count);
-	counters_free(counters);
+	counters_rings(session->counters, &count);
 	buf_printf(detail, "would record");
-	for (size_t i = 0; i < plan.count; i++)
-		if (!plan.events[i].tracking)
-			buf_printf(detail, "%s %s", i ? "," : "", plan.events[i].name);
+	for (size_t i = 0; i < session->plan.count; i++)
+		if (!session->plan.events[i].tracking)
+			buf_printf(detail, "%s %s", i ? "," : "", session->plan.events[i].name);
 	buf_printf(detail, " into %zu rings", count);
-	return 0;
+}
+
+/* Opens the recording as lrec itself would, and never starts it. */
+static int rehearse(const struct record_options *given, struct buf *detail, struct error *err)
+{
+	struct record_options options = *given;
+	struct session session;
+
+	if (options.command)
+		TRY(check_command(options.command[0], err));
+	options.general.dry_run = false;
+	options.capture.delay.delayed = true;
+	options.sideband.no_buildid_cache = CHOICE_YES;
+	/* Opening a FIFO would wait for its reader, and then hand it an empty stream. */
+	if (options.output.pipe)
+		options.output.path = "/dev/null";
+
+	int rc = session_open(&session, &options, err);
+
+	if (rc == 0)
+		describe_session(&session, detail);
+	session_close(&session);
+	return rc;
 }
 
 /* Lines after the first start at the column of the details. */

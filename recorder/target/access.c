@@ -48,10 +48,21 @@ static void add_sysctl(struct buf *out, const char *purpose, enum paranoid_level
 	buf_printf(out, "%s: sudo sysctl kernel.perf_event_paranoid=%d", purpose, level);
 }
 
+static bool is_within_bounds(int capability)
+{
+	return prctl(PR_CAPBSET_READ, capability) != 0;
+}
+
+/* Neither root nor a file can have a capability that the bounding set lacks. */
 static void add_container_fix(struct buf *out)
 {
-	buf_printf(out,
-		   "start the container with the capability: docker run --cap-add PERFMON ...");
+	bool lacks_others = !is_within_bounds(CAP_IPC_LOCK) || !is_within_bounds(CAP_SYSLOG);
+
+	/* In a user namespace all are there, and count for nothing. */
+	buf_printf(out, "start the container with what it lacks: docker run%s%s%s ...",
+		   !is_within_bounds(CAP_PERFMON) || !lacks_others ? " --cap-add PERFMON" : "",
+		   is_within_bounds(CAP_IPC_LOCK) ? "" : " --cap-add IPC_LOCK",
+		   is_within_bounds(CAP_SYSLOG) ? "" : " --cap-add SYSLOG");
 }
 
 void access_fix_capabilities(struct buf *out)
@@ -63,6 +74,10 @@ void access_fix_capabilities(struct buf *out)
 	if (geteuid() == 0) {
 		add_container_fix(out);
 		return;
+	}
+	if (!is_within_bounds(CAP_PERFMON)) {
+		add_container_fix(out);
+		buf_printf(out, "\nand then, ");
 	}
 	text_add_shell_word(&word,
 			    readlink("/proc/self/exe", path, sizeof(path) - 1) > 0 ? path : "lrec");
@@ -114,7 +129,8 @@ static int refuse_any_event(int code, enum paranoid_level level, struct buf *fix
 	if (code == EACCES && paranoid > PARANOID_OWN_TASKS)
 		return refuse_locked_down(paranoid, level, fix, err);
 	if (code != EACCES && access_has_seccomp()) {
-		add_container_fix(fix);
+		buf_printf(fix, "start the container with the capability: "
+				"docker run --cap-add PERFMON ...");
 		buf_printf(fix, "\nor, in a systemd unit: SystemCallFilter=perf_event_open");
 		return error_plain(err, code,
 				   "a seccomp filter forbids perf_event_open, as Docker's default "

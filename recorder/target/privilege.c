@@ -1,14 +1,5 @@
 #include "recorder/target/privilege.h"
 
-#include <sys/capability.h>
-
-#ifndef CAP_PERFMON
-#define CAP_PERFMON 38
-#endif
-#ifndef CAP_CHECKPOINT_RESTORE
-#define CAP_CHECKPOINT_RESTORE 40
-#endif
-
 #define PURPOSE_COUNT 5
 
 static const struct {

@@ -3,7 +3,16 @@
  * lower. Root's are left as they are. Capabilities belong to a thread, so workers call these too.
  */
 #pragma once
+#include <sys/capability.h>
+
 #include "common/error.h"
+
+#ifndef CAP_PERFMON
+#define CAP_PERFMON 38
+#endif
+#ifndef CAP_CHECKPOINT_RESTORE
+#define CAP_CHECKPOINT_RESTORE 40
+#endif
 
 enum privilege {
 	PRIVILEGE_EVENTS = 1,         /* perf_event_open, and what it may see */

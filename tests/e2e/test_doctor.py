@@ -50,13 +50,38 @@ def test_doctor_finds_tracefs(lrec):
     (["-e", "page-fault", "true"], False, 1, "page-fault"),
     (["-e", "cpu-clock", "no-such-program"], False, 1, "no-such-program"),
     (["-e", "cpu-clock", "-o", "no/folder", "true"], False, 1, "no/folder"),
+    (["-e", "cpu-clock", "--summary", "no/folder", "true"], False, 1, "--summary"),
+    (["-e", "cpu-clock", "--control", "fifo:absent", "true"], False, 1, "absent"),
+    (["-e", "cpu-clock", "--vmlinux", "/bin/sh", "true"], False, 1, "not the running kernel"),
+    (["-e", "cpu-clock", "-o", "-", "touch", "ran"], False, 0, "would record cpu-clock"),
+    (["-e", "cpu-clock", "--switch-output=1s", "--metrics", "m", "true"], False, 0, "would record"),
 ])
 def test_doctor_answers_for_a_recording_and_touches_nothing(lrec, options, nobody, status, detail):
     needs.recording()
     needs.paranoid(2)
     done = lrec("doctor", "--json", *options, nobody=nobody, status=status)
     assert detail in done.json()["checks"]["recording"]["detail"]
-    assert not os.listdir()
+    assert not os.listdir() and not os.listdir(os.environ["HOME"])
+
+
+def test_doctor_fails_a_recording_that_insists_on_a_refused_io_uring(lrec, workload):
+    needs.recording()
+    refused = [workload("refuse"), "io_uring_setup"]
+    lrec("doctor", "true", via=refused)
+    lrec("doctor", "--io=uring", "true", via=refused, status=1)
+
+
+@pytest.mark.parametrize("dropped, user, fix", [
+    ("-ipc_lock,-syslog", [], "docker run --cap-add IPC_LOCK --cap-add SYSLOG ..."),
+    ("-cap_38", ["--reuid=65534"], "docker run --cap-add PERFMON ...\nand then, to allow it"),
+])
+def test_a_container_is_told_the_capabilities_that_it_lacks(lrec, dropped, user, fix):
+    needs.root()
+    needs.plain_build()
+    held = lrec("doctor", "--json").json()["checks"]["capabilities"]["status"] == "ok"
+    needs.that(held, "this root lacks a capability already")
+    done = lrec("doctor", "--json", via=["setpriv", f"--bounding-set={dropped}", *user])
+    assert fix in done.json()["checks"]["capabilities"]["fix"]
 
 
 def test_every_event_listed_as_sampled_can_be_recorded(lrec):
