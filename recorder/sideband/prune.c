@@ -225,6 +225,7 @@ int prune_stage_open(const struct prune_setup *setup, struct stage *next, struct
 	task_table_init(&pruner->table);
 	pruner->table.keep_old_image = samples_look_back(setup->schema);
 	pruner->table.forks_unseen = !(setup->kinds & SIDEBAND_TASK);
+	pruner->table.children_unseen = setup->children_unseen;
 	*ret = &pruner->stage;
 	return 0;
 }

@@ -53,6 +53,7 @@ struct prune_setup {
 	void *context;
 	enum prune_touch touch;
 	size_t table_cap, queue_cap;
+	bool children_unseen; /* as in struct task_table */
 };
 
 int prune_stage_open(const struct prune_setup *setup, struct stage *next, struct stage **ret,

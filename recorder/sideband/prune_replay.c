@@ -123,8 +123,10 @@ static int apply_birth(struct pruner *pruner, const struct task_record *record, 
 	struct process *parent = task_table_process(&pruner->table, record->ppid);
 	/* No description can give a child mappings that the table has shed, or JIT code under its
 	 * maker's pid. Only the real FORK does. */
-	bool cloned = parent && (parent->partial || parent->anonymous_code) &&
+	bool cloned = parent &&
+		      (parent->partial || parent->anonymous_code || parent->notes.unsure) &&
 		      !(record->header.misc & PERF_RECORD_MISC_FORK_EXEC);
+	bool unsure = pruner->spilling || (cloned && parent->notes.unsure);
 
 	if (cloned)
 		TRY(write_process(pruner, parent, just_before(time), err));
@@ -137,13 +139,25 @@ static int apply_birth(struct pruner *pruner, const struct task_record *record, 
 
 	if (cloned)
 		child->notes.cloned_in = pruner->file;
-	if (pruner->spilling)
+	if (unsure)
 		child->notes.written_in = pruner->file;
+	child->notes.unsure = unsure;
 	if (!sightings_cover(&pruner->sightings, record->pid, time))
 		return 0;
 	touch_process(pruner, child);
 	child->notes.sampled_in = pruner->file;
 	return write_process(pruner, child, time, err);
+}
+
+/* A spill replays records while older ones are still in other rings. Readers sort them, but the
+ * table cannot, so until its next exec such a process must not lend a description to a child. */
+static void note_certainty(const struct pruner *pruner, struct process *process,
+			   const struct perf_event_header *record)
+{
+	if (pruner->spilling)
+		process->notes.unsure = true;
+	else if (record->type == PERF_RECORD_COMM && (record->misc & PERF_RECORD_MISC_COMM_EXEC))
+		process->notes.unsure = false;
 }
 
 int pruner_apply(struct pruner *pruner, const struct perf_event_header *record, uint64_t time,
@@ -170,8 +184,13 @@ int pruner_apply(struct pruner *pruner, const struct perf_event_header *record, 
 	if (task_table_apply(&pruner->table, record_event(pruner->setup.schema, record), record) <
 	    0)
 		return error_no_memory(err);
-	process = record_is_mapping(record) ? task_table_process(&pruner->table, pid) : NULL;
-	return process ? after_mapping(pruner, process, (const void *)record, time, err) : 0;
+	process = task_table_process(&pruner->table, pid);
+	if (!process)
+		return 0;
+	note_certainty(pruner, process, record);
+	return record_is_mapping(record)
+		       ? after_mapping(pruner, process, (const void *)record, time, err)
+		       : 0;
 }
 
 static int queue_sightings(struct pruner *pruner, struct error *err)

@@ -125,9 +125,10 @@ static int head_segment(struct stage *stage, struct error *err)
 	const struct task_table *table = prune_stage_table(sideband->pruner);
 	struct hashmap_slot *cursor = NULL;
 
-	/* Mappings that the table has shed are only in the file that ends. */
+	/* What the table has shed, or is unsure of, is only in the file that ends. */
 	for (const struct process *process; (process = task_table_next(table, &cursor));)
-		sideband->refresh.wanted |= process->partial && !process->leader.exited;
+		sideband->refresh.wanted |=
+			(process->partial || process->notes.unsure) && !process->leader.exited;
 	TRY(stage_segment(stage->next, err));
 	return finish_init(sideband, err);
 }
@@ -220,7 +221,9 @@ static int add_pruner(struct sideband *sideband, const struct wishes *wishes, st
 				     .context = sideband->build_ids,
 				     .table_cap = PRUNE_TABLE_CAP,
 				     .queue_cap = PRUNE_QUEUE_CAP };
+	const struct target *target = sideband->setup.target;
 
+	setup.children_unseen = target->kind != TARGET_CPUS && !target->inherit;
 	if (sideband->build_ids && (sideband->written & SIDEBAND_MMAP))
 		setup.on_mapping = build_ids_note_mapping;
 	if (sideband->setup.options->buildid_all || wishes->without_pids)

@@ -197,6 +197,14 @@ static int apply_fork(struct task_table *table, const struct task_record *record
 	return 0;
 }
 
+static int apply_fork_and_watch(struct task_table *table, const struct task_record *record)
+{
+	TRY(apply_fork(table, record));
+	if (table->children_unseen && !(record->header.misc & PERF_RECORD_MISC_FORK_EXEC))
+		linger(table, task_table_task(table, record->tid));
+	return 0;
+}
+
 static void apply_exit(struct task_table *table, const struct task_record *record)
 {
 	struct task *task = task_table_task(table, record->tid);
@@ -290,7 +298,7 @@ int task_table_apply(struct task_table *table, const struct schema_event *event,
 	const void *body = record;
 
 	if (record->type == PERF_RECORD_FORK)
-		TRY(apply_fork(table, body));
+		TRY(apply_fork_and_watch(table, body));
 	else if (record->type == PERF_RECORD_EXIT)
 		apply_exit(table, body);
 	else if (record->type == PERF_RECORD_COMM)

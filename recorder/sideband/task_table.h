@@ -41,6 +41,7 @@ struct process {
 	struct process_notes {
 		uint64_t written_at;
 		uint32_t written_in, cloned_in, sampled_in;
+		bool unsure;
 	} notes;
 };
 
@@ -50,6 +51,9 @@ struct task_table {
 	bool keep_old_image;
 	/* For a reader that will not see FORK records: a new task inherits nothing. */
 	bool forks_unseen;
+	/* The events are not inherited, so nothing more is heard of a new task, not even its EXIT.
+	 */
+	bool children_unseen;
 
 	struct mapping_pool pool;
 	struct hashmap tasks; /* by tid */

@@ -259,6 +259,13 @@ UNIT(a_full_queue_writes_records_out)
 			    .overflows);
 }
 
+/* The other rings then still hold records that are older than those already replayed. */
+UNIT(a_queue_that_fills_in_the_middle_of_a_round_misnames_nothing)
+{
+	for (size_t cap = 1000; cap <= 4000; cap += 1000)
+		assert_true(run((struct trial){ wild, SIDEBAND_ALL, .queue_cap = cap }).overflows);
+}
+
 /* One stage, fed by hand. */
 struct bench {
 	struct schema schema;
@@ -366,6 +373,21 @@ UNIT(dead_tasks_leave_the_table)
 	assert_int_equal(bench.sink.file.size, 0);
 }
 
+UNIT(so_do_children_whose_exit_will_not_be_reported)
+{
+	AUTO(bench_done) struct bench bench;
+
+	bench_open(&bench);
+	CONTAINER_OF(bench.stage, struct pruner, stage)->table.children_unseen = true;
+	add_name(&bench, 1, "parent", 5);
+	for (uint32_t pid = 2; pid < 5 * TASKS_LINGERING; pid++)
+		add_task(&bench, PERF_RECORD_FORK, pid, (uint64_t)pid * 10);
+	add_sample(&bench, 1, 100000);
+	end_round(&bench, 100001);
+	assert_int_equal(prune_stage_table(bench.stage)->tasks.count, TASKS_LINGERING + 1);
+	assert_string_equal(first_name(&bench), "parent");
+}
+
 UNIT(a_refresh_names_the_living_and_retires_the_rest)
 {
 	AUTO(bench_done) struct bench bench;
@@ -396,9 +418,11 @@ int main(void)
 		cmocka_unit_test(each_segment_stands_alone),
 		cmocka_unit_test(a_full_table_writes_records_out),
 		cmocka_unit_test(a_full_queue_writes_records_out),
+		cmocka_unit_test(a_queue_that_fills_in_the_middle_of_a_round_misnames_nothing),
 		cmocka_unit_test(a_sample_sees_the_record_before_it_that_has_its_time),
 		cmocka_unit_test(a_straggler_is_not_undone_by_the_description),
 		cmocka_unit_test(dead_tasks_leave_the_table),
+		cmocka_unit_test(so_do_children_whose_exit_will_not_be_reported),
 		cmocka_unit_test(a_refresh_names_the_living_and_retires_the_rest),
 	};
 
