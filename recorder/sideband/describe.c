@@ -46,17 +46,14 @@ static void add(struct describer *describer, const struct task *task, uint64_t t
 	describer->count++;
 }
 
+/* A FORK of a process copies the mappings that the parent has by now, unless `misc` is FORK_EXEC.
+ */
 static void add_fork_or_exit(struct describer *describer, const struct task *task, uint32_t type,
-			     uint32_t parent, uint64_t time)
+			     uint16_t misc, uint32_t parent, uint64_t time)
 {
-	/* FORK_EXEC keeps readers from copying the mappings that the parent has by now. */
-	struct task_record record = { { type,
-					type == PERF_RECORD_FORK ? PERF_RECORD_MISC_FORK_EXEC : 0 },
-				      task->process->leader.tid,
-				      parent,
-				      task->tid,
-				      parent,
-				      time };
+	struct task_record record = { { type, misc }, task->process->leader.tid,
+				      parent,         task->tid,
+				      parent,         time };
 
 	if (describer->kinds & SIDEBAND_TASK)
 		add(describer, task, time, &record, sizeof(record), NULL);
@@ -77,6 +74,19 @@ static uint32_t safe_parent(const struct describer *describer, const struct task
 	return process->parent;
 }
 
+/* The parent's mappings, if a FORK would give the process none where it has none of its own. */
+static const struct space *inheritance(const struct describer *describer,
+				       const struct task_table *table,
+				       const struct process *process)
+{
+	const struct process *parent =
+		task_table_process(table, safe_parent(describer, table, process));
+
+	if (!parent || !process->leader.forked || !(describer->kinds & SIDEBAND_TASK))
+		return NULL;
+	return space_covers(process->space, parent->space) ? parent->space : NULL;
+}
+
 /* All forks come before any name, so that no thread inherits one that it never had. */
 static void add_tasks(struct describer *describer, const struct task_table *table,
 		      const struct process *process, unsigned parts, uint64_t time)
@@ -85,10 +95,12 @@ static void add_tasks(struct describer *describer, const struct task_table *tabl
 
 	if (leader->forked && !(parts & DESCRIBE_CLONED))
 		add_fork_or_exit(describer, leader, PERF_RECORD_FORK,
+				 parts & DESCRIBE_FROM_PARENT ? 0 : PERF_RECORD_MISC_FORK_EXEC,
 				 safe_parent(describer, table, process), time);
 	TAILQ_FOREACH(task, &process->tasks, in_process)
 	if (task->forked && task != leader)
-		add_fork_or_exit(describer, task, PERF_RECORD_FORK, leader->tid, time);
+		add_fork_or_exit(describer, task, PERF_RECORD_FORK, PERF_RECORD_MISC_FORK_EXEC,
+				 leader->tid, time);
 	TAILQ_FOREACH(task, &process->tasks, in_process)
 	{
 		struct comm_record comm = { { PERF_RECORD_COMM }, leader->tid, task->tid };
@@ -124,21 +136,25 @@ int describe_process(struct describer *describer, const struct task_table *table
 		     struct error *err)
 {
 	const struct space *space = parts & DESCRIBE_MAPPINGS ? process->space : NULL;
+	const struct space *inherited =
+		parts & DESCRIBE_FROM_PARENT ? inheritance(describer, table, process) : NULL;
 	const struct task *task;
 
+	if (!inherited)
+		parts &= ~(unsigned)DESCRIBE_FROM_PARENT;
 	if (parts & DESCRIBE_TASKS)
 		add_tasks(describer, table, process, parts, time);
 	space_for_each(mapping, space)
 	{
-		/* Inherited JIT code must keep the symbol file of the process that made it. */
-		if ((parts & DESCRIBE_CLONED) && mapping->file->anonymous &&
-		    mapping->pid != process->leader.tid)
+		/* The FORK gave the reader these, and JIT code keeps its maker's symbol file. */
+		if (((parts & DESCRIBE_CLONED) && mapping->pid != process->leader.tid) ||
+		    space_has(inherited, mapping))
 			continue;
 		add_mapping(describer, process, mapping, time);
 		TRY(flush_if_full(describer, err));
 	}
 	TAILQ_FOREACH(task, &process->tasks, in_process)
 	if (task->exited && (parts & DESCRIBE_TASKS))
-		add_fork_or_exit(describer, task, PERF_RECORD_EXIT, process->parent, time);
+		add_fork_or_exit(describer, task, PERF_RECORD_EXIT, 0, process->parent, time);
 	return flush_if_full(describer, err);
 }

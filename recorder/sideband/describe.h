@@ -18,6 +18,8 @@ enum describe_part {
 	DESCRIBE_MAPPINGS = 2,
 	/* The reader saw this process's real FORK with the parent's mappings in place. */
 	DESCRIBE_CLONED = 4,
+	/* The reader has the parent's mappings as the table does, so a FORK may hand them down. */
+	DESCRIBE_FROM_PARENT = 8,
 };
 
 int describe_process(struct describer *describer, const struct task_table *table,

@@ -247,3 +247,26 @@ const struct mapping *space_next(const struct space *space, uint64_t address)
 	}
 	return best;
 }
+
+bool space_has(const struct space *space, const struct mapping *mapping)
+{
+	const struct mapping *own = space_find(space, mapping->start);
+
+	return own && own->start == mapping->start && own->end == mapping->end &&
+	       own->offset == mapping->offset && own->file == mapping->file &&
+	       own->pid == mapping->pid && own->prot == mapping->prot;
+}
+
+bool space_covers(const struct space *space, const struct space *other)
+{
+	const struct mapping *wanted;
+
+	for (uint64_t at = 0; space != other && (wanted = space_next(other, at));) {
+		const struct mapping *found = space_find(space, MAX(at, wanted->start));
+
+		if (!found)
+			return false;
+		at = found->end;
+	}
+	return true;
+}

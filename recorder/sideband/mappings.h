@@ -67,6 +67,12 @@ static inline const struct mapping *space_find(const struct space *space, uint64
 	return mapping && mapping->start <= address ? mapping : NULL;
 }
 
+/* Whether a mapping, of any space in the same pool, is in `space` with all the same details. */
+bool space_has(const struct space *space, const struct mapping *mapping);
+
+/* Whether every address that `other` maps is mapped in `space`. */
+bool space_covers(const struct space *space, const struct space *other);
+
 #define space_for_each(mapping, space)                                      \
 	for (const struct mapping *mapping = space_next(space, 0); mapping; \
 	     mapping = space_next(space, mapping->end))

@@ -17,6 +17,18 @@ static bool is_written(const struct pruner *pruner, const struct process *proces
 	return process && process->notes.written_in == pruner->file;
 }
 
+/* Otherwise each sampled child of a forking server would repeat all the server's mappings. */
+static bool reader_knows_parent(const struct pruner *pruner, const struct process *process,
+				uint64_t time)
+{
+	const struct process *parent = task_table_process(&pruner->table, process->parent);
+
+	return !pruner->kept_parts && !pruner->spilling && parent != process &&
+	       is_written(pruner, parent) && parent->notes.written_at < time &&
+	       !parent->leader.exited && !parent->leader.lingering && !parent->partial &&
+	       !parent->notes.unsure;
+}
+
 static int write_process(struct pruner *pruner, struct process *process, uint64_t time,
 			 struct error *err)
 {
@@ -28,6 +40,8 @@ static int write_process(struct pruner *pruner, struct process *process, uint64_
 	process->notes.written_at = pruner->spilling ? 0 : time;
 	if (process->notes.cloned_in == pruner->file)
 		parts |= DESCRIBE_CLONED;
+	else if (reader_knows_parent(pruner, process, time))
+		parts |= DESCRIBE_FROM_PARENT;
 	return describe_process(&pruner->describer, &pruner->table, process, parts, time, err);
 }
 

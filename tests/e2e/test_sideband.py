@@ -91,6 +91,15 @@ def test_only_sampled_processes_are_described(lrec, perf, workload):
     assert summary()["records_left_out"] > 1000
 
 
+def test_sampled_children_do_not_repeat_their_parents_mappings(lrec, perf, workload):
+    needs.recording()
+    lrec("-e", "page-faults:u", "-c", 1, workload("forks"), 50)
+    data = perfdata.load()
+    assert len({sample.pid for sample in data.samples}) == 51
+    assert len({record.pid for record in data.of("MMAP2")}) == 1
+    assert "([unknown])" not in perf.script()
+
+
 def test_no_prune_writes_everything(lrec, workload):
     needs.recording()
     lrec("--no-prune", "-e", "major-faults", workload("execs"), 20)
