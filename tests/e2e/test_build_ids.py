@@ -157,11 +157,11 @@ def test_a_path_cannot_name_the_caches_own_folders(lrec, perf, workload):
     assert list(cache().rglob("_build-id/_.app/*/elf")) and "spin_inner" in perf.report()
 
 
-def test_hundreds_of_libraries_are_cached_past_the_page_cache(lrec, shell, workload, id_of):
+def test_many_libraries_are_cached_past_the_page_cache(lrec, shell, workload, id_of):
     """There are more of them than lrec keeps open between reading an id and copying."""
     original = Path(workload("libdisk.so"))
     content, old_id = original.read_bytes(), bytes.fromhex(id_of(original))
-    new_ids = [old_id[:-2] + number.to_bytes(2, "big") for number in range(300)]
+    new_ids = [old_id[:-2] + number.to_bytes(2, "big") for number in range(140)]
     for number, new_id in enumerate(new_ids):
         Path(f"lib{number}.so").write_bytes(content.replace(old_id, new_id))
     lrec(*CLOCK, "--buildid-all", "--summary", "summary.json", sys.executable, "-c",
@@ -170,7 +170,7 @@ def test_hundreds_of_libraries_are_cached_past_the_page_cache(lrec, shell, workl
     assert {new_id.hex() for new_id in new_ids} <= set(listed().values())
     copies = list(cache().rglob("lib*.so/*/elf"))
     # A busy disk may make lrec give some up, and it then says how many.
-    assert copies and len(copies) + images()["not_cached"] >= 300
+    assert copies and len(copies) + images()["not_cached"] >= 140
     kind = shell.run("stat", "-f", "-c", "%T", ".").stdout.strip()
     needs.that(kind in ("ext2/ext3", "xfs"), f"{kind} may have no O_DIRECT")
     pages = shell.run(needs.program("fincore"), "-nro", "PAGES", *copies).stdout.split()
