@@ -92,6 +92,19 @@ static void describe_session(const struct session *session, struct buf *detail)
 	buf_printf(detail, " into %zu rings", count);
 }
 
+/* Opening the output would wait for a FIFO's reader, take over an empty file in place, and on a
+ * full disk delete old segments. */
+static void spare_the_output(struct output_options *output)
+{
+	struct stat status;
+
+	output->max_total = 0;
+	output->pipe |= stat(output->path, &status) == 0 && S_ISREG(status.st_mode) &&
+			!status.st_size && status.st_uid == geteuid();
+	if (output->pipe)
+		output->path = "/dev/null";
+}
+
 /* Opens the recording as lrec itself would, and never starts it. */
 static int rehearse(const struct record_options *given, struct buf *detail, struct error *err)
 {
@@ -103,9 +116,7 @@ static int rehearse(const struct record_options *given, struct buf *detail, stru
 	options.general.dry_run = false;
 	options.capture.delay.delayed = true;
 	options.sideband.no_buildid_cache = CHOICE_YES;
-	/* Opening a FIFO would wait for its reader, and then hand it an empty stream. */
-	if (options.output.pipe)
-		options.output.path = "/dev/null";
+	spare_the_output(&options.output);
 
 	int rc = session_open(&session, &options, err);
 

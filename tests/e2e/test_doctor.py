@@ -64,6 +64,17 @@ def test_doctor_answers_for_a_recording_and_touches_nothing(lrec, options, nobod
     assert not os.listdir() and not os.listdir(os.environ["HOME"])
 
 
+@pytest.mark.parametrize("content", ["", "earlier"])
+def test_doctor_leaves_an_existing_output_alone(lrec, scratch, content):
+    needs.recording()
+    (scratch / "perf.data").write_text(content)
+    before = os.stat("perf.data")
+    lrec("doctor", "--switch-output=1s", "--max-total=1M", "true")
+    after = os.stat("perf.data")
+    assert os.listdir() == ["perf.data"]
+    assert (after.st_mode, after.st_ctime_ns) == (before.st_mode, before.st_ctime_ns)
+
+
 def test_doctor_fails_a_recording_that_insists_on_a_refused_io_uring(lrec, workload):
     needs.recording()
     refused = [workload("refuse"), "io_uring_setup"]
