@@ -115,6 +115,19 @@ int reader_load_record(struct reader *reader, struct error *err)
 	return 1;
 }
 
+/* The size of the next record, and of those right after it that have the same header. */
+static size_t run_size(const struct window *window, struct perf_event_header header)
+{
+	if (window->at % 8)
+		return header.size;
+
+	const struct perf_event_header *first = record_at(window_next(window), 0);
+
+	return (uintptr_t)record_run_end(first,
+					 record_at(first, align_down(window_left(window), 8)), 0) -
+	       (uintptr_t)first;
+}
+
 /* Takes records up to the first that is not plain and whole. The first is known to be whole. */
 static void take_records(struct reader *reader, struct window *window, struct reader_batch *batch)
 {
@@ -128,7 +141,8 @@ static void take_records(struct reader *reader, struct window *window, struct re
 		    header.size % 8 || is_framing(header.type) ||
 		    header.type == RECORD_EVENT_UPDATE)
 			break;
-		rest.at += header.size;
+
+		rest.at += run_size(&rest, header);
 	}
 	batch->stored_size = rest.at - window->at;
 	batch->size = align_up(batch->stored_size, 8);

@@ -40,7 +40,7 @@ static inline const struct schema_event *record_event(const struct schema *schem
 
 		uint64_t id = record_u64(record, sample ? place : record->size - place);
 
-		event = id ? hashmap_get(&schema->by_id, id) : event;
+		event = id ? schema_find(schema, id) : event;
 		if (!event)
 			return NULL;
 	}

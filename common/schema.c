@@ -72,6 +72,8 @@ int schema_add_id(struct schema *schema, struct schema_event *event, uint64_t id
 {
 	TRY(ARRAY_RESERVE(event->ids, event->id_capacity, event->id_count + 1));
 	TRY(hashmap_put(&schema->by_id, id, event));
+	schema->by_low_bits[id % ARRAY_SIZE(schema->by_low_bits)] =
+		(struct hashmap_slot){ id, event };
 	event->ids[event->id_count++] = id;
 	return 0;
 }

@@ -24,7 +24,17 @@ struct schema {
 	struct schema_event **events;
 	size_t count, capacity;
 	struct hashmap by_id;
+	/* The kernel hands ids out in order, so their low bits nearly always find them at once. */
+	struct hashmap_slot by_low_bits[256];
 };
+
+static inline struct schema_event *schema_find(const struct schema *schema, uint64_t id)
+{
+	const struct hashmap_slot *slot =
+		&schema->by_low_bits[id % ARRAY_SIZE(schema->by_low_bits)];
+
+	return slot->key == id && slot->value ? slot->value : hashmap_get(&schema->by_id, id);
+}
 
 /* Appends an event, with copies of `attr` and `name`. Returns it, or NULL without memory. */
 struct schema_event *schema_add(struct schema *schema, const union attr *attr, const char *name);

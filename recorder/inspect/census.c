@@ -6,35 +6,11 @@
 	(PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_RAW | PERF_SAMPLE_BRANCH_STACK | \
 	 PERF_SAMPLE_STACK_USER)
 
-static void count_sample(struct census *census, const struct schema_event *event,
-			 const struct perf_event_header *record)
+static void count_large_parts(struct census *census, const struct schema_event *event,
+			      const struct perf_event_header *record)
 {
-	const struct perf_event_attr *attr = &event->attr.perf;
-	struct event_census *counts = &census->events[event->index];
-	struct tally *tally = &census->tally;
-	uint64_t time = record_time(event, record);
 	struct sample sample;
 
-	tally->samples[event->index]++;
-	tally->types[PERF_RECORD_SAMPLE].count++;
-	tally->types[PERF_RECORD_SAMPLE].bytes += record->size;
-	if (time && (time < tally->first_sample_time || !tally->first_sample_time))
-		tally->first_sample_time = time;
-	tally->last_sample_time = MAX(tally->last_sample_time, time);
-	counts->bytes += record->size;
-	if (event->period_at)
-		counts->period += record_u64(record, event->period_at);
-	else
-		counts->period += attr->freq ? 1 : attr->sample_period;
-	if (!(attr->sample_type & LARGE_PARTS))
-		return;
-	/* Usually the call chain is the only large part, and then it comes first. */
-	if ((attr->sample_type & (LARGE_PARTS | PERF_SAMPLE_READ)) == PERF_SAMPLE_CALLCHAIN &&
-	    record->size > event->fixed_size &&
-	    record_u64(record, event->fixed_size) < (record->size - event->fixed_size) / 8U) {
-		census->parts.chains += record_u64(record, event->fixed_size) * sizeof(uint64_t);
-		return;
-	}
 	if (sample_parse(event, record, &sample) < 0) {
 		census->malformed++;
 		return;
@@ -44,6 +20,68 @@ static void count_sample(struct census *census, const struct schema_event *event
 	census->parts.stack_padding += sample.stack_size - sample.stack_copied;
 	census->parts.raw += sample.raw_size;
 	census->parts.branches += sample.branch_count * sizeof(*sample.branches);
+}
+
+/* Returns the frames that it leaves to the caller to count. Usually the call chain is the only
+ * large part, and then it comes first. */
+static inline uint64_t count_parts(struct census *census, const struct schema_event *event,
+				   const struct perf_event_header *record, size_t size)
+{
+	uint64_t type = event->attr.perf.sample_type;
+	size_t chain_at = event->fixed_size;
+
+	if ((type & (LARGE_PARTS | PERF_SAMPLE_READ)) == PERF_SAMPLE_CALLCHAIN && size > chain_at &&
+	    record_u64(record, chain_at) < (size - chain_at) / 8)
+		return record_u64(record, chain_at);
+	if (type & LARGE_PARTS)
+		count_large_parts(census, event, record);
+	return 0;
+}
+
+static uint32_t pid_of(const struct schema_event *event, const struct perf_event_header *record)
+{
+	return event->tid_at ? *(const uint32_t *)record_at(record, event->tid_at) : UINT32_MAX;
+}
+
+/* Counts the samples from *next on that share a size and a process, with the sums in registers. */
+static int count_samples(struct census *census, const struct schema_event *event,
+			 const struct perf_event_header **next, const struct perf_event_header *end)
+{
+	const struct schema *schema = &census->capture->schema;
+	struct tally *tally = &census->tally;
+	const struct perf_event_header *record = *next;
+	size_t size = record->size;
+	uint32_t pid = pid_of(event, record);
+	uint64_t before_first =
+		tally->first_sample_time - 1; /* so that time 0 loses to any other */
+	uint64_t last = tally->last_sample_time;
+	uint64_t count = 0, frames = 0;
+
+	do {
+		const struct perf_event_attr *attr = &event->attr.perf;
+		struct event_census *counts = &census->events[event->index];
+		uint64_t time = event->time_at ? record_u64(record, event->time_at) : 0;
+		uint64_t period = event->period_at ? record_u64(record, event->period_at)
+				  : attr->freq     ? 1
+						   : attr->sample_period;
+
+		frames += count_parts(census, event, record, size);
+		tally->samples[event->index]++;
+		counts->bytes += size;
+		counts->period += period;
+		before_first = MIN(before_first, time - 1);
+		last = MAX(last, time);
+		count++;
+		record = record_at(record, size);
+	} while (record < end && record->type == PERF_RECORD_SAMPLE && record->size == size &&
+		 (event = record_event(schema, record)) && pid_of(event, record) == pid);
+	*next = record;
+	tally->types[PERF_RECORD_SAMPLE].count += count;
+	tally->types[PERF_RECORD_SAMPLE].bytes += count * size;
+	tally->first_sample_time = before_first + 1;
+	tally->last_sample_time = last;
+	census->parts.chains += frames * sizeof(uint64_t);
+	return costs_add_samples(&census->costs, pid, count, count * size);
 }
 
 static void count_other(struct census *census, const struct schema_event *event,
@@ -70,21 +108,22 @@ static int count_records(struct census *census, const struct reader_batch *batch
 	if (batch->size != batch->stored_size)
 		census->tally.types[MIN(record_at(batch->data, 0)->type, (uint32_t)RECORD_TYPE_END)]
 			.bytes -= batch->size - batch->stored_size;
-	record_for_each(record, batch->data, batch->size) {
+	for (const struct perf_event_header *record = batch->data,
+					    *end = record_at(record, batch->size);
+	     record < end;) {
 		const struct schema_event *event = record_event(schema, record);
 
-		/* Samples are tallied with the rest of their counts, to save a pass over them. */
-		if (!event || record->type != PERF_RECORD_SAMPLE)
-			tally_records(&census->tally, schema, record, record->size);
-		if (!event) {
-			census->malformed += record->type < RECORD_USER_FIRST;
+		if (event && record->type == PERF_RECORD_SAMPLE) {
+			TRY(count_samples(census, event, &record, end));
 			continue;
 		}
-		if (record->type == PERF_RECORD_SAMPLE)
-			count_sample(census, event, record);
-		else
+		tally_records(&census->tally, schema, record, record->size);
+		census->malformed += !event && record->type < RECORD_USER_FIRST;
+		if (event) {
 			count_other(census, event, record);
-		TRY(costs_add(&census->costs, event, record));
+			TRY(costs_add(&census->costs, event, record));
+		}
+		record = record_at(record, record->size);
 	}
 	return 0;
 }

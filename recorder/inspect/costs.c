@@ -108,31 +108,45 @@ bool record_type_describes_task(uint32_t type)
 	       type == PERF_RECORD_FORK || type == PERF_RECORD_EXIT;
 }
 
+static struct cost *process_of(struct costs *costs, uint32_t pid)
+{
+	if (!costs->recent || costs->recent->pid != pid)
+		costs->recent = find_process(costs, pid);
+	return costs->recent;
+}
+
+int costs_add_samples(struct costs *costs, uint32_t pid, uint64_t count, uint64_t bytes)
+{
+	if (pid == UINT32_MAX)
+		return 0;
+
+	struct cost *process = process_of(costs, pid);
+
+	if (!process)
+		return -ENOMEM;
+	process->samples += count;
+	process->sample_bytes += bytes;
+	return 0;
+}
+
 int costs_add(struct costs *costs, const struct schema_event *event,
 	      const struct perf_event_header *record)
 {
-	bool sample = record->type == PERF_RECORD_SAMPLE;
 	uint32_t pid = UINT32_MAX;
 
-	if (sample && event->tid_at)
-		pid = *(const uint32_t *)record_at(record, event->tid_at);
-	else if (record_type_describes_task(record->type) && record_is_whole(event, record))
+	if (record_type_describes_task(record->type) && record_is_whole(event, record))
 		pid = *(const uint32_t *)(record + 1);
 	else if (record->type == PERF_RECORD_SWITCH || record->type == PERF_RECORD_SWITCH_CPU_WIDE)
 		pid = record_origin(event, record).pid;
 	if (pid == UINT32_MAX)
 		return 0;
-	if (!costs->recent || costs->recent->pid != pid)
-		costs->recent = find_process(costs, pid);
-	if (!costs->recent)
+
+	struct cost *process = process_of(costs, pid);
+
+	if (!process)
 		return -ENOMEM;
-	if (sample) {
-		costs->recent->samples++;
-		costs->recent->sample_bytes += record->size;
-	} else {
-		costs->recent->other_bytes += record->size;
-		learn_name(costs, costs->recent, record_time(event, record), record);
-	}
+	process->other_bytes += record->size;
+	learn_name(costs, process, record_time(event, record), record);
 	return 0;
 }
 

@@ -33,6 +33,7 @@ static inline uint64_t cost_bytes(const struct cost *cost)
 bool record_type_describes_task(uint32_t type);
 
 /* These return 0 or -ENOMEM. `event` comes from record_event(), and is not NULL. */
+int costs_add_samples(struct costs *costs, uint32_t pid, uint64_t count, uint64_t bytes);
 int costs_add(struct costs *costs, const struct schema_event *event,
 	      const struct perf_event_header *record);
 
