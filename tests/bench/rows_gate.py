@@ -166,7 +166,7 @@ def overhead(bench: Bench) -> None:
 def guest(bench: Bench) -> None:
     """a rise of 0.1% in instructions:u, in the QEMU guest, with a spinner on every host core"""
     run = [ROOT / "tests/guest/run", "-k", "test_a_rise_of_a_thousandth"]
-    measure([*run, "--collect-only"])  # downloads and builds, before the spinners start
+    measure([*run, "--collect-only"], status=None)  # builds, before the spinners start
     with spinners():
         output = measure(run, status=None).output
     bench.check("passes unchanged at 0.05%, and catches the rise",

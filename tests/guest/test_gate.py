@@ -10,10 +10,11 @@ def gate(guest, arguments, status, user="root"):
 
 
 def test_a_rise_of_a_thousandth_in_instructions_is_caught(guest):
-    guest.run("lrec gate -e instructions:u --runs 7 --save base.json count_down 1000000", "user")
-    options = "--baseline base.json --runs 5 --max-increase 0.05%"
-    gate(guest, f"{options} count_down 1000000", 0, "user")
-    _, figures = gate(guest, f"{options} count_down 1001000", 1, "user")
+    """QEMU adds up to some thousands of instructions to a few runs, so the loop is long."""
+    guest.run("lrec gate -e instructions:u --runs 7 --save b count_down 10000000", "user")
+    options = "--baseline b --runs 5 --max-increase 0.05%"
+    gate(guest, f"{options} count_down 10000000", 0, "user")
+    _, figures = gate(guest, f"{options} count_down 10010000", 1, "user")
     assert figures["instructions:u"]["change"]["estimate"] == pytest.approx(0.1, abs=0.01)
 
 
