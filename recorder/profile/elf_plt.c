@@ -79,7 +79,7 @@ static void add_stubs(const Elf_Data *data, uint64_t address, decode_fn *decode,
 			continue;
 		buf_clear(&name);
 		if (target)
-			buf_printf(&name, "%s@plt", target);
+			buf_printf(&name, "%.*s@plt", (int)strcspn(target, "@"), target);
 		symbols_add(table, (struct symbol){ address + at, (uint32_t)MIN(left, STUB_SIZE) },
 			    buf_text(&name));
 	}

@@ -1,6 +1,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "common/feature_parse.h"
 #include "common/tally.h"
 #include "common/units.h"
 #include "recorder/inspect/input.h"
@@ -132,7 +133,7 @@ static void gatherer_release(struct gatherer **pointer)
 
 static void warn_of_short_stacks(const struct gatherer *gatherer, const struct unwind_stats *stats)
 {
-	uint64_t early = stats->stacks - stats->ends[WALK_ROOT];
+	uint64_t early = stats->stacks - stats->ends[WALK_ROOT] - stats->ends[WALK_IN_EXEC];
 
 	if (percent_of((double)early, stats->stacks) >= 1)
 		profile_warn(
@@ -148,6 +149,8 @@ static int replay(struct gatherer *gatherer, struct reader *reader, struct error
 	struct stage *unwinder = NULL;
 
 	gatherer->schema = &gatherer->capture->schema;
+	gatherer->unwound = schema_can_unwind(gatherer->schema) ||
+			    features_version_has(&gatherer->capture->features, "unwound");
 	if (!schema_can_unwind(gatherer->schema))
 		return reader_run(reader, &gatherer->stage, err);
 	TRY(unwind_stage_new(gatherer->capture, resolver_cache(gatherer->resolver), &unwinder,

@@ -92,7 +92,7 @@ static void name_frames(struct gatherer *gatherer, const struct perf_event_heade
 			/* A chain mostly starts with the sampled address itself. */
 			depth += !is_first || frames[depth] != frames[0];
 			is_first = false;
-			is_return = true;
+			is_return = !gatherer->unwound;
 		}
 	}
 	gatherer->stack->depth = depth;

@@ -23,6 +23,7 @@ struct gatherer {
 	const struct schema *schema;   /* of the records that come in */
 	struct profile_event **events; /* by index; NULL for one that does not count */
 	size_t event_count;
+	bool unwound; /* its callers are already the addresses of calls */
 
 	struct timeline queue;
 	struct task_table tasks;

@@ -135,7 +135,8 @@ static void encode(struct encoder *encoder, const struct profile *profile,
 {
 	struct buf *out = &encoder->profile;
 
-	string(encoder, ""); /* must be the first */
+	string(encoder, "");      /* must be the first */
+	get_mapping(encoder, ""); /* pprof takes the first for the program, and there may be many */
 
 	/* Profile stores know CPU time by these two words. */
 	uint32_t type = string(encoder, event->in_ns ? "cpu" : event->name);
