@@ -1,18 +1,7 @@
 /* The table as JSON. docs/profile.md lists the members. */
+#include "recorder/cli/json_edit.h"
 #include "recorder/profile/gather.h"
 #include "recorder/profile/rows.h"
-
-static void append(json_t **array, json_t *item)
-{
-	if (json_array_append_new(*array, item) < 0)
-		json_decref(TAKE(*array));
-}
-
-static void set(json_t **object, const char *key, json_t *value)
-{
-	if (json_object_set_new(*object, key, value) < 0)
-		json_decref(TAKE(*object));
-}
 
 static json_t *describe_row(const struct subject *subject, const struct row *row, enum grouping by)
 {
@@ -21,23 +10,23 @@ static json_t *describe_row(const struct subject *subject, const struct row *row
 	json_t *object = JSON_OBJECT({ "name", json_text(label->name) }, );
 
 	if (by <= BY_FILE)
-		set(&object, "file", json_text(*label->detail ? label->detail : NULL));
+		json_set(&object, "file", json_text(*label->detail ? label->detail : NULL));
 	else if (*label->detail)
-		set(&object, by == BY_PROCESS ? "pid" : "tid",
-		    json_integer(strtol(label->detail, NULL, 10)));
-	set(&object, "total", json_count(row->now.total));
-	set(&object, "self", json_count(row->now.self));
-	set(&object, "total_percent", json_real(percent_of((double)row->now.total, whole)));
-	set(&object, "self_percent", json_real(percent_of((double)row->now.self, whole)));
-	set(&object, "samples", json_count(row->samples));
+		json_set(&object, by == BY_PROCESS ? "pid" : "tid",
+			 json_integer(strtol(label->detail, NULL, 10)));
+	json_set(&object, "total", json_count(row->now.total));
+	json_set(&object, "self", json_count(row->now.self));
+	json_set(&object, "total_percent", json_real(percent_of((double)row->now.total, whole)));
+	json_set(&object, "self_percent", json_real(percent_of((double)row->now.self, whole)));
+	json_set(&object, "samples", json_count(row->samples));
 	if (!subject->base)
 		return object;
-	set(&object, "base_total", json_count(row->base.total));
-	set(&object, "base_self", json_count(row->base.self));
-	set(&object, "total_change",
-	    json_real(subject_change(subject, row->base.total, row->now.total)));
-	set(&object, "self_change",
-	    json_real(subject_change(subject, row->base.self, row->now.self)));
+	json_set(&object, "base_total", json_count(row->base.total));
+	json_set(&object, "base_self", json_count(row->base.self));
+	json_set(&object, "total_change",
+		 json_real(subject_change(subject, row->base.total, row->now.total)));
+	json_set(&object, "self_change",
+		 json_real(subject_change(subject, row->base.self, row->now.self)));
 	return object;
 }
 
@@ -47,7 +36,7 @@ static json_t *describe_rows(const struct view *view, const struct subject *subj
 	json_t *array = rows_make(&rows, subject, view->by, view->order) < 0 ? NULL : json_array();
 
 	for (size_t i = 0; i < rows.count && (!view->top || i < view->top); i++)
-		append(&array, describe_row(subject, &rows.items[i], view->by));
+		json_append(&array, describe_row(subject, &rows.items[i], view->by));
 	return array;
 }
 
@@ -58,7 +47,8 @@ static json_t *describe_gaps(const struct subject *subject)
 
 	for (enum gap gap = 0; gap < GAP_COUNT; gap++)
 		if (gaps.causes[gap].weight)
-			set(&object, gap_wordings[gap].key, json_count(gaps.causes[gap].weight));
+			json_set(&object, gap_wordings[gap].key,
+				 json_count(gaps.causes[gap].weight));
 	return object;
 }
 
@@ -80,7 +70,7 @@ static json_t *describe_trouble(const struct profile *profile)
 	json_t *warnings = json_array();
 
 	for (const char *text = NULL; (text = profile_next_warning(profile, text));)
-		append(&warnings, json_text(text));
+		json_append(&warnings, json_text(text));
 	return JSON_OBJECT({ "lost", json_count(profile->lost) },
 			   { "throttles", json_count(profile->throttles) },
 			   { "malformed", json_count(profile->malformed) },
@@ -94,9 +84,9 @@ json_t *view_as_json(const struct view *view)
 
 	for (size_t i = 0; i < profile->event_count; i++)
 		if (event_is_chosen(view->event, profile->events[i]->name))
-			append(&events, describe_event(view, profile->events[i]));
-	set(&document, "base", view->base ? describe_trouble(view->base) : json_null());
-	set(&document, "by", json_string(grouping_names[view->by]));
-	set(&document, "events", events);
+			json_append(&events, describe_event(view, profile->events[i]));
+	json_set(&document, "base", view->base ? describe_trouble(view->base) : json_null());
+	json_set(&document, "by", json_string(grouping_names[view->by]));
+	json_set(&document, "events", events);
 	return document;
 }

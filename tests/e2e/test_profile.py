@@ -1,0 +1,136 @@
+"""`lrec profile`: the table, its filters, and the difference."""
+import re
+import struct
+
+import handmade
+import made_profile as made
+import pytest
+from harness import needs
+from made_profile import column, rows
+
+STACKS = [(["main", "walk", "walk", "leaf"], 60, {"time": 10 ** 9}),
+          (["main", "walk"], 30, {"time": 2 * 10 ** 9, "cpu": 3}),
+          (["main"], 10, {"time": 3 * 10 ** 9, "pid": 200})]
+
+
+def test_total_and_self_are_weighed_and_recursion_counts_once(lrec):
+    made.capture("perf.data", STACKS)
+    assert lrec("profile").stdout == """\
+Total includes callees, Self does not.
+
+page-faults: 3 samples, 100 events
+   Total     Self    Samples  File      Function
+  60.00%   60.00%          1  [kernel]  leaf
+  90.00%   30.00%          1  [kernel]  walk
+ 100.00%   10.00%          1  [kernel]  main
+"""
+    assert list(rows(lrec, "--sort", "total")) == ["main", "walk", "leaf"]
+    assert "(2 more;" in lrec("profile", "--top", 1).stdout
+
+
+@pytest.mark.parametrize("args, expected", [
+    ("--by process", {"app": 90, ":200": 10}), ("--by thread", {"app": 90, ":200": 10}),
+    ("--by cpu", {"0": 70, "3": 30}), ("--by file", {"[kernel]": 100}),
+    ("--pid 200,7", {"main": 10}), ("--comm app", {"leaf": 60, "walk": 30, "main": 0}),
+    ("--time 2,3", {"walk": 30, "main": 0}), ("--time +1.5s,", {"main": 10}),
+    ("perf.data perf.data", {"leaf": 120, "walk": 60, "main": 20})])
+def test_groups_filters_and_merging(lrec, args, expected):
+    made.capture("perf.data", STACKS)
+    assert column(lrec, "self", *args.split()) == expected
+
+
+@pytest.mark.parametrize("args, status, message", [
+    ("--by cgroup", 255, "--all-cgroups"), ("--event cycles", 129, "it has page-faults"),
+    ("--time 5", 129, "FROM,TO"), ("--time 2,1", 129, "does not end after"),
+    ("--time 8,9", 0, "run from 1.000000 to 3.000000"), ("--comm other", 0, "no sample passed"),
+    ("--folded perf.data", 129, "would destroy"), ("--folded a --pprof a", 129, "two outputs"),
+    ("--json --folded -", 129, "standard output"), ("absent.data", 255, "absent.data"),
+    ("--normalize", 129, "needs --versus")])
+def test_mistakes_are_explained(lrec, scratch, args, status, message):
+    before = (scratch / made.capture("perf.data", STACKS)).read_bytes()
+    assert message in lrec("profile", *args.split(), status=status).stderr
+    assert (scratch / "perf.data").read_bytes() == before
+
+
+def test_loss_and_unknown_symbols_come_first(lrec):
+    lost = handmade.record(2, struct.pack("=QQ", handmade.ID, 5) + made.trailer())
+    gone = made.mmap(100, 0x1000, 0x1000, "/no/such/file")
+    made.capture("perf.data", STACKS, extra=lost + gone + made.sample([0x1010], 25, mode=made.USER))
+    lines = lrec("profile").stdout.splitlines()
+    assert lines[0].startswith("Lost: 5 records")
+    assert lines[1] == "Unknown symbols: 20.00% of page-faults"
+    assert re.search("cannot be read here.*/no/such/file", lines[2])
+
+
+def test_a_sample_has_the_mapping_of_its_time(lrec):
+    """The later mapping is first in the file, as when it came through another CPU's ring."""
+    made.write("perf.data", made.mmap(100, 0x1000, 0x1000, "/second", time=20) + handmade.ROUND
+               + made.sample([0x1010], 2, time=25, mode=made.USER)
+               + made.sample([0x1010], 1, time=15, mode=made.USER)
+               + made.mmap(100, 0x1000, 0x1000, "/first", time=10) + handmade.ROUND)
+    assert column(lrec, "self", "--by", "file") == {"second": 2, "first": 1}
+
+
+def test_the_cores_of_a_hybrid_cpu_are_shown_together(lrec):
+    for core in ("core", "atom"):
+        names = (struct.pack("=II", 1, 128) + handmade.attr() + struct.pack("=I", 1)
+                 + handmade.string(f"cpu_{core}/cycles/u".encode()) + struct.pack("=Q", handmade.ID))
+        made.write(core, made.sample([made.CODE], 4), {12: names})
+    events = lrec("profile", "--json", "-e", "cycles", "core", "atom").json()["events"]
+    assert [(event["name"], event["weight"]) for event in events] == [("cycles:u", 8)]
+
+
+def test_versus_ranks_by_change(lrec):
+    made.capture("base", [(["main", "heavy"], 1000), (["main", "gone"], 20), (["main", "up"], 5)])
+    made.capture("perf.data", [(["main", "heavy"], 1001), (["main", "up"], 55)], name="renamed")
+    assert list(column(lrec, "self_change", "--versus", "base").items()) == [
+        ("up", 50), ("gone", -20), ("heavy", 1), ("main", 0)]
+    assert re.search(r"\+4.88% +\+4.88% +5 +55 .* up\n", lrec("profile", "--versus", "base").stdout)
+    twice = column(lrec, "self_change", "--versus", "base", "--normalize", "base", "base")
+    assert set(twice.values()) == {0}
+
+
+@pytest.mark.parametrize("options", ["-a -g", "--call-graph dwarf -F 999",
+                                     "-g -e cpu-clock,page-faults/period=20/",
+                                     "-g -e {cpu-clock,page-faults}:S"])
+def test_percentages_are_perfs(lrec, perf, workload, options):
+    needs.system_wide() if "-a" in options.split() else needs.recording()
+    file = perf.record(*options.split(), "--", workload("call_tree"), 20000)
+    report = perf.report("-g", "none", "--children", "--no-inline", "--no-group", "--sort", "sym",
+                         file=file, allow=".")
+    sections = report.split("# Samples: ")[1:]
+    assert sections
+    for index, section in enumerate(sections[:1 + ("-e" in options)]):
+        ours = rows(lrec, file, event=index)
+        theirs = re.findall(r"^ +([\d.]+)% +([\d.]+)% +\[.\] ([a-z]\w+) *$", section, re.M)[:20]
+        assert len(theirs) >= 3
+        for total, own, name in theirs:
+            if "-a" in options.split() and name in ("main", "read", "write"):
+                continue  # several files have one, and each is a row of its own
+            assert ours[name]["total_percent"] == pytest.approx(float(total), abs=0.1), name
+            assert ours[name]["self_percent"] == pytest.approx(float(own), abs=0.1), name
+
+
+def test_a_pipe_and_an_event_with_no_samples(lrec, shell, workload):
+    needs.recording()
+    done = shell.run("sh", "-c", '"$0" -q -z -e page-faults,alignment-faults -c 1 -g -o - "$1" 300'
+                     ' | "$0" profile -', lrec.path, workload("call_tree"))
+    assert re.search(r" 300  call_tree +touch\n", done.stdout)
+    assert re.search(r"\nalignment-faults\S*: no samples\n", done.stdout)
+
+
+def test_without_sideband_there_are_pids_cpus_and_addresses(lrec, workload):
+    needs.recording()
+    lrec("--no-sideband", "--sample-cpu", "-e", "page-faults:u", "-c", 1, workload("call_tree"), 300)
+    name, row = next(iter(rows(lrec).items()))
+    assert re.fullmatch("0x[0-9a-f]+", name) and row["samples"] == 300
+    (process,) = rows(lrec, "--by", "process").values()
+    assert process["pid"] > 0 and process["samples"] >= 300
+    assert sum(column(lrec, "samples", "--by", "cpu").values()) == process["samples"]
+
+
+def test_by_cgroup(lrec, workload):
+    needs.system_wide()
+    lrec("--all-cgroups", "-e", "page-faults", "-c", 1, workload("call_tree"), 300)
+    ((name, row),) = rows(lrec, "--by", "cgroup").items()
+    assert name.startswith("/") and row["self_percent"] == 100

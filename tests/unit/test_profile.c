@@ -1,0 +1,135 @@
+/* Symbol tables, demangling, and Total and Self against a plain count. */
+#include <string.h>
+
+#include "recorder/profile/demangle.h"
+#include "recorder/profile/rows.h"
+#include "recorder/profile/symbols.h"
+#include "recorder/profile/tree.h"
+#include "unit.h"
+
+#define FUNCTIONS 12
+
+UNIT(symbols_have_ends_and_one_name)
+{
+	AUTO(symbols_done) struct symbols table = { 0 };
+
+	symbols_add(&table, (struct symbol){ 300, 1000, .open_ended = true }, "assembly");
+	symbols_add(&table, (struct symbol){ 100, 50, 2 }, "best");
+	symbols_add(&table, (struct symbol){ 100, 50, 1 }, "alias");
+	symbols_add(&table, (struct symbol){ 120, 1000, .open_ended = true }, "inner_label");
+	symbols_add(&table, (struct symbol){ 400, 10 }, "");
+	symbols_sort(&table);
+	assert_null(symbols_find(&table, 99));
+	assert_string_equal(symbols_find(&table, 100), "best");
+	assert_string_equal(symbols_find(&table, 149), "best");
+	assert_null(symbols_find(&table, 150));
+	assert_string_equal(symbols_find(&table, 399), "assembly");
+	assert_null(symbols_find(&table, 400));
+	assert_null(symbols_find(&table, UINT64_MAX));
+}
+
+static void assert_demangles(const char *name, const char *expected)
+{
+	AUTO(buf_done) struct buf out = { 0 };
+
+	assert_true(demangle(&out, name));
+	assert_string_equal(buf_text(&out), expected);
+}
+
+UNIT(cpp_and_rust_are_demangled)
+{
+#ifndef LREC_HAVE_LIBIBERTY
+	print_message("built without libiberty\n");
+	skip();
+#endif
+	assert_demangles("_ZN3app5parseEPKci", "app::parse(char const*, int)");
+	assert_demangles("_Z3maxIiET_S0_S0_", "max<int>(int, int)");
+	assert_demangles("_Znwm@plt", "operator new(unsigned long)@plt");
+	assert_demangles("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write");
+	assert_demangles("_RNvNtCs1234_3app4json5parse", "app::json::parse");
+	assert_demangles("_Zebra", "_Zebra");
+	assert_demangles("main", "main");
+}
+
+/* Each parameter is a pair of the one before. */
+UNIT(a_name_that_would_explode_stays_mangled)
+{
+	AUTO(buf_done) struct buf name = { 0 };
+	AUTO(buf_done) struct buf out = { 0 };
+
+	buf_printf(&name, "_Z1f1PIiiE");
+	for (const char *digit = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"; *digit; digit++)
+		buf_printf(&name, "S_IS%c_S%c_E", *digit, *digit);
+	demangle(&out, buf_text(&name));
+	assert_string_equal(buf_text(&out), buf_text(&name));
+}
+
+static void add_random_stack(struct profile_event *event, struct stack *stack, uint64_t *seed,
+			     struct weights expected[FUNCTIONS])
+{
+	bool present[FUNCTIONS] = { 0 };
+
+	stack->weight = 1 + random_below(seed, 1000);
+	stack->samples = 1;
+	stack->depth = 1 + (uint32_t)random_below(seed, 6);
+	for (size_t i = 0; i < stack->depth; i++) {
+		stack->frames[i] = (uint32_t)random_below(seed, FUNCTIONS);
+		present[stack->frames[i]] = true;
+	}
+	expected[stack->frames[0]].self += stack->weight;
+	for (size_t i = 0; i < FUNCTIONS; i++)
+		expected[i].total += present[i] ? stack->weight : 0;
+	assert_int_equal(profile_count(event, stack), 0);
+}
+
+static void assert_adds_up(const struct node *node)
+{
+	uint64_t sum = node->now.self;
+
+	for (const struct node *child = node->child; child; child = child->sibling)
+		sum += child->now.total;
+	assert_int_equal(sum, node->now.total);
+}
+
+UNIT(random_stacks_add_up)
+{
+	AUTO(labels_done) struct labels labels = { 0 };
+	AUTO(profile_done) struct profile profile = { &labels };
+	AUTO(rows_done) struct rows rows = { 0 };
+	AUTO(tree_done) struct tree tree = { 0 };
+	AUTO_FREE struct stack *stack = stack_new();
+	struct profile_event *event = profile_add_event(&profile, "event");
+	struct subject subject = { &labels, event };
+	struct weights expected[FUNCTIONS] = { 0 };
+	uint64_t seed = 1;
+
+	for (int i = 0; i < FUNCTIONS; i++)
+		assert_int_equal(
+			labels_add(&labels, (struct label){ (char[]){ (char)('a' + i), 0 } }), i);
+	for (int i = 0; i < 5000; i++)
+		add_random_stack(event, stack, &seed, expected);
+	assert_in_range(event->stacks.count, 1000, 4000);
+	assert_int_equal(rows_make(&rows, &subject, BY_SYMBOL, ORDER_SELF), 0);
+	assert_int_equal(rows.count, FUNCTIONS);
+	for (size_t i = 0; i < rows.count; i++) {
+		assert_memory_equal(&rows.items[i].now, &expected[rows.items[i].label->id],
+				    sizeof(*expected));
+		assert_true(!i || rows.items[i - 1].now.self >= rows.items[i].now.self);
+	}
+	assert_int_equal(tree_make(&tree, &subject, true), 0);
+	assert_int_equal(tree.root.now.total, event->weight);
+	for (const struct node *node = &tree.root; node; node = tree_next(node, true))
+		assert_adds_up(node);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(symbols_have_ends_and_one_name),
+		cmocka_unit_test(cpp_and_rust_are_demangled),
+		cmocka_unit_test(a_name_that_would_explode_stays_mangled),
+		cmocka_unit_test(random_stacks_add_up),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
