@@ -147,6 +147,9 @@ static int read_figure(const char *name, json_t *object, struct figure_list *fig
 		if (++figure.source == SOURCE_COUNT)
 			return damaged(err, "'%s' is not a source", source);
 	TRY(read_values(values, &figure.now, err));
+	figure.costs = json_incref(json_object_get(object, "functions"));
+	if (figure.costs && !growth_costs_are_sound(figure.costs))
+		return damaged(err, "\"functions\" is not an object of numbers of 0 or more");
 	return figure_list_append(figures, &figure, err);
 }
 
@@ -248,6 +251,8 @@ static json_t *benchmark_to_json(const struct gate_result *result)
 				    { "noisy", json_boolean(figure->noisy) },
 				    { "values", series_to_json(&figure->now) }, );
 
+		if (figure->costs)
+			json_set(&stored, "functions", json_incref(figure->costs));
 		if (set_member(figures, figure->name, stored) < 0)
 			json_decref(TAKE(figures));
 	}

@@ -7,6 +7,7 @@
 #include "recorder/gate/choose.h"
 #include "recorder/gate/conditions.h"
 #include "recorder/gate/decide.h"
+#include "recorder/gate/explain.h"
 
 #define FEW_RUNS 5 /* a baseline with fewer leaves little room for a verdict */
 
@@ -49,6 +50,8 @@ static int run(const struct gate_options *options, struct launcher *launcher,
 
 	if (options->save)
 		TRY(baseline_check_save(options->save, err));
+	if (options->explain)
+		TRY(explain_prepare(options->explain, err));
 	if (options->baseline)
 		TRY(baseline_load(options->baseline, options->name, &stored, err));
 	TRY(choose_figures(&probes, options, options->baseline ? &stored : NULL, err));
@@ -56,6 +59,8 @@ static int run(const struct gate_options *options, struct launcher *launcher,
 	TRY(conditions_take(result, launcher, err));
 	conditions_compare(result, &stored.conditions);
 	TRY(decide(&probes, launcher, err));
+	if (options->explain)
+		TRY(explain(launcher, &stored, result, err));
 	return result->out_of_memory ? error_no_memory(err) : 0;
 }
 

@@ -165,6 +165,9 @@ static const struct option_spec reporting_specs[] = {
 	{ 0, "markdown", "FILE", take_text, FIELD(reports[REPORT_MARKDOWN]),
 	  "write it as Markdown, for a job summary or a comment" },
 	{ 0, "junit", "FILE", take_text, FIELD(reports[REPORT_JUNIT]), "write it as JUnit XML" },
+	{ 0, "explain", "DIR", take_text, FIELD(explain),
+	  "on a regression, record it into DIR and name the functions that grew; with --save, "
+	  "store them" },
 	{ 0, "show-output", NULL, option_flag, FIELD(show_output),
 	  "send the command's output to standard error" },
 	{ 'q', "quiet", NULL, option_flag, FIELD(quiet),

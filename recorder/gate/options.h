@@ -37,6 +37,7 @@ struct gate_options {
 	const char *baseline, *save, *name, *versus;
 	struct rules rules;
 	const char *reports[REPORT_COUNT];
+	const char *explain; /* a folder, or NULL */
 
 	char **command;
 	wordexp_t versus_words; /* we_wordv is NULL without --versus */

@@ -1,17 +1,11 @@
 /* The result for programs. docs/ci.md describes the fields. */
 #include <math.h>
 
+#include "recorder/cli/json_edit.h"
 #include "recorder/gate/conditions.h"
 #include "recorder/gate/report.h"
 
 #define REPORT_VERSION 1
-
-/* Takes over `value`. A failure leaves NULL, which spoils the whole document. */
-static void append(json_t **array, json_t *value)
-{
-	if (json_array_append_new(*array, value) < 0)
-		json_decref(TAKE(*array));
-}
 
 /* JSON has no infinity. */
 static json_t *number(double value)
@@ -27,7 +21,7 @@ json_t *series_to_json(const struct series *series)
 	json_t *values = json_array();
 
 	for (size_t i = 0; i < series->count; i++)
-		append(&values, json_count(series->values[i]));
+		json_append(&values, json_count(series->values[i]));
 	return values;
 }
 
@@ -65,6 +59,7 @@ static json_t *figure_to_json(const struct figure *figure)
 			   { "change", change_to_json(figure) },
 			   { "limit", figure->limited ? json_count(figure->limit) : json_null() },
 			   { "runs_over_limit", json_count(figure->runs_over_limit) },
+			   { "explanation", growth_to_json(figure->growth) },
 			   { "baseline", side_to_json(&figure->base) },
 			   { "now", side_to_json(&figure->now) }, );
 }
@@ -75,7 +70,7 @@ static json_t *notes_to_json(const struct gate_result *result, bool warnings)
 
 	for (size_t i = 0; i < result->note_count; i++)
 		if (result->notes[i].warning == warnings)
-			append(&notes, json_text(result->notes[i].text));
+			json_append(&notes, json_text(result->notes[i].text));
 	return notes;
 }
 
@@ -93,10 +88,11 @@ json_t *report_json(const struct gate_result *result)
 
 	figures_for_each(figure, &result->figures) {
 		if (figure->missing)
-			append(&missing, JSON_OBJECT({ "name", json_text(figure->name) },
-						     { "reason", json_text(figure->missing) }, ));
+			json_append(&missing,
+				    JSON_OBJECT({ "name", json_text(figure->name) },
+						{ "reason", json_text(figure->missing) }, ));
 		else if (!result->error)
-			append(&figures, figure_to_json(figure));
+			json_append(&figures, figure_to_json(figure));
 	}
 	return JSON_OBJECT(
 		{ "version", json_integer(REPORT_VERSION) }, { "name", json_text(result->name) },

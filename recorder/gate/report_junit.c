@@ -2,19 +2,9 @@
  * make the exit status other than 0. */
 #include <string.h>
 
-#include "common/text.h"
+#include "recorder/cli/xml.h"
 #include "recorder/gate/report.h"
 #include "recorder/gate/wording.h"
-
-static void add_text(struct buf *out, const char *text)
-{
-	AUTO(buf_done) struct buf printable = { 0 };
-
-	text_add_printable(&printable, text);
-	for (const char *at = buf_text(&printable); *at; at++)
-		buf_printf(out, strchr("<>&\"", *at) ? "&#%d;" : "%c", *at);
-	out->failed |= printable.failed;
-}
 
 static const char *const elements[VERDICT_ERROR + 1] = {
 	[VERDICT_MEASURED] = "skipped",
@@ -29,19 +19,19 @@ static void add_case(const char *suite, const char *name, enum verdict verdict, 
 	const char *element = elements[verdict] ?: "system-out";
 
 	buf_printf(out, "    <testcase classname=\"");
-	add_text(out, suite);
+	xml_add_text(out, suite);
 	buf_printf(out, "\" name=\"");
-	add_text(out, name);
+	xml_add_text(out, name);
 	buf_printf(out, "\">\n      <%s", element);
 	if (verdict > VERDICT_PASS)
 		buf_printf(out, " type=\"%s\"", verdict_names[verdict]);
 	if (verdict != VERDICT_PASS) {
 		buf_printf(out, " message=\"");
-		add_text(out, message);
+		xml_add_text(out, message);
 		buf_printf(out, "\"");
 	}
 	buf_printf(out, ">");
-	add_text(out, message);
+	xml_add_text(out, message);
 	buf_printf(out, "</%s>\n    </testcase>\n", element);
 }
 
@@ -68,7 +58,7 @@ static void add_figures(const struct gate_result *result, size_t counts[static V
 static void add_remark(struct buf *out, const char *label, const char *text)
 {
 	buf_printf(out, "%s: ", label);
-	add_text(out, text);
+	xml_add_text(out, text);
 	buf_printf(out, "\n");
 }
 
@@ -84,7 +74,7 @@ void report_junit(const struct gate_result *result, struct buf *out)
 		add_figures(result, counts, &cases);
 	buf_printf(out, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n"
 			"  <testsuite name=\"lrec gate: ");
-	add_text(out, result->name);
+	xml_add_text(out, result->name);
 	buf_printf(out, "\" tests=\"%zu\" failures=\"%zu\" errors=\"%zu\" skipped=\"%zu\">\n",
 		   failed ? 1 : result->figures.count, counts[VERDICT_REGRESSION],
 		   failed + counts[VERDICT_INCONCLUSIVE], counts[VERDICT_MEASURED]);

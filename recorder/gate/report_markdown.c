@@ -56,6 +56,9 @@ static void add_table(const struct gate_result *result, struct buf *out)
 		if (!figure->missing)
 			add_row(result, figure, out);
 	buf_printf(out, "\n");
+	figures_for_each(figure, &result->figures)
+		if (figure->growth)
+			growth_add_markdown(figure->growth, add_text, out);
 	out->failed |= subject.failed;
 }
 

@@ -99,6 +99,9 @@ void report_terminal(const struct gate_result *result, bool colour, struct buf *
 		if (!figure->missing)
 			add_row(&table, figure, out);
 	buf_printf(out, "\n");
+	figures_for_each(figure, &result->figures)
+		if (figure->growth)
+			growth_add_terminal(figure->growth, out);
 	wording_remarks(result, add_remark, out);
 	add_verdict(&table, result->verdict, verdict_names[result->verdict], out);
 	buf_clear(&line);

@@ -18,6 +18,8 @@ void figure_done(struct figure *figure)
 	free(figure->missing);
 	free(figure->base.values);
 	free(figure->now.values);
+	json_decref(figure->costs);
+	growth_free(figure->growth);
 	*figure = (struct figure){ 0 };
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 #include "common/buf.h"
 #include "common/error.h"
+#include "recorder/gate/growth.h"
 #include "recorder/gate/statistics.h"
 
 enum figure_source {
@@ -50,6 +51,10 @@ struct figure {
 	struct change change;
 	size_t runs_over_limit;
 	enum verdict verdict;
+
+	/* From --explain, or NULL. */
+	json_t *costs; /* for a baseline, or from one */
+	struct growth *growth;
 };
 
 struct figure_list {

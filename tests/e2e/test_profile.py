@@ -90,25 +90,42 @@ def test_versus_ranks_by_change(lrec):
     assert set(twice.values()) == {0}
 
 
-@pytest.mark.parametrize("options", ["-a -g", "--call-graph dwarf -F 999",
-                                     "-g -e cpu-clock,page-faults/period=20/",
-                                     "-g -e {cpu-clock,page-faults}:S"])
-def test_percentages_are_perfs(lrec, perf, workload, options):
-    needs.system_wide() if "-a" in options.split() else needs.recording()
-    file = perf.record(*options.split(), "--", workload("call_tree"), 20000)
+def perfs_top(perf, file):
+    """For each event, (name, Total, Self) of the first 20 functions."""
     report = perf.report("-g", "none", "--children", "--no-inline", "--no-group", "--sort", "sym",
                          file=file, allow=".")
-    sections = report.split("# Samples: ")[1:]
-    assert sections
-    for index, section in enumerate(sections[:1 + ("-e" in options)]):
-        ours = rows(lrec, file, event=index)
-        theirs = re.findall(r"^ +([\d.]+)% +([\d.]+)% +\[.\] ([a-z]\w+) *$", section, re.M)[:20]
-        assert len(theirs) >= 3
-        for total, own, name in theirs:
-            if "-a" in options.split() and name in ("main", "read", "write"):
-                continue  # several files have one, and each is a row of its own
-            assert ours[name]["total_percent"] == pytest.approx(float(total), abs=0.1), name
-            assert ours[name]["self_percent"] == pytest.approx(float(own), abs=0.1), name
+    return [[(name, float(total), float(own)) for total, own, name in
+             re.findall(r"^ +([\d.]+)% +([\d.]+)% +\[.\] ([a-z]\w+) *$", section, re.M)[:20]]
+            for section in report.split("# Samples: ")[1:]]
+
+
+def assert_agrees(lrec, file, theirs, event=0):
+    ours = lrec("profile", "--json", "--top", 0, file).json()["events"][event]["rows"]
+    assert len(theirs) >= 3
+    for name, total, own in theirs:
+        # Several files may have a function of one name.
+        assert pytest.approx((total, own), abs=0.1) in [
+            (row["total_percent"], row["self_percent"]) for row in ours if row["name"] == name], name
+
+
+@pytest.mark.parametrize("options, events", [("-a -g", 1),
+                                             ("-g -e cpu-clock,page-faults/period=20/", 2),
+                                             ("-g -e {cpu-clock,page-faults}:S", 2)])
+def test_percentages_are_perfs(lrec, perf, workload, options, events):
+    (needs.system_wide if "-a" in options.split() else needs.recording)()
+    file = perf.record(*options.split(), "--", workload("call_tree"), 20000)
+    tables = perfs_top(perf, file)
+    for event in range(events):
+        assert_agrees(lrec, file, tables[event], event)
+
+
+def test_dwarf_percentages_are_perfs(lrec, perf, workload):
+    """Faults, since perf's unwinder gives up in an epilogue, where a timer can land."""
+    needs.recording()
+    file = perf.record("--call-graph", "dwarf", "-e", "page-faults:u", "-c", 23, "--",
+                       workload("call_tree"), 5000)
+    (theirs,) = perfs_top(perf, file)
+    assert_agrees(lrec, file, [row for row in theirs if row[1] > 10])
 
 
 def test_a_pipe_and_an_event_with_no_samples(lrec, shell, workload):

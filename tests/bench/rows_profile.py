@@ -1,0 +1,88 @@
+"""`lrec profile` beside `perf report`, and `lrec gate --explain`."""
+import json
+import re
+import shlex
+from functools import partial
+from pathlib import Path
+
+from bench import LREC, TUNED_PERF, Bench, row, workload
+from measure import measure
+from rows_reading import cost
+
+PERF_RECORD = ["perf", "record", "--no-bpf-event", "-m", "1024"]
+PERF_REPORT = ["perf", "report", "--stdio", "-g", "none"]
+PERF_ROW = re.compile(r"^ +([\d.]+)% +([\d.]+)% +\[.\] (.+?) *$", re.M)
+
+
+def largest_difference(path: str) -> float:
+    """In points, over Total and Self of the top 20 named functions of each event, by each."""
+    measure(["sh", "-c", '"$0" profile --json --top 0 "$1" >profile.json', LREC, path])
+    ours = [event for event in json.loads(Path("profile.json").read_text())["events"]
+            if event["samples"]]
+    report = measure([*PERF_REPORT, "--no-inline", "--sort", "sym", "-i", path]).output
+    sections = [part for part in report.split("# Samples: ")[1:] if PERF_ROW.search(part)]
+    worst = 0.0
+    for event, section in zip(ours, sections, strict=True):
+        theirs = [(name, float(total), float(own)) for total, own, name in PERF_ROW.findall(section)
+                  if not name.startswith("0")]
+        for column in (1, 2):
+            for name, total, own in sorted(theirs, key=lambda found: found[column])[-20:]:
+                worst = max(worst, min((max(abs(line["total_percent"] - total),
+                                            abs(line["self_percent"] - own))
+                                        for line in event["rows"] if line["name"] == name),
+                                       default=total))
+    return worst
+
+
+@row("profile-accuracy")
+def accuracy(bench: Bench) -> None:
+    """Total and Self of the top 20, on perf's captures"""
+    work = ["sh", "-c", '"$0" 200000; "$1" turns 5000000; "$1" calls 10000',
+            workload("call_tree"), workload("planted")]
+    for name, options in {"-a -g": "-a -g", "DWARF": "--call-graph dwarf",
+                          "several events": "-g -e cpu-clock,page-faults/period=50/"}.items():
+        measure([*PERF_RECORD, *options.split(), "-o", "theirs.data", "--", *work])
+        bench.at_most(f"points from perf report, {name}", largest_difference("theirs.data"), 0.1)
+        if name == "DWARF":
+            # This leaves out the stacks that only one of the two unwinders can finish.
+            measure([LREC, "prune", "--unwind", "-o", "chains.data", "theirs.data"])
+            bench.at_most("  and with both reading lrec's chains", largest_difference("chains.data"),
+                          0.1)
+
+
+def chains(count: int) -> Path:
+    path = Path(f"{count}.data")
+    measure([*TUNED_PERF, "-m", 1024, "-e", "page-faults", "-c", 1, "-g", "-o", path,
+             workload("call_tree"), count])
+    return path
+
+
+@row("profile-speed")
+def speed(bench: Bench) -> None:
+    """a million call chains to a table, and a tenth of that"""
+    small, large = chains(10 ** 5), chains(10 ** 6)
+    tenth, ours, theirs = bench.compare({
+        "lrec, 100,000": partial(cost, [LREC, "profile"], small),
+        "lrec": partial(cost, [LREC, "profile"], large),
+        "perf": partial(cost, [*PERF_REPORT, "-i"], large)}, runs=min(bench.runs, 3)).values()
+    bench.at_least("times as fast as perf report", theirs["wall ms"] / ours["wall ms"], 5)
+    bench.at_most("RSS / perf's", ours["RSS MB"] / theirs["RSS MB"], 1)
+    bench.at_most("CPU for ten times the samples", ours["CPU ms"] / tenth["CPU ms"], 11)
+    bench.at_most("RSS for ten times the samples", ours["RSS MB"] / tenth["RSS MB"], 1.25)
+
+
+@row("explain")
+def explain(bench: Bench) -> None:
+    """ten planted regressions, each in another function"""
+    kinds = [("page-faults", "faults", 100, 150), ("syscalls", "calls", 1000, 1500),
+             ("task-clock", "turns", 10 ** 6, 2 * 10 ** 7)]
+    found = 0
+    for culprit in range(10):
+        event, kind, amount, extra = kinds[culprit % len(kinds)]
+        before = [workload("planted"), kind, str(amount)]
+        measure([LREC, "gate", "-e", event, "--explain", "why", "--json", "gate.json",
+                 "--versus", shlex.join(before), "--", *before, culprit, extra], status=1)
+        figure = next(figure for figure in json.loads(Path("gate.json").read_text())["figures"]
+                      if figure["verdict"] == "regression")
+        found += figure["explanation"]["functions"][0]["name"] == f"step_{culprit}"
+    bench.at_least("culprits ranked first", found, 10)
