@@ -11,8 +11,10 @@
 
 #define RING_DEFAULT (512 * KIB) /* perf's */
 
-/* Samples that copy the stack get a ring for this many, within these bounds. */
+/* Samples that copy the stack get a ring for this many, within these bounds. At a low -F,
+ * a quarter of a second's will do. */
 #define STACK_SAMPLES 256
+#define STACK_SAMPLES_LEAST 48
 #define STACK_RING_MAX (8 * MIB)
 #define STACK_RINGS_TOTAL_MAX (256 * MIB)
 
@@ -60,9 +62,22 @@ static uint64_t smallest_ring(const struct plan *plan)
 	return size;
 }
 
+static uint64_t samples_wanted(const struct plan *plan)
+{
+	uint64_t samples = 0;
+
+	for (size_t i = 0; i < plan->count; i++) {
+		const struct perf_event_attr *attr = &plan->events[i].attr.perf;
+
+		if (!plan->events[i].tracking)
+			samples += attr->freq ? attr->sample_freq / 4 : STACK_SAMPLES;
+	}
+	return MIN(MAX(samples, STACK_SAMPLES_LEAST), STACK_SAMPLES);
+}
+
 static uint64_t default_ring(const struct plan *plan, size_t count)
 {
-	uint64_t wanted = MIN(largest_sample(plan) * STACK_SAMPLES,
+	uint64_t wanted = MIN(largest_sample(plan) * samples_wanted(plan),
 			      MIN(STACK_RING_MAX, STACK_RINGS_TOTAL_MAX / MAX(count, (size_t)1)));
 	uint64_t size = MAX(RING_DEFAULT, page_size());
 

@@ -167,13 +167,40 @@ static Dwarf_Frame *find_row(const struct cfi *cfi, uint64_t address)
 	return find_in(cfi->eh_frame, address) ?: find_in(cfi->debug_frame, address);
 }
 
-static int read_eh_frame(struct cfi *cfi, int fd, struct survey *survey)
+/* With no section to go by, libdw has libelf read the whole file, and libelf then leaks what it
+ * had read before. So this starts afresh. */
+static int read_whole_file(struct cfi *cfi, int fd, struct survey *survey)
 {
 	struct stat status;
+	Elf64_Ehdr header;
 
-	/* With no section to go by, libdw reads on to the end of the file. */
-	if (!survey->eh_frame && survey->has_eh_segment && fstat(fd, &status) == 0)
-		survey->eh_frame = (uint64_t)status.st_size;
+	if (fstat(fd, &status) < 0 || (uint64_t)status.st_size > CFI_SECTION_MAX)
+		return -EFBIG;
+	elf_end(cfi->elf);
+	cfi->elf = begin_elf(fd, cfi->machine, &header);
+	if (!cfi->elf || !elf_rawfile(cfi->elf, NULL))
+		return -ENOEXEC;
+	cfi->stub_count = 0;
+	survey->eh_frame = (uint64_t)status.st_size;
+	return survey_sections(cfi, cfi->elf, survey);
+}
+
+/* Keeps libdw from doing that of its own accord, if it finds the section broken. */
+static void hide_eh_segments(Elf *elf)
+{
+	GElf_Phdr segment;
+
+	for (int i = 0; gelf_getphdr(elf, i, &segment); i++)
+		if (segment.p_type == PT_GNU_EH_FRAME)
+			gelf_update_phdr(elf, i, &(GElf_Phdr){ PT_NULL });
+}
+
+static int read_eh_frame(struct cfi *cfi, int fd, struct survey *survey)
+{
+	if (survey->eh_frame)
+		hide_eh_segments(cfi->elf);
+	else if (survey->has_eh_segment)
+		TRY(read_whole_file(cfi, fd, survey));
 	if (survey->eh_frame > CFI_SECTION_MAX || survey->eh_frame_hdr > CFI_SECTION_MAX)
 		return -EFBIG;
 	if (survey->eh_frame)

@@ -8,7 +8,9 @@
 #include "recorder/stacks/unwinder.h"
 
 #define OUT_BATCH (32 * KIB)
-#define LOOK_UP_EVERY 32    /* samples, to see whether draining is pressed */
+#define LOOK_UP_EVERY 1024  /* frames, to see whether draining is pressed */
+#define SAMPLE_WEIGHT 16    /* what a sample costs besides, in frames */
+#define SHED_STACK_SIZE 512 /* what is kept of a stack while unwinding falls behind */
 #define SHRINK_EVERY 4096   /* samples */
 #define CATCH_UP_MS 20      /* the longest that the end of a file waits for the worker */
 #define STUCK_AFTER_MS 2000 /* with no job done; then nothing waits for the worker any more */
@@ -27,6 +29,7 @@ struct pass {
 	size_t bytes_left; /* stops once the queue is down to this */
 	uint64_t deadline; /* of the waiting when catching up */
 	bool pressed;
+	uint64_t work; /* since the last look */
 };
 
 static uint64_t now_ms(void)
@@ -107,15 +110,18 @@ static int replay_one(struct unwinder *unwinder, struct pass *pass,
 		TRY(unwinder_apply(unwinder, record, err));
 		return 1;
 	}
+
+	uint64_t frames = unwinder->stats.frames;
+
 	if ((pass->pressed && pass->manner == MANNER_POLITE) ||
 	    !take_sample(unwinder, pass, record))
 		return 0;
-
-	uint64_t number = ++unwinder->store.walk_number;
-
-	if (number % LOOK_UP_EVERY == 0)
+	pass->work += unwinder->stats.frames - frames + SAMPLE_WEIGHT;
+	if (pass->work >= LOOK_UP_EVERY) {
+		pass->work = 0;
 		pass->pressed = is_pressed(unwinder);
-	if (number % SHRINK_EVERY == 0)
+	}
+	if (++unwinder->store.walk_number % SHRINK_EVERY == 0)
 		cfi_store_shrink(&unwinder->store);
 	if (unwinder->out.size >= OUT_BATCH)
 		TRY(pass_on(unwinder, err));
@@ -154,6 +160,8 @@ static int replay(struct unwinder *unwinder, struct pass pass, struct error *err
 			break;
 		unwinder->queue_bytes -= record->size;
 	}
+	if (pass.manner == MANNER_POLITE)
+		unwinder->behind = pass.pressed && !rc;
 	if (drop(unwinder, done) < 0)
 		return error_no_memory(err);
 	return rc < 0 ? rc : pass_on(unwinder, err);
@@ -177,8 +185,16 @@ static int hold_sample(struct unwinder *unwinder, const struct schema_event *eve
 		return error_plain(err, EBADMSG,
 				   "cannot unwind a sample of %s: its fields run past its end",
 				   event->name);
+
+	/* Even holding whole stacks is too slow for a drain that has fallen behind. */
+	bool shed = unwinder->behind && unwinder->queue_bytes > unwinder->setup.queue_cap / 8 &&
+		    sample.stack_copied > SHED_STACK_SIZE;
+
+	if (shed)
+		sample.stack_copied = SHED_STACK_SIZE;
 	if (sample_padding(&sample)) {
 		sample_copy_trimmed(unwinder->trimmed, record, &sample);
+		((struct perf_event_header *)unwinder->trimmed)->misc |= shed ? MISC_SHED : 0;
 		record = record_at(unwinder->trimmed, 0);
 	}
 	return enqueue(unwinder, record, sample.origin.time, err);

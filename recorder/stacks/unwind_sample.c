@@ -105,8 +105,8 @@ static enum walk_end walk_sample(struct unwinder *unwinder, const struct perf_ev
 			       &walk->registers);
 	walk->stack = sample->stack;
 	walk->stack_size = sample->stack_copied;
-	walk->stack_is_cut =
-		sample->stack_copied >= attr->sample_stack_user || record->size >= CLAMPED_SIZE;
+	walk->stack_is_cut = sample->stack_copied >= attr->sample_stack_user ||
+			     record->size >= CLAMPED_SIZE || (record->misc & MISC_SHED);
 
 	/* With no mappings, a walk gives the sampled address alone. */
 	enum walk_end refusal = WALK_GOES_ON;
@@ -150,6 +150,7 @@ static void write_sample(struct buf *out, const struct perf_event_header *record
 	to = put(to, record_at(record, between), sample->regs_at - between);
 	put(to, record_at(record, sample->rest_at), record->size - sample->rest_at);
 	copy->size = (uint16_t)size;
+	copy->misc &= (uint16_t)~MISC_SHED;
 }
 
 static void count(struct unwind_stats *stats, const struct perf_event_attr *attr,
@@ -189,7 +190,8 @@ bool unwinder_rewrite(struct unwinder *unwinder, const struct perf_event_header 
 
 	if (end == WALK_PENDING && effort == EFFORT_FULL)
 		return false;
-	if (end == WALK_PENDING || (end == WALK_TOO_DEEP && effort == EFFORT_LEAST))
+	if (end == WALK_PENDING || (end == WALK_TOO_DEEP && effort == EFFORT_LEAST) ||
+	    (end == WALK_SHORT && (record->misc & MISC_SHED)))
 		end = WALK_OVERLOAD;
 	count(&unwinder->stats, attr, &walk, end);
 	write_sample(&unwinder->out, record, &sample, &walk);

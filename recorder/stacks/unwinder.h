@@ -14,6 +14,7 @@ struct unwinder {
 	struct timeline queue; /* samples, and copies of the records for the table */
 	size_t queue_bytes;    /* of the records that it still lists */
 	uint64_t horizon;
+	bool behind;             /* the last round gave way to draining */
 	struct task_table table; /* at the time of the queue's first record */
 	struct cfi_store store;
 	uint64_t waiting_since; /* for the worker, or 0 */
@@ -26,6 +27,9 @@ struct unwinder {
 	uint64_t frames[UNWIND_DEPTH_MAX];
 	_Alignas(8) uint8_t trimmed[RECORD_SIZE_MAX];
 };
+
+/* Marks a queued sample that was left only the top of its stack. The kernel never sets this bit. */
+#define MISC_SHED PERF_RECORD_MISC_EXT_RESERVED
 
 /* What the stage keeps in a process's notes. */
 #define NOTE_IN_EXEC(process) ((process)->notes.written_in)    /* it has not run since its exec */

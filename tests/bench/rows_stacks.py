@@ -9,9 +9,9 @@ from typing import Sequence
 from bench import CAPTURE, LREC, ROOT, TUNED_PERF, Bench, Figures, record, row, workload
 from measure import count_samples, measure
 
-sys.path.insert(0, str(ROOT / "tests/e2e"))
+sys.path.append(str(ROOT / "tests/e2e/harness"))
 
-from harness import chains  # noqa: E402
+import chains  # noqa: E402
 
 DWARF = ["-F", "997", "--call-graph", "dwarf,64000"]
 UNWIND = ["-F", "997", "--call-graph", "unwind"]
@@ -53,9 +53,9 @@ def programs() -> dict[str, list[str]]:
             "a threaded server": [workload("stack_server"), "1000"]}
 
 
-def read_chains(file: object) -> dict[object, object]:
+def read_chains(file: object) -> chains.Samples:
     script = ["sh", "-c", '"$@" 2>/dev/null', "-", "perf", "script", *chains.SCRIPT_OPTIONS]
-    return dict(chains.parse(measure([*script, "-i", file]).output))
+    return chains.parse(measure([*script, "-i", file]).output)
 
 
 def sized(recorder: Sequence[str], options: Sequence[str], command: Sequence[str]) -> float:

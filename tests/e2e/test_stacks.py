@@ -85,14 +85,14 @@ def record_until_unwound(lrec, *args, **options):
     recorder = lrec.start(*UNWIND, "--summary", "summary.json", "--checkpoint", "50ms", *args,
                           **options)
     recorder.wait_for(lambda: Path("ready").exists() and Path("perf.data").exists(), "the workload")
-    recorder.wait_for(lambda: checkpointed_samples("perf.data") > 200, "samples")
+    recorder.wait_for(lambda: checkpointed_samples() > 200, "samples")
     recorder.stop()
     return figures()
 
 
-def checkpointed_samples(path):
+def checkpointed_samples():
     try:
-        return len(perfdata.load(path, unfinished=True).samples)
+        return len(perfdata.load(unfinished=True).samples)
     except (FileNotFoundError, perfdata.FormatError):  # too early, or across a checkpoint
         return 0
 
@@ -203,8 +203,14 @@ def test_a_library_that_takes_anothers_place(lrec, perf, shapes, workload):
     assert len(set(found)) == 2
 
 
-def test_a_stripped_program(lrec, built):
-    _, counts = unwound(lrec, *UNWIND, built("_stripped"), "deep", 40, 50)
+@pytest.mark.parametrize("section_headers", [True, False])
+def test_a_stripped_program(lrec, built, section_headers):
+    shutil.copy(built("_stripped"), "mine")
+    if not section_headers:
+        image = bytearray(Path("mine").read_bytes())
+        image[0x28:0x30], image[0x3c:0x40] = bytes(8), bytes(4)
+        Path("mine").write_bytes(image)
+    _, counts = unwound(lrec, *UNWIND, "./mine", "deep", 40, 50)
     assert_rooted(counts, 0.8)
     assert sum(len(user_part(s)) == 56 for s in perfdata.load().samples) >= 20
 
@@ -235,7 +241,7 @@ def test_a_program_that_is_written_over_is_read_again(lrec, shapes, built):
               f"exec ./mine after {FOR_EVER} ': >ready'")
     recorder = lrec.start("-e", "cpu-clock:u", "-c", 2000000, "--call-graph", "unwind",
                           "--checkpoint", "50ms", "sh", "-c", script)
-    recorder.wait_for(lambda: Path("ready").exists() and checkpointed_samples("perf.data") > 120, "samples")
+    recorder.wait_for(lambda: Path("ready").exists() and checkpointed_samples() > 120, "samples")
     recorder.stop()
     assert [len(user_part(sample)) for sample in perfdata.load().samples[-20:]].count(7) >= 15
 
@@ -341,7 +347,7 @@ def test_a_snapshot_of_the_flight_recorder(lrec, perf, shapes):
 def test_a_checkpoint_survives_a_kill(lrec, perf, shapes):
     recorder, _ = scenes.start_waiting(lrec, *UNWIND, "--checkpoint", "50ms",
                                        before=f"{shapes} plain 40")
-    recorder.wait_for(lambda: checkpointed_samples("perf.data") >= 70, "a checkpoint")
+    recorder.wait_for(lambda: checkpointed_samples() >= 70, "a checkpoint")
     recorder.stop(signal.SIGKILL)
     lrec("repair", "perf.data", "-o", "mended.data")
     assert_all(stacks(perf, file="mended.data"), PLAIN)
@@ -359,7 +365,7 @@ def test_mappings_that_were_lost_are_read_from_proc(lrec, shapes):
     Path("go").write_text("\n")
     recorder.wait_for(Path("ready").exists, "the workload")
     recorder.send_signal(signal.SIGCONT)
-    recorder.wait_for(lambda: checkpointed_samples("perf.data") > 120, "samples")
+    recorder.wait_for(lambda: checkpointed_samples() > 120, "samples")
     assert "sideband was lost" in recorder.stop().stderr
     assert [len(user_part(s)) for s in perfdata.load().samples[-20:]].count(7) >= 15
 
@@ -433,3 +439,10 @@ def test_prune_refuses_what_it_cannot_unwind(lrec):
     Path("other.data").write_bytes(other)
     assert "it is of s390x" in lrec("prune", "--unwind", "other.data", "-o", "out",
                                     status=255).stderr
+
+
+@pytest.mark.parametrize("rate, size", [(99, "2.0 MiB"), (997, "8.0 MiB")])
+def test_the_default_ring_follows_the_rate(lrec, rate, size):
+    needs.root()
+    needs.that(os.cpu_count() <= 32, "the rings of so many CPUs are smaller")
+    assert f"rings of {size}" in lrec("-v", "-F", rate, "--call-graph", "unwind", "true").stderr

@@ -60,7 +60,7 @@ def test_the_whole_system_with_distribution_binaries_and_the_vdso(signing_guest)
 
 
 def test_return_addresses_are_really_signed_and_prune_unwinds_them(signing_guest, perf):
-    signing_guest.run("lrec -e cpu-clock:u -c 2000000 --call-graph dwarf -o dwarf shapes plain 100\n"
+    signing_guest.run("lrec -e cpu-clock:u -F 500 --call-graph dwarf -o dwarf shapes plain 100\n"
                       "lrec prune --unwind dwarf -o unwound")
     signing_guest.fetch("dwarf", "unwound")
     words = perfdata.load("dwarf").samples[-10].stack.cast("Q")

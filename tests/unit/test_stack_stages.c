@@ -18,7 +18,7 @@
 #define LEAF (ROOT + MADE_FUNCTION_SIZE)
 #define KERNEL_IP UINT64_C(0xffffffff81000000)
 #define DEPTH 10 /* of a made-up stack, with its leaf and its root */
-#define STACK_SIZE 256
+#define STACK_SIZE 1024
 #define DATA_SOURCE 0xda7a
 #define WAIT_MS 60000
 
@@ -27,6 +27,7 @@ static struct {
 	struct stage *stage, sink;
 	struct buf in, out;
 	uint64_t horizon;
+	size_t leaf_words; /* of a stack, before those that return to the root */
 	bool pressed;
 	struct error err;
 } rig;
@@ -58,6 +59,7 @@ static int set_up(void **state UNUSED)
 
 	memset(&rig, 0, sizeof(rig));
 	rig.sink.ops = &ops;
+	rig.leaf_words = DEPTH - 2;
 	return schema_add(&rig.schema, &attr, "made") ? 0 : -1;
 }
 
@@ -152,7 +154,7 @@ static void add_sample_as(uint64_t time, uint64_t abi, size_t copied)
 	uint64_t stack[STACK_SIZE / 8];
 
 	for (size_t i = 0; i < ARRAY_SIZE(stack); i++)
-		stack[i] = 1 + (i < DEPTH - 2 ? LEAF : ROOT);
+		stack[i] = 1 + (i < rig.leaf_words ? LEAF : ROOT);
 	ADD_WORDS(0, PID | (uint64_t)PID << 32, time, 2, PERF_CONTEXT_KERNEL, KERNEL_IP,
 		  4 | time << 32, abi);
 	if (abi) {
@@ -167,7 +169,7 @@ static void add_sample_as(uint64_t time, uint64_t abi, size_t copied)
 
 static void add_sample(uint64_t time)
 {
-	add_sample_as(time, PERF_SAMPLE_REGS_ABI_64, STACK_SIZE - 64);
+	add_sample_as(time, PERF_SAMPLE_REGS_ABI_64, 192);
 }
 
 static struct sample parse(const struct schema *schema, const struct perf_event_header *record)
@@ -324,6 +326,28 @@ UNIT(under_pressure_unwinding_gives_way_and_is_then_cut_short_but_drops_nothing)
 	assert_int_equal(ends(WALK_OVERLOAD) + ends(WALK_ROOT), time);
 }
 
+UNIT(a_backlog_under_pressure_keeps_only_the_top_of_new_stacks)
+{
+	uint64_t time = 0;
+
+	open_unwinder(true, 800 * KIB, MIB);
+	rig.leaf_words = 100;
+	add_mapping(0, 120);
+	add_sample_as(++time, PERF_SAMPLE_REGS_ABI_64, STACK_SIZE - 8);
+	end_round(time);
+	await_worker();
+	for (int round = 0; round < 3; round++) {
+		rig.pressed = round == 0;
+		for (int i = 0; i < 200; i++)
+			add_sample_as(++time, PERF_SAMPLE_REGS_ABI_64, STACK_SIZE - 8);
+		end_round(time);
+		assert_int_equal(ends(WALK_OVERLOAD), round ? 200 : 0);
+	}
+	assert_int_equal(ends(WALK_ROOT), 401);
+	record_for_each(record, rig.out.data, rig.out.size)
+		assert_int_equal(record->misc, PERF_RECORD_MISC_KERNEL);
+}
+
 UNIT(files_past_the_memory_cap_are_dropped_and_read_again)
 {
 	open_unwinder(false, MIB, 1);
@@ -349,6 +373,7 @@ int main(void)
 		TEST(a_sample_that_does_not_parse_is_an_error),
 		TEST(a_live_round_holds_the_horizon_back_rather_than_wait_for_a_file),
 		TEST(under_pressure_unwinding_gives_way_and_is_then_cut_short_but_drops_nothing),
+		TEST(a_backlog_under_pressure_keeps_only_the_top_of_new_stacks),
 		TEST(files_past_the_memory_cap_are_dropped_and_read_again),
 	};
 
