@@ -1,5 +1,9 @@
 """What pruning saves when samples are rare, and what its table costs."""
+import json
+import shutil
+import sys
 from functools import partial
+from pathlib import Path
 from typing import Sequence
 
 from bench import CAPTURE, LREC, TUNED_PERF, Bench, Figures, record, row, workload
@@ -61,3 +65,28 @@ def mappings(bench: Bench) -> None:
                                           for count in (0, 250000, 1000000)}, runs=1).values()
     bench.at_most("RSS MB added", whole["RSS MB"] - none["RSS MB"], CAPS_MB)
     bench.at_most("CPU a mapping / that of 250,000", whole["CPU ms"] / quarter["CPU ms"] / 4, 1.5)
+
+
+@row("stop")
+def stop(bench: Bench) -> None:
+    """stopping just after 300 libraries of 1 MB were mapped, with an empty build-id cache"""
+    original = workload("libdisk.so")
+    old_id = bytes.fromhex(measure(["perf", "buildid-list", "-i", original]).output.split()[0])
+    content = Path(original).read_bytes().ljust(10 ** 6, b"\0")
+    for number in range(300):
+        new_id = old_id[:-2] + number.to_bytes(2, "big")
+        Path(f"lib{number}.so").write_bytes(content.replace(old_id, new_id))
+    script = ("import glob, mmap; kept = [mmap.mmap(file.fileno(), 0, prot=mmap.PROT_EXEC) "
+              "for file in map(open, glob.glob('lib*.so'))]")
+
+    def run() -> Figures:
+        shutil.rmtree("cache", ignore_errors=True)
+        figures = record([LREC], "-e", "cpu-clock:u", "--call-graph", "dwarf", "--buildid-dir",
+                         "cache", "--summary", "summary.json", sys.executable, "-c", script)
+        summary = json.loads(Path("summary.json").read_text())
+        return {"stopping ms": figures["wall ms"] - summary["duration_seconds"] * 1e3,
+                "cached": summary["sideband"]["images"]["cached"]}
+
+    figures = bench.compare({"lrec": run})["lrec"]
+    bench.at_most("stopping ms", figures["stopping ms"], 1000)
+    bench.at_least("images cached", figures["cached"], 300)
