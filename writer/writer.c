@@ -1,53 +1,10 @@
-#include "writer/writer.h"
-
 #include <string.h>
-#include <sys/resource.h>
 
-#include "common/units.h"
-#include "writer/compressor.h"
-#include "writer/file_sink.h"
 #include "writer/layout.h"
+#include "writer/writer_private.h"
 
-#define MARKER_DISTANCE (64 * KIB) /* readers hold about twice this; rare samples pay no marker */
 #define PIPE_PIECE_SIZE (256 * KIB)
-#define SLACK_MOST (128 * KIB)
 #define COMPRESSION_ZSTD 1
-
-/* What to do when the compressor has output all that came before. */
-enum mark {
-	MARK_NONE,
-	MARK_CHECKPOINT,
-	MARK_FINISH,
-};
-
-struct writer {
-	struct stage stage;
-	struct writer_options options;
-	const struct schema *schema;
-	const struct features *callers_features;
-	struct features features; /* the caller's and the writer's own, as of the last request */
-	char *name;
-	struct tally tally;
-
-	struct spool spool;
-	struct compressor *compressor;
-	struct file_sink file;
-	struct buf pipe_bytes; /* not yet in the spool */
-	uint64_t pipe_size;
-	uint32_t features_left_out;
-
-	uint64_t bytes_in, bytes_out; /* of records, before and after compression */
-	uint64_t bytes_in_at_marker, bytes_in_at_checkpoint;
-	uint64_t bytes_in_at_flush, flushed_ns; /* of a pipe */
-	uint64_t newest_before_marker;
-	bool checkpoint_asked, finish_asked, finish_begun;
-
-	uint64_t limit;       /* of the output's size */
-	uint64_t ending_size; /* what the features will take of that */
-	enum writer_fullness at_limit, fullness;
-	bool closed; /* not even sideband fits any more */
-	uint64_t samples_left_out;
-};
 
 static void fail(struct writer *writer, int code)
 {
@@ -144,7 +101,7 @@ static void put_out(void *context, const void *data, size_t size, int mark, int 
 	writer->finish_begun |= mark == MARK_FINISH;
 }
 
-static void put_mark(struct writer *writer, enum mark mark)
+void writer_put_mark(struct writer *writer, enum mark mark)
 {
 	if (!writer->compressor)
 		put_out(writer, NULL, 0, mark, 0);
@@ -152,7 +109,7 @@ static void put_mark(struct writer *writer, enum mark mark)
 		fail(writer, ENOMEM);
 }
 
-static void put(struct writer *writer, const void *data, size_t size)
+void writer_put(struct writer *writer, const void *data, size_t size)
 {
 	tally_records(&writer->tally, writer->schema, data, size);
 	writer->bytes_in += size;
@@ -160,49 +117,6 @@ static void put(struct writer *writer, const void *data, size_t size)
 		put_out(writer, data, size, MARK_NONE, 0);
 	else if (compressor_add(writer->compressor, data, size) < 0)
 		fail(writer, ENOMEM);
-}
-
-static bool surely_fits(const struct writer *writer, uint64_t size, uint64_t slack)
-{
-	if (writer->compressor)
-		size = compressor_bound(size + compressor_backlog(writer->compressor));
-	return writer_size(writer) + size + writer->ending_size + slack <= writer->limit;
-}
-
-/* Close to the limit, this waits for the compressor, since only that tells how much is left. */
-static bool fits(struct writer *writer, uint64_t size, uint64_t slack)
-{
-	if (!surely_fits(writer, size, slack) && writer->compressor &&
-	    compressor_backlog(writer->compressor)) {
-		put_mark(writer, MARK_NONE);
-		compressor_wait(writer->compressor);
-	}
-	return surely_fits(writer, size, slack);
-}
-
-/* Samples stop short of the limit. Half of the slack is for the sideband that may still follow
- * them, and half for the build ids. */
-static void put_what_fits(struct writer *writer, const void *data, size_t size)
-{
-	uint64_t slack = MIN(writer->limit / 16, SLACK_MOST);
-
-	if (writer->limit == UINT64_MAX ||
-	    (!writer->fullness && surely_fits(writer, size, slack))) {
-		put(writer, data, size);
-		return;
-	}
-	record_for_each(record, data, size) {
-		bool sample = record->type == PERF_RECORD_SAMPLE;
-
-		if (!(sample ? writer->fullness : writer->closed) &&
-		    fits(writer, record->size, sample ? slack : slack / 2)) {
-			put(writer, record, record->size);
-			continue;
-		}
-		writer->fullness = writer->at_limit;
-		writer->closed |= !sample;
-		writer->samples_left_out += sample;
-	}
 }
 
 static int take_records(struct stage *stage, const void *data, size_t size, struct error *err)
@@ -217,42 +131,23 @@ static int take_records(struct stage *stage, const void *data, size_t size, stru
 			writer->samples_left_out += record->type == PERF_RECORD_SAMPLE;
 		return failure(writer, err);
 	}
-	put_what_fits(writer, data, size);
+	limit_put_what_fits(writer, data, size);
 	/* A patient source never waits in the loop otherwise, and queued writes start there. */
 	if (writer->options.patient && writer->spool.in_flight)
 		TRY(loop_wait(writer->spool.loop, 0, err));
 	return failure(writer, err);
 }
 
-static void put_marker(struct writer *writer)
+void writer_put_marker(struct writer *writer)
 {
 	struct perf_event_header marker
 		__attribute__((aligned(8))) = { RECORD_FINISHED_ROUND, 0, sizeof(marker) };
 
-	if (writer->closed || !surely_fits(writer, sizeof(marker), 0))
+	if (writer->closed || !limit_surely_fits(writer, sizeof(marker), 0))
 		return;
-	put(writer, &marker, sizeof(marker));
+	writer_put(writer, &marker, sizeof(marker));
 	writer->newest_before_marker = writer->tally.newest_time;
 	writer->bytes_in_at_marker = writer->bytes_in;
-}
-
-/* Each flush wakes the loop when it is done, which drains again: unpaced, that would never rest.
- * The last records get a second marker, in silence, since only that makes a live reader show them.
- */
-static void end_pipe_round(struct writer *writer, uint64_t unmarked, bool may_mark)
-{
-	uint64_t now = clock_ns(CLOCK_MONOTONIC);
-
-	if (!writer_has_news(writer) ||
-	    (unmarked < MARKER_DISTANCE && now - writer->flushed_ns < WRITER_PIPE_PACE))
-		return;
-	if (may_mark)
-		put_marker(writer);
-	if (may_mark && !unmarked)
-		writer->bytes_in_at_checkpoint = writer->bytes_in;
-	writer->flushed_ns = now;
-	writer->bytes_in_at_flush = writer->bytes_in;
-	put_mark(writer, MARK_CHECKPOINT);
 }
 
 /* At a marker, readers release all up to the newest time before the marker before it. So a marker
@@ -264,70 +159,13 @@ static int end_round(struct stage *stage, uint64_t horizon, struct error *err)
 	bool may_mark = horizon >= writer->newest_before_marker;
 
 	if (writer->options.pipe)
-		end_pipe_round(writer, unmarked, may_mark);
+		pipe_end_round(writer, unmarked, may_mark);
 	else if (may_mark && unmarked >= MARKER_DISTANCE)
-		put_marker(writer);
+		writer_put_marker(writer);
 	return failure(writer, err);
 }
 
-bool writer_wants_a_round(const struct writer *writer)
-{
-	return writer->options.pipe && writer->bytes_in != writer->bytes_in_at_flush;
-}
-
 static const struct stage_ops writer_ops = { .records = take_records, .round = end_round };
-
-static int choose_limit(struct writer *writer, struct error *err)
-{
-	uint64_t least = writer_size(writer) + writer->ending_size + 4 * KIB;
-	struct rlimit allowed;
-
-	if (writer->options.max_size) {
-		writer->limit = writer->options.max_size;
-		writer->at_limit = WRITER_AT_MAX_SIZE;
-	}
-	/* Known up front, since the kernel would cut a direct write to an unaligned length. */
-	if (!writer->options.pipe && !writer->options.patient &&
-	    getrlimit(RLIMIT_FSIZE, &allowed) == 0 && allowed.rlim_cur < writer->limit) {
-		writer->limit = allowed.rlim_cur;
-		writer->at_limit = WRITER_AT_FILE_LIMIT;
-	}
-	writer->file.limit = writer->limit;
-	if (writer->limit >= least)
-		return 0;
-
-	int rc = error_plain(err, EFBIG, "%s of %s leaves no room for samples",
-			     writer->at_limit == WRITER_AT_MAX_SIZE
-				     ? "a maximum size"
-				     : "the file size limit (ulimit -f)",
-			     format_size(writer->limit).text);
-
-	error_hint(err, "allow at least %s", format_size(align_up(least, KIB)).text);
-	return rc;
-}
-
-static int start_pipe(struct writer *writer, struct error *err)
-{
-	size_t id_limit = layout_pipe_id_limit(writer->schema);
-
-	for (size_t i = 0; i < writer->schema->count; i++) {
-		const struct schema_event *event = writer->schema->events[i];
-
-		if (event->id_count <= id_limit)
-			continue;
-
-		int rc = error_plain(err, E2BIG,
-				     "%s is open %zu times, and the pipe format holds %zu",
-				     event->name, event->id_count, id_limit);
-
-		error_hint(err, "write to a file");
-		return rc;
-	}
-	writer->features_left_out =
-		layout_pipe_start(&writer->pipe_bytes, writer->schema, &writer->features);
-	writer->pipe_size = writer->pipe_bytes.size;
-	return 0;
-}
 
 static int set_up(struct writer *writer, struct loop *loop, struct error *err)
 {
@@ -339,11 +177,11 @@ static int set_up(struct writer *writer, struct loop *loop, struct error *err)
 				   err));
 	gather_features(writer);
 	if (writer->options.pipe)
-		TRY(start_pipe(writer, err));
+		TRY(pipe_start(writer, err));
 	else
 		file_sink_init(&writer->file, &writer->spool, writer->schema, UINT64_MAX,
 			       writer->options.fsync);
-	TRY(choose_limit(writer, err));
+	TRY(limit_choose(writer, err));
 	return failure(writer, err);
 }
 
@@ -401,8 +239,8 @@ bool writer_has_news(const struct writer *writer)
 static void request(struct writer *writer, enum mark mark)
 {
 	if (!writer->bytes_in)
-		put_marker(writer);
-	put_mark(writer, mark);
+		writer_put_marker(writer);
+	writer_put_mark(writer, mark);
 }
 
 bool writer_is_checkpointing(const struct writer *writer)
@@ -449,21 +287,6 @@ int writer_salvage(struct writer *writer)
 	TRY(spool_settle(&writer->spool));
 	gather_features(writer);
 	return file_sink_salvage(&writer->file, &writer->features);
-}
-
-enum writer_fullness writer_fullness(const struct writer *writer)
-{
-	return writer->fullness;
-}
-
-uint64_t writer_samples_left_out(const struct writer *writer)
-{
-	return writer->samples_left_out;
-}
-
-uint32_t writer_features_left_out(const struct writer *writer)
-{
-	return writer->features_left_out;
 }
 
 const struct tally *writer_tally(const struct writer *writer)

@@ -1,5 +1,5 @@
 /* recorder/capture/session.h: the state of one recording, shared by the files that set it up
- * (session.c), run it (run.c, requests.c) and end it (ending.c). The main thread owns it. */
+ * (setup.c), run it (run.c, requests.c) and end it (ending.c). The main thread owns it. */
 #pragma once
 #include "recorder/capture/control.h"
 #include "recorder/capture/drain.h"
