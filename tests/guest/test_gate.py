@@ -4,17 +4,22 @@ import json
 import pytest
 
 
+@pytest.fixture
+def guest(booted):
+    """QEMU has one instruction count for all its CPUs, so another's work would leak in."""
+    return booted(1, counts_instructions=True)
+
+
 def gate(guest, arguments, status, user="root"):
     report = json.loads(guest.run(f"lrec gate --json - {arguments}", user, status).stdout)
     return report, {figure["name"]: figure for figure in report["figures"]}
 
 
 def test_a_rise_of_a_thousandth_in_instructions_is_caught(guest):
-    """QEMU adds up to some thousands of instructions to a few runs, so the loop is long."""
-    guest.run("lrec gate -e instructions:u --runs 7 --save b count_down 10000000", "user")
+    guest.run("lrec gate -e instructions:u --runs 7 --save b count_down 1000000", "user")
     options = "--baseline b --runs 5 --max-increase 0.05%"
-    gate(guest, f"{options} count_down 10000000", 0, "user")
-    _, figures = gate(guest, f"{options} count_down 10010000", 1, "user")
+    gate(guest, f"{options} count_down 1000000", 0, "user")
+    _, figures = gate(guest, f"{options} count_down 1001000", 1, "user")
     assert figures["instructions:u"]["change"]["estimate"] == pytest.approx(0.1, abs=0.01)
 
 
