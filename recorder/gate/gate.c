@@ -48,6 +48,7 @@ static int run(const struct gate_options *options, struct launcher *launcher,
 	AUTO(probes_done) struct probes probes = { result, options->source };
 	AUTO(benchmark_done) struct benchmark stored = { 0 };
 
+	TRY(check_reports(options, err));
 	if (options->save)
 		TRY(baseline_check_save(options->save, err));
 	if (options->explain)
@@ -125,7 +126,9 @@ static bool publish(const struct gate_options *options, const struct gate_result
 		const char *path = options->reports[kind];
 
 		if (path && write_report(kind, path, result, &err) < 0) {
-			say_error(&err);
+			/* This may be the very fault that stopped the gate. */
+			if (!result->error || strcmp(err.message, result->error->message))
+				say_error(&err);
 			whole = false;
 		}
 	}
@@ -165,8 +168,6 @@ int gate_main(int argc, char **argv, struct error *err)
 
 	if (rc == OPTIONS_SHOWED_HELP)
 		return 0;
-	if (rc == 0)
-		rc = check_reports(&options, err);
 	if (rc < 0)
 		return err->usage ? rc : exit_statuses[VERDICT_ERROR];
 	say_set_level(options.quiet ? SAY_QUIET : SAY_NORMAL);

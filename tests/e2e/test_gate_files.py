@@ -123,6 +123,12 @@ def test_an_error_replaces_earlier_reports(gate):
     assert done.stdout.startswith("### lrec gate, default: error")
 
 
+def test_a_bad_path_for_one_report_leaves_no_other_stale(gate):
+    Path("x").write_text("an earlier pass")
+    assert gate("--json", "no/folder", "--junit", "x", status=2).stderr.count("no/folder") == 1
+    assert "no/folder" in ElementTree.parse("x").find(".//error").get("message")
+
+
 def test_a_report_that_cannot_be_written_is_2(lrec, gate):
     lrec("gate", "--json", "no/folder", "touch", "ran", status=2)
     assert not os.listdir()
