@@ -110,6 +110,12 @@ const char *counter_why_silent(const struct event *event)
 	case PERF_COUNT_SW_CPU_MIGRATIONS:
 	case PERF_COUNT_SW_CGROUP_SWITCHES:
 		return attr->exclude_kernel ? in_kernel : NULL;
+	case PERF_COUNT_SW_PAGE_FAULTS:
+	case PERF_COUNT_SW_PAGE_FAULTS_MIN:
+	case PERF_COUNT_SW_PAGE_FAULTS_MAJ:
+		return attr->exclude_user && attr->exclude_kernel
+			       ? "it happens only in user space and the kernel, which are left out"
+			       : NULL;
 #ifdef __x86_64__
 	case PERF_COUNT_SW_ALIGNMENT_FAULTS:
 	case PERF_COUNT_SW_EMULATION_FAULTS:

@@ -111,6 +111,11 @@ def test_a_counter_that_cannot_count_is_not_zero(gate):
         assert "only in the kernel" in error["message"]
 
 
+def test_faults_at_no_level_that_has_them_pass_no_limit(gate):
+    needs.recording()
+    assert "cannot count" in gate("--limit", "faults:h=0", "true", status=2)["error"]["message"]
+
+
 def test_missing_events_are_named_and_never_pass_a_gate(gate):
     needs.no_pmu()
     missing = {row["name"]: row["reason"] for row in gate(*ONCE, "true")["missing"]}
