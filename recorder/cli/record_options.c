@@ -72,11 +72,20 @@ int record_options_parse(struct record_options *options, int argc, char **argv, 
 	options->events.usual_call_graph = config->call_graph;
 	options->events.buildid_mmap = config->build_id == PERFCONFIG_MMAP;
 	options->sideband.no_buildid = config->build_id == PERFCONFIG_SKIP;
-	if (config->build_id == PERFCONFIG_NO_CACHE || (folder && strcmp(folder, "/dev/null") == 0))
+	options->sideband.buildid_dir = folder;
+	if (config->build_id == PERFCONFIG_NO_CACHE)
 		options->sideband.no_buildid_cache = CHOICE_YES;
-	else
-		options->sideband.buildid_dir = folder;
-	return options_parse(&record_option_table, options, argc, argv, ret_first, err);
+
+	int rc = options_parse(&record_option_table, options, argc, argv, ret_first, err);
+
+	/* This is perf's way to say "no cache". It is read last, so that an option overrides it. */
+	folder = options->sideband.buildid_dir;
+	if (folder && strcmp(folder, "/dev/null") == 0) {
+		options->sideband.buildid_dir = NULL;
+		if (options->sideband.no_buildid_cache == CHOICE_DEFAULT)
+			options->sideband.no_buildid_cache = CHOICE_YES;
+	}
+	return rc;
 }
 
 static void follow_piped_output(struct output_options *output)

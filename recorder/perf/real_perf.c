@@ -1,5 +1,6 @@
 #include "recorder/perf/real_perf.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <paths.h>
 #include <stdio.h>
@@ -13,6 +14,7 @@
  * paths. Other arguments are a new request, from a program that perf itself is running. */
 #define TRAIL_VARIABLE "LREC_PERF_TRAIL"
 #define HOPS_MAX 16 /* ends a loop through a script that changes the arguments */
+#define SCRIPT_HEAD 4096
 
 struct trail {
 	unsigned long hops;
@@ -77,6 +79,21 @@ static bool is_this_program(const char *path)
 	       own.st_dev == other.st_dev && own.st_ino == other.st_ino;
 }
 
+/* A script that runs lrec through sudo or env -i loses the trail, and would be tried for ever. */
+static bool is_script_for_lrec(const char *path)
+{
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	char text[SCRIPT_HEAD + 1] = "";
+
+	if (fd < 0 || read(fd, text, SCRIPT_HEAD) < 0 || strncmp(text, "#!", 2) != 0)
+		return false;
+	for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
+		for (char *word; (word = strsep(&line, " \t\"'")) && *word != '#';)
+			if (strcmp(basename(word), "lrec") == 0)
+				return true;
+	return false;
+}
+
 static struct trail read_trail(char *const *arguments)
 {
 	struct trail trail = { .tried = ":" };
@@ -127,7 +144,7 @@ int real_perf_run(char *const *arguments, struct error *err)
 	char path[PATH_MAX];
 
 	while (trail.hops < HOPS_MAX && next_program(&folders, "perf", path))
-		if (!is_this_program(path) && !was_tried(&trail, path))
+		if (!is_this_program(path) && !was_tried(&trail, path) && !is_script_for_lrec(path))
 			return become(path, arguments, &trail, err);
 	error_fill(err, ENOENT, false, "'perf%s%s' needs the real perf, and %s",
 		   *arguments ? " " : "", *arguments ?: "",

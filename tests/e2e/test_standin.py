@@ -89,13 +89,19 @@ def test_perfs_own_options_before_record(link):
 def test_the_hand_over_never_ends_at_lrec(lrec, link):
     Path("copy").mkdir()
     shutil.copy(lrec.path, "copy/perf")
-    script("wrapper/perf", f'{lrec.path} "$@"')
+    script("wrapper/perf", f'{os.path.abspath("copy/perf")} "$@"')
     script("real/perf", ECHO)
     decoys = ":".join(map(os.path.abspath, ["bin", "copy", "wrapper", "copy"]))
     assert link("top", status=7, env={"PATH": f"{decoys}:real"}).stdout == "[top]"
     assert "there is none on PATH" in link("top", status=127, env={"PATH": decoys}).stderr
-    script("wrapper/perf", f'exec {lrec.path} "$@" more')
+    script("wrapper/perf", f'exec {link.path} "$@" more')
     assert "leading back to lrec" in lrec("top", status=127, env={"PATH": "wrapper"}).stderr
+
+
+def test_a_script_that_clears_the_environment_is_passed_over(lrec):
+    script("wrapper/perf", f'exec /usr/bin/env -i PATH="$PATH" "{lrec.path}" "$@"')
+    script("real/perf", f"# not lrec\n{ECHO}")
+    assert lrec("top", status=7, env={"PATH": "wrapper:real"}).stdout == "[top]"
 
 
 def test_a_program_under_the_real_perf_reaches_it_too(link):
@@ -209,6 +215,9 @@ def test_perfconfig_chooses_what_g_means(lrec):
     ("[record]\nbuild-id=no-cache", [], True, None),
     ("[buildid]\ndir = kept here\n", [], True, "kept here"),
     ("[buildid]\ndir = /dev/null\n", [], True, None),
+    ("[buildid]\ndir = /dev/null\n", ["--buildid-dir", "kept here"], True, "kept here"),
+    ("[record]\nbuild-id=no-cache\n[buildid]\ndir=kept here", ["--buildid-cache"], True,
+     "kept here"),
 ])
 def test_perfconfig_chooses_build_ids(lrec, text, args, ids, cache):
     needs.recording()
