@@ -14,24 +14,24 @@ PERF_REPORT = ["perf", "report", "--stdio", "-g", "none"]
 PERF_ROW = re.compile(r"^ +([\d.]+)% +([\d.]+)% +\[.\] (.+?) *$", re.M)
 
 
-def largest_difference(path: str) -> float:
-    """In points, over Total and Self of the top 20 named functions of each event, by each."""
+def check_agreement(bench: Bench, what: str, path: str) -> None:
+    """Over the top 20 named functions of each event, by Total and by Self."""
     measure(["sh", "-c", '"$0" profile --json --top 0 "$1" >profile.json', LREC, path])
     ours = [event for event in json.loads(Path("profile.json").read_text())["events"]
             if event["samples"]]
     report = measure([*PERF_REPORT, "--no-inline", "--sort", "sym", "-i", path]).output
     sections = [part for part in report.split("# Samples: ")[1:] if PERF_ROW.search(part)]
-    worst = 0.0
+    worst = (0.0, "")
     for event, section in zip(ours, sections, strict=True):
         theirs = [(name, float(total), float(own)) for total, own, name in PERF_ROW.findall(section)
                   if not name.startswith("0")]
         for column in (1, 2):
             for name, total, own in sorted(theirs, key=lambda found: found[column])[-20:]:
-                worst = max(worst, min((max(abs(line["total_percent"] - total),
-                                            abs(line["self_percent"] - own))
-                                        for line in event["rows"] if line["name"] == name),
-                                       default=total))
-    return worst
+                # Several files may have a function of one name.
+                gaps = [max(abs(line["total_percent"] - total), abs(line["self_percent"] - own))
+                        for line in event["rows"] if line["name"] == name]
+                worst = max(worst, (min(gaps, default=total), name))
+    bench.at_most(f"points from perf report, {what} (in {worst[1]})", worst[0], 0.1)
 
 
 @row("profile-accuracy")
@@ -42,12 +42,11 @@ def accuracy(bench: Bench) -> None:
     for name, options in {"-a -g": "-a -g", "DWARF": "--call-graph dwarf",
                           "several events": "-g -e cpu-clock,page-faults/period=50/"}.items():
         measure([*PERF_RECORD, *options.split(), "-o", "theirs.data", "--", *work])
-        bench.at_most(f"points from perf report, {name}", largest_difference("theirs.data"), 0.1)
+        check_agreement(bench, name, "theirs.data")
         if name == "DWARF":
             # This leaves out the stacks that only one of the two unwinders can finish.
             measure([LREC, "prune", "--unwind", "-o", "chains.data", "theirs.data"])
-            bench.at_most("  and with both reading lrec's chains", largest_difference("chains.data"),
-                          0.1)
+            check_agreement(bench, "DWARF unwound by lrec", "chains.data")
 
 
 def chains(count: int) -> Path:
@@ -74,7 +73,7 @@ def speed(bench: Bench) -> None:
 @row("explain")
 def explain(bench: Bench) -> None:
     """ten planted regressions, each in another function"""
-    kinds = [("page-faults", "faults", 100, 150), ("syscalls", "calls", 1000, 1500),
+    kinds = [("page-faults", "faults", 100, 150), ("minor-faults", "faults", 400, 600),
              ("task-clock", "turns", 10 ** 6, 2 * 10 ** 7)]
     found = 0
     for culprit in range(10):

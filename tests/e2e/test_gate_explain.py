@@ -31,6 +31,14 @@ def test_with_versus(lrec, scratch, before):
     assert "step_1" in lrec("profile", "--top", 0, found["capture"]).stdout
 
 
+def test_a_filtered_tracepoint_is_charged_to_its_caller(lrec, scratch, workload):
+    needs.root()
+    calls = [workload("planted"), "calls", "10"]
+    lrec("gate", "-e", "syscalls", "--filter", "id != 1", "--json", "gate.json", "--explain", "why",
+         "--versus", shlex.join(calls), "--", *calls, 3, 90, status=1, tracefs=True)
+    assert explanation(scratch)["functions"][0]["name"] == "step_3"
+
+
 def test_with_a_baseline(lrec, scratch, before):
     lrec(*GATE, "--explain", "saved", "--save", "base.json", "--", *before)
     lrec(*GATE, "--explain", "why", "--baseline", "base.json", "--", *before)
