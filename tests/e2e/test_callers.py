@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, TIMEOUT, needs, perfdata
-from harness.standin import Link, path_with, script
+from harness.standin import Link, own_cgroup, path_with, script
 
 STACK = r"spin_inner\b.*\n.*spin_outer\b.*\n.*main\b"
 NODE_APP = """
@@ -170,13 +170,6 @@ def test_jmh_perfasm(link, workload):
     text = link("script", "--fields", "time,event,ip,sym,dso", "--input", "F").stdout
     assert re.search(r"^ *\d+\.\d+: +\S+: +[0-9a-f]+ spin_inner \(.*/spin\)$", text, re.M)
     assert "perf c2c" in link("c2c", "-h", status=129).stderr
-
-
-def own_cgroup():
-    """As -G takes it. It is None unless the perf_event controller is in the unified tree."""
-    lines = Path("/proc/self/cgroup").read_text()
-    found = re.search(r"^0::(.*)", lines, re.M)
-    return found[1] if found and "perf_event" not in lines else None
 
 
 @pytest.mark.parametrize("more", [

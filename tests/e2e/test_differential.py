@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import needs, perfdata
+from harness.standin import own_cgroup
 
 # The preloaded stand-in for a PMU cannot come before a sanitizer's runtime.
 pytestmark = pytest.mark.plain
@@ -148,7 +149,7 @@ def both(lrec, perf, shell):
     def record(line, command, **options):
         cpu = str(min(os.sched_getaffinity(0)))
         args = [cpu if word == "CPU" else word for word in shlex.split(line)]
-        if {"-a", "-C", "--phys-data", "--namespaces"} & set(args):
+        if {"-a", "-C", "-u", "--phys-data", "--namespaces"} & set(args):
             needs.system_wide()
         files = {"ours": [lrec.path], "theirs": ["perf", "record"]}
         running = [
@@ -158,7 +159,8 @@ def both(lrec, perf, shell):
             for file, recorder in files.items()]
         for process in running:
             process.wait()
-        assert attrs(perf, "ours", "-p" in args) == attrs(perf, "theirs", "-p" in args)
+        attached = bool({"-p", "-u"} & set(args))
+        assert attrs(perf, "ours", attached) == attrs(perf, "theirs", attached)
     return record
 
 
@@ -189,6 +191,20 @@ def test_breakpoints_and_tracepoints(both, shell, workload, line):
 @pytest.mark.parametrize("line", ["-e cpu-clock -g -p PID", "-e cpu-clock -t PID"])
 def test_attrs_when_attached(both, shell, line):
     both(line.replace("PID", str(shell.start("sleep", 60).pid)), "true")
+
+
+def test_attrs_for_a_user(both, shell):
+    needs.root()
+    user = "bin"  # perf needs a named user, and this one runs nothing else
+    sleeper = shell.start("setpriv", f"--reuid={user}", "sleep", 60)
+    sleeper.wait_for(lambda: Path(f"/proc/{sleeper.pid}/comm").read_text() == "sleep\n")
+    both(f"-e cpu-clock -g -u {user}", "true")
+
+
+def test_a_cgroup(both, workload):
+    needs.that(own_cgroup(), "no cgroup v2")
+    both(f"-e page-faults -c 1 -a -G {own_cgroup()}", f"{workload('minor_faults')} {HITS}")
+    assert_same_hits(HITS)
 
 
 @pytest.mark.parametrize("line", TIMED)

@@ -1,5 +1,6 @@
 """lrec in perf's place."""
 import os
+import re
 from pathlib import Path
 
 NO_PERF = {"PATH": "/nonexistent"}
@@ -17,6 +18,13 @@ def script(path, text):
 def path_with(*folders):
     """The environment for a PATH that begins with these."""
     return {"PATH": ":".join([*(os.path.abspath(f) for f in folders), os.environ["PATH"]])}
+
+
+def own_cgroup():
+    """As -G takes it. It is None unless the perf_event controller is in the unified tree."""
+    lines = Path("/proc/self/cgroup").read_text()
+    found = re.search(r"^0::(.*)", lines, re.M)
+    return found[1] if found and "perf_event" not in lines else None
 
 
 class Link:
