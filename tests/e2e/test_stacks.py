@@ -394,7 +394,9 @@ def test_libdw_is_loaded_only_to_unwind(lrec):
 # Unwinding an existing capture
 
 
-def test_perf_finds_the_same_frames_in_the_same_samples(lrec, perf, shapes, workload):
+def test_perf_finds_the_same_frames_in_the_same_samples(lrec, perf, shell, shapes, workload):
+    needs.that(re.search(r"unwind: \[ on", shell.run("perf", "version", "--build-options").stdout),
+               "this perf was built without an unwinder")
     script = f'"$@"; {workload("stack_server")} 200; {shapes} signal 50; {shapes} vdso 50'
     perf.record("-e", "cpu-clock", "-c", 1000000, "--call-graph", "dwarf,64000", "-m", 4096,
                 "--", "sh", "-c", script, "-", *PYTHON)
@@ -403,7 +405,7 @@ def test_perf_finds_the_same_frames_in_the_same_samples(lrec, perf, shapes, work
                                                                             "perf.data"))
     assert theirs.keys() == ours.keys()
     rooted, different = chains.compare(theirs, ours)
-    needs.that(rooted, "this perf unwinds nothing, or has no symbols for the C library")
+    needs.that(rooted >= 100, f"perf itself took only {rooted} of {len(theirs)} stacks to the root")
     assert len(different) <= 0.005 * rooted, different[0]
     assert sum(map(chains.reaches_root, ours.values())) >= rooted
 

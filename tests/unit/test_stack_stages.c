@@ -59,6 +59,7 @@ static int set_up(void **state UNUSED)
 
 	memset(&rig, 0, sizeof(rig));
 	rig.sink.ops = &ops;
+	buf_extend(&rig.out, 0); /* so that it has an address while it is empty */
 	rig.leaf_words = DEPTH - 2;
 	return schema_add(&rig.schema, &attr, "made") ? 0 : -1;
 }
