@@ -74,7 +74,7 @@ static int add_stacks(struct tabulation *table, const struct profile_event *even
 			uint32_t label = table->by > BY_FILE ? stack->group : stack->frames[i];
 
 			known[label] = known[label] ?: find_place(table, label);
-			if (!known[label])
+			if (!known[label] || !table->rows->items)
 				return -ENOMEM;
 
 			struct row *row = &table->rows->items[known[label] - 1];

@@ -49,7 +49,8 @@ def test_with_a_baseline(lrec, scratch, before):
 
 def test_a_baseline_without_functions_gives_the_heaviest(lrec, scratch, before):
     lrec(*GATE, "--save", "base.json", "--", *before)
-    done = lrec(*GATE, "--explain", "why", "--baseline", "base.json", "--", *before, 0, 200, status=1)
+    done = lrec(*GATE, "--explain", "why", "--baseline", "base.json", "--", *before, 0, 200,
+                status=1)
     assert "save it with --explain" in done.stdout
     first = explanation(scratch)["functions"][0]
     assert (first["name"], first["before"]) == ("step_0", None)

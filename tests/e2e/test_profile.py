@@ -74,7 +74,8 @@ def test_a_sample_has_the_mapping_of_its_time(lrec):
 def test_the_cores_of_a_hybrid_cpu_are_shown_together(lrec):
     for core in ("core", "atom"):
         names = (struct.pack("=II", 1, 128) + handmade.attr() + struct.pack("=I", 1)
-                 + handmade.string(f"cpu_{core}/cycles/u".encode()) + struct.pack("=Q", handmade.ID))
+                 + handmade.string(f"cpu_{core}/cycles/u".encode())
+                 + struct.pack("=Q", handmade.ID))
         made.write(core, made.sample([made.CODE], 4), {12: names})
     events = lrec("profile", "--json", "-e", "cycles", "core", "atom").json()["events"]
     assert [(event["name"], event["weight"]) for event in events] == [("cycles:u", 8)]
@@ -104,8 +105,8 @@ def assert_agrees(lrec, file, theirs, event=0):
     assert len(theirs) >= 3
     for name, total, own in theirs:
         # Several files may have a function of one name.
-        assert pytest.approx((total, own), abs=0.1) in [
-            (row["total_percent"], row["self_percent"]) for row in ours if row["name"] == name], name
+        found = [(row["total_percent"], row["self_percent"]) for row in ours if row["name"] == name]
+        assert pytest.approx((total, own), abs=0.1) in found, name
 
 
 @pytest.mark.parametrize("options, events", [("-a -g", 1),
@@ -138,7 +139,8 @@ def test_a_pipe_and_an_event_with_no_samples(lrec, shell, workload):
 
 def test_without_sideband_there_are_pids_cpus_and_addresses(lrec, workload):
     needs.recording()
-    lrec("--no-sideband", "--sample-cpu", "-e", "page-faults:u", "-c", 1, workload("call_tree"), 300)
+    lrec("--no-sideband", "--sample-cpu", "-e", "page-faults:u", "-c", 1,
+         workload("call_tree"), 300)
     name, row = next(iter(rows(lrec).items()))
     assert re.fullmatch("0x[0-9a-f]+", name) and row["samples"] == 300
     (process,) = rows(lrec, "--by", "process").values()

@@ -67,10 +67,11 @@ def test_an_empty_profile_exports(lrec, scratch):
 
 def test_a_difference_is_coloured(lrec):
     made.capture("base", [(["main", "up"], 10), (["main", "down"], 50), (["main", "same"], 30)])
-    made.capture("perf.data", [(["main", "up"], 50), (["main", "down"], 10), (["main", "same"], 30)],
-                 name="renamed")
+    made.capture("perf.data", [(["main", "up"], 50), (["main", "down"], 10),
+                               (["main", "same"], 30)], name="renamed")
     lrec("profile", "--versus", "base", "--flamegraph", "out.svg")
-    fills = {name: bytes.fromhex(rect.get("fill")[1:]) for name, (rect, _) in frames("out.svg").items()}
+    fills = {name: bytes.fromhex(rect.get("fill")[1:])
+             for name, (rect, _) in frames("out.svg").items()}
     assert fills["up"][0] > fills["up"][2] + 100 and fills["down"][2] > fills["down"][0] + 100
     assert len(set(fills["same"])) == 1
 

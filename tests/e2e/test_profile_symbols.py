@@ -33,7 +33,8 @@ def test_the_cache_outlives_the_file_and_another_build_is_unknown(lrec, workload
 def test_a_separate_debug_file(lrec, shell, workload, with_id):
     needs.recording()
     objcopy = needs.program("objcopy")
-    shell.run(objcopy, *([] if with_id else ["-R", ".note.gnu.build-id"]), workload("call_tree"), "a")
+    removal = [] if with_id else ["-R", ".note.gnu.build-id"]
+    shell.run(objcopy, *removal, workload("call_tree"), "a")
     shell.run(objcopy, "--only-keep-debug", "a", "app.debug")
     shell.run(objcopy, "--strip-all", "--add-gnu-debuglink=app.debug", "a", "app")
     lrec(*FAULTS, "./app", 200)
