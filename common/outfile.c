@@ -91,7 +91,9 @@ static int open_by_kind(struct outfile *out, const struct stat *status, mode_t m
 		out->fd = open(out->path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
 	} else {
 		out->kind = status ? OUTFILE_REGULAR : OUTFILE_NEW;
-		return open_temporary(out, mode);
+		/* A file that was made private stays so. */
+		return open_temporary(out,
+				      status ? mode & (status->st_mode | S_IRUSR | S_IWUSR) : mode);
 	}
 	return out->fd < 0 ? -errno : 0;
 }

@@ -36,7 +36,8 @@ bool outfile_is_same(const char *a, const char *b);
  * and does not open a stream. */
 int outfile_check(const char *path, struct error *err);
 
-/* Opens the output and changes nothing at `path`. A new file gets `mode`, less the umask.
+/* Opens the output and changes nothing at `path`. A new file gets `mode`, less the umask and
+ * less what the file that it replaces denied to others.
  * A FIFO waits for its reader. A directory is a usage error. */
 int outfile_open(struct outfile *out, const char *path, mode_t mode, struct error *err);
 

@@ -5,6 +5,7 @@
 
 #include "common/outfile.h"
 #include "common/units.h"
+#include "recorder/cli/say.h"
 
 #define FIELD(member) offsetof(struct gate_options, member)
 #define DIGITS "0123456789"
@@ -255,9 +256,15 @@ static int check_comparison(const struct gate_options *options, struct error *er
 {
 	if (options->baseline && options->versus)
 		return error_usage(err, "choose one of --baseline and --versus");
-	for (size_t i = 0; i < options->rules.count; i++)
-		if (!options->rules.items[i].is_limit && !gate_compares(options) && !options->save)
+	for (size_t i = 0; i < options->rules.count; i++) {
+		if (options->rules.items[i].is_limit || gate_compares(options))
+			continue;
+		if (!options->save)
 			return error_usage(err, "--max-increase needs --baseline or --versus");
+		say("there is nothing to compare with, and a baseline stores no threshold: give "
+		    "--max-increase with --baseline too");
+		break;
+	}
 	return 0;
 }
 

@@ -272,7 +272,7 @@ static int add_counter(struct probes *probes, struct plan *plan, size_t index,
 		fall_back(probes, &candidate, -rc);
 	if (probe->part_count)
 		name_counter(&candidate);
-	candidate.figure.levels = strdup(probe->part_count ? trait_levels(first) : ALL_LEVELS);
+	candidate.figure.levels = probe->part_count ? trait_levels(first) : strdup(ALL_LEVELS);
 	return admit(probes, &candidate, selection, err);
 }
 

@@ -1,5 +1,6 @@
 #include "recorder/gate/traits.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "recorder/events/names.h"
@@ -59,13 +60,20 @@ char *trait_usual_name(const struct event *event)
 	return length && name[length - 1] == '/' ? strndup(name, length) : strdup(name);
 }
 
-const char *trait_levels(const struct event *event)
+char *trait_levels(const struct event *event)
 {
 	const struct perf_event_attr *attr = &event->attr.perf;
+	const char *levels = attr->exclude_kernel ? "user" : "user+kernel";
+	const char *side = "";
+	char *text;
 
 	if (attr->exclude_user)
-		return attr->exclude_kernel ? "hypervisor" : "kernel";
-	return attr->exclude_kernel ? "user" : "user+kernel";
+		levels = attr->exclude_kernel ? "hypervisor" : "kernel";
+	if (event->guest_given && attr->exclude_host != attr->exclude_guest)
+		side = attr->exclude_host ? ", in guests" : ", on the host";
+	return asprintf(&text, "%s%s%s", levels, side, attr->exclude_idle ? ", not idle" : "") < 0
+		       ? NULL
+		       : text;
 }
 
 enum figure_unit trait_unit(const struct event *event)
@@ -119,11 +127,18 @@ bool trait_always_fires(const struct event *event)
 		is(event, PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES));
 }
 
+static bool same_levels(const struct event *a, const struct event *b)
+{
+	AUTO_FREE char *first = trait_levels(a);
+	AUTO_FREE char *second = trait_levels(b);
+
+	return first && second && !strcmp(first, second);
+}
+
 bool trait_twins(const struct event *a, const struct event *b)
 {
 	return is_generic_hardware(a) && is(b, code_of(a).type, code_of(a).config) &&
-	       a->attr.perf.config != b->attr.perf.config &&
-	       !strcmp(trait_levels(a), trait_levels(b));
+	       a->attr.perf.config != b->attr.perf.config && same_levels(a, b);
 }
 
 enum usage_field trait_usage_field(const struct event *event)

@@ -7,7 +7,7 @@
 char *trait_usual_name(const struct event *event);
 
 /* The privilege levels that it counts: "user", "user+kernel", ... */
-const char *trait_levels(const struct event *event);
+char *trait_levels(const struct event *event); /* malloc'd */
 
 enum figure_unit trait_unit(const struct event *event);
 

@@ -260,3 +260,19 @@ def test_a_timeout_or_a_signal_ends_all_that_the_run_started(lrec, by_signal):
 ])
 def test_usage_errors(lrec, arguments, words):
     assert words in lrec("gate", *arguments.split(), status=129).stderr
+
+
+def test_guest_and_host_counts_are_different_figures(lrec):
+    needs.recording()
+    report = lrec("gate", "--json", "-", *ONCE, "-e", "faults:G,faults:H", "true").json()
+    sides = [figure["levels"].partition(", ")[2] for figure in report["figures"]
+             if figure["event"] == "page-faults"]
+    assert sides == ["in guests", "on the host"]
+
+
+def test_a_private_baseline_stays_private_and_stores_no_threshold(lrec):
+    lrec("gate", *ONCE, *FAULTS, "--save", "base.json", "true")
+    os.chmod("base.json", 0o600)
+    done = lrec("gate", *ONCE, *FAULTS, "--save", "base.json", "--max-increase", "1%", "true")
+    assert os.stat("base.json").st_mode & 0o777 == 0o600
+    assert "stores no threshold" in done.stderr
