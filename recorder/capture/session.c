@@ -78,6 +78,7 @@ int session_figures(struct session *session, struct figures *ret, struct error *
 		.compressed = session->options->output.compression,
 		.segmented = output_options_segmented(&session->options->output),
 		.file_is_valid = session->file_is_valid,
+		.rings_overflowed = session->drain.loss_reports,
 		.throttles = session->drain.throttles,
 		.overwritten = session->flight ? flight_overwritten(session->flight) : 0,
 		.hooks = session->hooks.counts,

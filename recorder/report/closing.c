@@ -90,7 +90,10 @@ static void say_what_is_missing(const struct figures *figures)
 	if (figures->lost_sideband)
 		say("%s of the lost records were sideband, so some names or symbols may be missing",
 		    format_count(figures->lost_sideband).text);
-	if (figures->lost)
+	if (figures->lost && !figures->rings_overflowed)
+		say("the kernel does not say why it lost them: a ring was full at the end (-m "
+		    "makes it larger), or a sampling timer ran late");
+	else if (figures->lost)
 		say("the rings overflowed: use larger ones (-m), sample less often, or write to a "
 		    "faster disk");
 	if (figures->throttles)

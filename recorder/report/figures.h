@@ -34,6 +34,7 @@ struct figures {
 	/* Where the kernel cannot tell each event's loss, only `lost` is set, to a lower bound. */
 	uint64_t lost, lost_samples, lost_sideband;
 	bool loss_is_exact;
+	bool rings_overflowed; /* a LOST record says so */
 	uint64_t throttles;
 	uint64_t overwritten;
 	struct hook_counts hooks;
