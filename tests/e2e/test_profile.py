@@ -104,8 +104,9 @@ def assert_agrees(lrec, file, theirs, event=0):
     ours = lrec("profile", "--json", "--top", 0, file).json()["events"][event]["rows"]
     assert len(theirs) >= 3
     for name, total, own in theirs:
-        # Several files may have a function of one name.
-        found = [(row["total_percent"], row["self_percent"]) for row in ours if row["name"] == name]
+        # Several files may have a function of one name, and perf shows no parameters.
+        found = [(row["total_percent"], row["self_percent"]) for row in ours
+                 if row["name"].split("(")[0] == name]
         assert pytest.approx((total, own), abs=0.1) in found, name
 
 
