@@ -128,14 +128,14 @@ int elf_symbols_read(struct elf_symbols *symbols, int fd, const char *path, cons
 	return 0;
 }
 
-const char *elf_symbols_find(const struct elf_symbols *symbols, uint64_t offset)
+const char *elf_symbols_find(const struct elf_symbols *symbols, uint64_t offset, bool is_return)
 {
 	for (size_t i = 0; i < symbols->segment_count; i++) {
 		const struct code_segment *segment = &symbols->segments[i];
 
-		if (offset - segment->offset < segment->size)
-			return symbols_find(&symbols->table,
-					    offset - segment->offset + segment->address);
+		if (offset - is_return - segment->offset < segment->size)
+			return (is_return ? symbols_find_caller : symbols_find)(
+				&symbols->table, offset - segment->offset + segment->address);
 	}
 	return NULL;
 }

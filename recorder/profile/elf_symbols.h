@@ -22,7 +22,7 @@ struct elf_symbols {
 int elf_symbols_read(struct elf_symbols *symbols, int fd, const char *path, const char *cache);
 
 /* The name at an offset in the file, or NULL. */
-const char *elf_symbols_find(const struct elf_symbols *symbols, uint64_t offset);
+const char *elf_symbols_find(const struct elf_symbols *symbols, uint64_t offset, bool is_return);
 
 /* Adds NAME@plt for each stub. The table's other symbols are sorted. */
 void elf_add_plt_stubs(Elf *elf, struct symbols *table);

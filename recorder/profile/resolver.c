@@ -285,10 +285,7 @@ uint32_t resolve_user(struct resolver *resolver, const struct process *process, 
 		return resolve_jit(resolver, process->leader.tid, address - is_return);
 
 	uint64_t offset = address - mapping->start + mapping->offset;
-	/* A signal handler returns to the very start of its trampoline. */
-	struct label label = { elf_symbols_find(&code->symbols, offset - is_return)
-				       ?: elf_symbols_find(&code->symbols, offset),
-			       code->path };
+	struct label label = { elf_symbols_find(&code->symbols, offset, is_return), code->path };
 
 	if (code->rc)
 		label.gap = code->rc == -ESTALE ? GAP_OTHER_BUILD : GAP_NO_FILE;

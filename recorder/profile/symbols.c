@@ -62,7 +62,7 @@ void symbols_sort(struct symbols *symbols)
 	symbols->count = symbols->sorted = kept;
 }
 
-const char *symbols_find(const struct symbols *symbols, uint64_t address)
+static const struct symbol *find(const struct symbols *symbols, uint64_t address)
 {
 	size_t low = 0, high = symbols->sorted;
 
@@ -74,12 +74,24 @@ const char *symbols_find(const struct symbols *symbols, uint64_t address)
 		else
 			high = middle;
 	}
-	if (!low || !covers(&symbols->items[low - 1], address))
-		return NULL;
+	return low && covers(&symbols->items[low - 1], address) ? &symbols->items[low - 1] : NULL;
+}
 
-	const char *name = (const char *)symbols->names.data + symbols->items[low - 1].name;
+const char *symbols_find(const struct symbols *symbols, uint64_t address)
+{
+	const struct symbol *symbol = find(symbols, address);
+	const char *name = symbol ? (const char *)symbols->names.data + symbol->name : "";
 
 	return *name ? name : NULL;
+}
+
+/* Assembly runs on from one label into the next, and a signal handler returns to the very start of
+ * its trampoline. So only a function of known size claims the address just past its end. */
+const char *symbols_find_caller(const struct symbols *symbols, uint64_t address)
+{
+	const struct symbol *before = find(symbols, address - 1);
+
+	return symbols_find(symbols, address - (before && !before->open_ended));
 }
 
 void symbols_done(struct symbols *symbols)

@@ -31,6 +31,9 @@ void symbols_sort(struct symbols *symbols);
 
 /* The name at an address, valid until the next addition, or NULL. */
 const char *symbols_find(const struct symbols *symbols, uint64_t address);
+
+/* The same for a return address, whose call may be the last thing in its function. */
+const char *symbols_find_caller(const struct symbols *symbols, uint64_t address);
 void symbols_done(struct symbols *symbols);
 
 /* Calls `take` with each line of a regular file, less its newline. Returns 0 or -errno. */

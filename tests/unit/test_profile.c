@@ -18,12 +18,16 @@ UNIT(symbols_have_ends_and_one_name)
 	symbols_add(&table, (struct symbol){ 100, 50, 1 }, "alias");
 	symbols_add(&table, (struct symbol){ 120, 1000, .open_ended = true }, "inner_label");
 	symbols_add(&table, (struct symbol){ 400, 10 }, "");
+	symbols_add(&table, (struct symbol){ 350, 1000, .open_ended = true }, "next_label");
 	symbols_sort(&table);
 	assert_null(symbols_find(&table, 99));
 	assert_string_equal(symbols_find(&table, 100), "best");
 	assert_string_equal(symbols_find(&table, 149), "best");
 	assert_null(symbols_find(&table, 150));
-	assert_string_equal(symbols_find(&table, 399), "assembly");
+	assert_string_equal(symbols_find_caller(&table, 150), "best");
+	assert_string_equal(symbols_find_caller(&table, 300), "assembly");
+	assert_string_equal(symbols_find_caller(&table, 350), "next_label");
+	assert_string_equal(symbols_find(&table, 349), "assembly");
 	assert_null(symbols_find(&table, 400));
 	assert_null(symbols_find(&table, UINT64_MAX));
 }
