@@ -29,7 +29,7 @@ def check_agreement(bench: Bench, what: str, path: str) -> None:
             for name, total, own in sorted(theirs, key=lambda found: found[column])[-20:]:
                 # Several files may have a function of one name, and perf shows no parameters.
                 gaps = [max(abs(line["total_percent"] - total), abs(line["self_percent"] - own))
-                        for line in event["rows"] if line["name"].split("(")[0] == name]
+                        for line in event["rows"] if (line["name"] + "(").startswith(name + "(")]
                 worst = max(worst, (min(gaps, default=total), name))
     bench.at_most(f"points from perf report, {what} (in {worst[1]})", worst[0], 0.1)
 
