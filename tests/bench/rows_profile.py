@@ -41,7 +41,9 @@ def accuracy(bench: Bench) -> None:
             workload("call_tree"), workload("planted")]
     for name, options in {"-a -g": "-a -g", "DWARF": "--call-graph dwarf",
                           "several events": "-g -e cpu-clock,page-faults/period=50/"}.items():
-        measure([*PERF_RECORD, *options.split(), "-o", "theirs.data", "--", *work])
+        # perf keeps a shell's mappings across exec, and then often cannot unwind.
+        command = [workload("call_tree"), "200000"] if name == "DWARF" else work
+        measure([*PERF_RECORD, *options.split(), "-o", "theirs.data", "--", *command])
         check_agreement(bench, name, "theirs.data")
         if name == "DWARF":
             # This leaves out the stacks that only one of the two unwinders can finish.

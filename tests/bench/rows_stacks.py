@@ -49,7 +49,10 @@ def python(seconds: float) -> list[str]:
 
 def programs() -> dict[str, list[str]]:
     Path("sample.cc").write_text(CXX_SOURCE)
-    return {"Python": python(2), "a C++ compile": ["g++", "-O2", "-c", "sample.cc"],
+    measure(["g++", "-E", "sample.cc", "-o", "sample.ii"])
+    # Not through the driver: perf keeps mappings across exec, and then often cannot unwind.
+    compiler = measure(["g++", "-print-prog-name=cc1plus"]).output.strip()
+    return {"Python": python(2), "a C++ compile": [compiler, "-quiet", "-O2", "sample.ii"],
             "a threaded server": [workload("stack_server"), "1000"]}
 
 

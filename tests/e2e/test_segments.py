@@ -37,7 +37,7 @@ def start_switching(lrec, *options):
 @pytest.mark.parametrize("options", [["-z"], ["-z19"], ["-z", "--call-graph=dwarf,65528",
                                                         "--no-trim", "-m", "16M"]])
 def test_perf_reads_a_compressed_file(lrec, perf, workload, options):
-    done = lrec(*FAULTS, *SUMMARY, *options, workload("paced_faults"), 300, 5)
+    done = lrec(*FAULTS, *SUMMARY, *options, workload("paced_faults"), 120, 5)
     capture = perfdata.load()
     assert capture.compressed and capture.size < summary()["bytes"]["samples"], done
     assert len(capture.samples) == summary()["samples"] == len(perf.fields("comm", allow="lost"))

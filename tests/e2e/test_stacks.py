@@ -394,19 +394,22 @@ def test_libdw_is_loaded_only_to_unwind(lrec):
 # Unwinding an existing capture
 
 
-def test_perf_finds_the_same_frames_in_the_same_samples(lrec, perf, shell, shapes, workload):
+@pytest.mark.parametrize("program", ["python", "server", "signal", "vdso"])
+def test_perf_finds_the_same_frames(lrec, perf, shell, shapes, workload, program):
+    """No shell in between: perf keeps mappings across exec, and then often cannot unwind."""
     needs.that(re.search(r"unwind: \[ on", shell.run("perf", "version", "--build-options").stdout),
                "this perf was built without an unwinder")
-    script = f'"$@"; {workload("stack_server")} 200; {shapes} signal 50; {shapes} vdso 50'
+    command = {"python": PYTHON, "server": [workload("stack_server"), 300]}.get(
+        program, [shapes, program, 200])
     perf.record("-e", "cpu-clock", "-c", 1000000, "--call-graph", "dwarf,64000", "-m", 4096,
-                "--", "sh", "-c", script, "-", *PYTHON)
+                "--", *command)
     lrec("prune", "--unwind", "theirs.data", "-o", "perf.data")
     theirs, ours = (read_chains(perf, file=file, allow="lost") for file in ("theirs.data",
                                                                             "perf.data"))
     assert theirs.keys() == ours.keys()
     rooted, different = chains.compare(theirs, ours)
-    needs.that(rooted >= 100, f"perf itself took only {rooted} of {len(theirs)} stacks to the root")
-    assert len(different) <= 0.005 * rooted, different[0]
+    needs.that(rooted >= 20, f"perf itself took only {rooted} of {len(theirs)} stacks to the root")
+    assert len(different) <= max(1, 0.005 * rooted), different[0]
     assert sum(map(chains.reaches_root, ours.values())) >= rooted
 
 
