@@ -124,7 +124,7 @@ static size_t run_size(const struct window *window, struct perf_event_header hea
 	const struct perf_event_header *first = record_at(window_next(window), 0);
 
 	return (uintptr_t)record_run_end(first,
-					 record_at(first, align_down(window_left(window), 8)), 0) -
+					 record_at(first, align_down(window_left(window), 8))) -
 	       (uintptr_t)first;
 }
 

@@ -62,27 +62,30 @@ static inline uint64_t record_time(const struct schema_event *event,
 }
 
 /* The end of the run of records from `first` on that have its very header, and so its type and
- * size. With `id_at` not 0, they also share the word at that offset. A walk by each record's own
- * size must wait for each load; this one, and any later walk of the run, need not. */
+ * size. A walk by each record's own size must wait for each load; this one need not. */
 static inline const struct perf_event_header *record_run_end(const struct perf_event_header *first,
-							     const struct perf_event_header *end,
-							     size_t id_at)
+							     const struct perf_event_header *end)
 {
-	uint64_t header = record_u64(first, 0), id = record_u64(first, id_at);
+	uint64_t header = record_u64(first, 0);
 	size_t size = first->size;
 	const struct perf_event_header *next = record_at(first, size);
 
 	while ((const char *)end - (const char *)next >= (ptrdiff_t)size &&
-	       record_u64(next, 0) == header && record_u64(next, id_at) == id)
+	       record_u64(next, 0) == header) {
+		/* The hardware's own prefetching stops at each page's end. */
+		__builtin_prefetch((const char *)next + 2 * KIB);
 		next = record_at(next, size);
+	}
 	return next;
 }
 
-/* Samples of one event and one size, which is what busy rings mostly hold. */
+/* Samples of one event and one size, which is what busy rings mostly hold. Step through them by
+ * `size`, for the same reason. */
 struct sample_run {
-	const struct schema_event *event; /* as from record_event() */
-	const struct perf_event_header *end;
-	size_t size; /* of each */
+	const struct schema_event *event;    /* as from record_event() */
+	const struct perf_event_header *end; /* of the batch */
+	size_t size, id_at;
+	uint64_t header, id;
 };
 
 static inline struct sample_run sample_run_from(const struct schema *schema,
@@ -90,12 +93,18 @@ static inline struct sample_run sample_run_from(const struct schema *schema,
 						const struct perf_event_header *end)
 {
 	const struct schema_event *event = record_event(schema, first);
-	size_t id_at = schema->count > 1 ? schema->events[0]->id_at : 0;
+	size_t id_at = event && schema->count > 1 ? schema->events[0]->id_at : 0;
 
-	return (struct sample_run){ event,
-				    event ? record_run_end(first, end, id_at)
-					  : record_at(first, first->size),
-				    first->size };
+	return (struct sample_run){ event, event ? end : first,  first->size,
+				    id_at, record_u64(first, 0), record_u64(first, id_at) };
+}
+
+/* Whether the run goes on with `next`. */
+static inline bool sample_run_has(const struct sample_run *run,
+				  const struct perf_event_header *next)
+{
+	return next < run->end && record_u64(next, 0) == run->header &&
+	       record_u64(next, run->id_at) == run->id;
 }
 
 /* The fields that samples and trailers share. An absent pid, tid or cpu is UINT32_MAX. */

@@ -2,6 +2,8 @@
  * A stage knows neither. All calls come from one thread, and must not block in a live capture.
  * A hook that is NULL passes the call on; one that is set passes it on itself. */
 #pragma once
+#include <sys/uio.h>
+
 #include "common/error.h"
 
 struct stage;
@@ -26,6 +28,11 @@ struct stage_ops {
 
 	/* Frees this stage alone. NULL for one that something else owns. */
 	void (*free)(struct stage *stage);
+
+	/* Optional, and only ever called on the very next stage: one sample in pieces, each a
+	 * multiple of 8 bytes, the first with all the fixed fields. It spares a large record a
+	 * copy. Returns false, having done nothing, if it must come through `records` after all. */
+	bool (*pieces)(struct stage *stage, const struct iovec *pieces, size_t count);
 };
 
 /* Embed this in the stage's own struct. */

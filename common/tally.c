@@ -23,21 +23,24 @@ static const struct perf_event_header *
 tally_samples(struct tally *tally, const struct perf_event_header *record, struct sample_run run)
 {
 	size_t time_at = run.event ? run.event->time_at : 0;
-	uint64_t first = tally->first_sample_time;
+	uint64_t before_first =
+		tally->first_sample_time - 1; /* so that time 0 loses to any other */
 	uint64_t last = tally->last_sample_time;
 	uint64_t count = 0;
 
-	for (; record < run.end; record = record_at(record, run.size), count++) {
+	do {
 		uint64_t time = time_at ? record_u64(record, time_at) : 0;
 
-		first = earlier(first, time);
+		before_first = MIN(before_first, time - 1);
 		last = MAX(last, time);
-	}
+		record = record_at(record, run.size);
+		count++;
+	} while (sample_run_has(&run, record));
 	tally->types[PERF_RECORD_SAMPLE].count += count;
 	tally->types[PERF_RECORD_SAMPLE].bytes += count * run.size;
 	if (run.event && run.event->index < tally->event_count)
 		tally->samples[run.event->index] += count;
-	tally->first_sample_time = first;
+	tally->first_sample_time = before_first + 1;
 	tally->last_sample_time = last;
 	return record;
 }

@@ -207,16 +207,18 @@ static int begin_batch(struct compressor *compressor)
 	return compressor->filling ? 0 : -ENOMEM;
 }
 
-int compressor_add(struct compressor *compressor, const void *data, size_t size)
+int compressor_add(struct compressor *compressor, const struct iovec *pieces, size_t count)
 {
 	TRY(begin_batch(compressor));
 
 	struct buf *in = &compressor->filling->in;
+	size_t before = in->size;
 
-	buf_add(in, data, size);
+	for (size_t i = 0; i < count; i++)
+		buf_add(in, pieces[i].iov_base, pieces[i].iov_len);
 	if (in->failed)
 		return -ENOMEM;
-	compressor->backlog += size;
+	compressor->backlog += in->size - before;
 	return in->size + PIECE_SIZE > BATCH_SIZE ? compressor_flush(compressor, 0) : 0;
 }
 

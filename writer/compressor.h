@@ -2,6 +2,8 @@
  * With one worker a file is one zstd frame that never ends, flushed at the end of each record. With
  * several, each record is a frame. Either way, any prefix of the records can be decoded. */
 #pragma once
+#include <sys/uio.h>
+
 #include "common/loop.h"
 #include "common/schema.h"
 
@@ -20,8 +22,8 @@ int compressor_new(struct loop *loop, const struct schema *schema, int level, un
 		   struct error *err);
 void compressor_free(struct compressor *compressor); /* takes NULL */
 
-/* Copies a batch. These return 0 or -ENOMEM. */
-int compressor_add(struct compressor *compressor, const void *data, size_t size);
+/* Copies whole records, which may come in pieces. These return 0 or -ENOMEM. */
+int compressor_add(struct compressor *compressor, const struct iovec *pieces, size_t count);
 
 /* Sends off all that was added. */
 int compressor_flush(struct compressor *compressor, int mark);

@@ -1,7 +1,7 @@
 #include "writer/file_sink.h"
 
 #include <string.h>
-#ifdef __SSE2__
+#ifdef __x86_64__
 #include <emmintrin.h>
 #endif
 
@@ -9,34 +9,43 @@
 #include "common/spare.h"
 #include "writer/layout.h"
 
-#define CACHE_LINE 64
 #define DIRECT_LEAST (256 * KIB) /* less than this is not worth a trip to the disk */
 #define RESERVE_LEAST (16 * MIB)
 #define RESERVE_MOST                                                                 \
 	(128 * MIB) /* with half as much again, the most that a kill leaves reserved \
 		     */
 
-static void copy_plainly(uint8_t *to, const uint8_t *from, size_t size)
+/* Only the disk will read a chunk. Streaming stores spare the CPU from reading its old contents,
+ * and the workload from losing its cache to them. Returns false if they cannot be used. */
+static bool copy_past_cache(uint8_t *to UNUSED, const uint8_t *from UNUSED, size_t size UNUSED)
 {
-	memcpy(to, from, size);
+#ifdef __x86_64__
+	size_t at = 0;
+
+	if (((uintptr_t)to | (uintptr_t)from | size) % 8)
+		return false;
+	if ((uintptr_t)to % 16) {
+		_mm_stream_si64((long long *)to, *(const long long *)from);
+		at = 8;
+	}
+#pragma GCC unroll 4
+	for (; at + 16 <= size; at += 16)
+		_mm_stream_si128((__m128i *)(to + at),
+				 _mm_loadu_si128((const __m128i *)(from + at)));
+	if (at < size)
+		_mm_stream_si64((long long *)(to + at), *(const long long *)(from + at));
+	return true;
+#else
+	return false;
+#endif
 }
 
-/* Only the disk will read a chunk. Streaming stores spare the CPU from reading its old contents,
- * and the workload from losing its cache to them. */
-static void copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
+static void send_chunk(struct file_sink *sink, size_t size)
 {
-	size_t done = 0;
-
-#ifdef __SSE2__
-	done = MIN(-(uintptr_t)to % CACHE_LINE, size);
-	memcpy(to, from, done);
-	for (; size - done >= CACHE_LINE; done += CACHE_LINE)
-		for (size_t at = done; at < done + CACHE_LINE; at += sizeof(__m128i))
-			_mm_stream_si128((__m128i *)(to + at),
-					 _mm_loadu_si128((const __m128i *)(from + at)));
-	_mm_sfence();
+#ifdef __x86_64__
+	_mm_sfence(); /* streaming stores are not ordered before the submission otherwise */
 #endif
-	memcpy(to + done, from + done, size - done);
+	spool_write_chunk(sink->spool, TAKE(sink->chunk), size, sink->end - sink->chunk_used);
 }
 
 static void fail(struct file_sink *sink, int code)
@@ -79,7 +88,7 @@ static void send_full_chunk(struct file_sink *sink)
 	/* Space is reserved only for a capture that fills several chunks between checkpoints. */
 	if (++sink->chunks_filled > 1)
 		reserve_ahead(sink);
-	spool_write_chunk(sink->spool, TAKE(sink->chunk), CHUNK_SIZE, sink->end - CHUNK_SIZE);
+	send_chunk(sink, CHUNK_SIZE);
 	sink->chunk_used = 0;
 	sink->heavy = true;
 }
@@ -109,8 +118,8 @@ void file_sink_add(struct file_sink *sink, const void *data, size_t size)
 			fail(sink, ENOMEM);
 			return;
 		}
-		(sink->heavy ? copy_past_cache : copy_plainly)(sink->chunk + sink->chunk_used,
-							       bytes, part);
+		if (!sink->heavy || !copy_past_cache(sink->chunk + sink->chunk_used, bytes, part))
+			memcpy(sink->chunk + sink->chunk_used, bytes, part);
 		sink->chunk_used += part;
 		sink->end += part;
 		bytes += part;
@@ -171,8 +180,7 @@ static void empty_chunk(struct file_sink *sink, struct buf *tail)
 	if (sink->chunk_used)
 		buf_add(tail, sink->chunk + direct, sink->chunk_used - direct);
 	if (direct)
-		spool_write_chunk(sink->spool, TAKE(sink->chunk), direct,
-				  sink->end - sink->chunk_used);
+		send_chunk(sink, direct);
 	sink->chunk_used = 0;
 }
 

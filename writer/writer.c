@@ -109,14 +109,20 @@ void writer_put_mark(struct writer *writer, enum mark mark)
 		fail(writer, ENOMEM);
 }
 
+/* A record in pieces is a sample, which is tallied by its fixed fields alone. */
+static void put_pieces(struct writer *writer, const struct iovec *pieces, size_t count, size_t size)
+{
+	tally_records(&writer->tally, writer->schema, pieces[0].iov_base, size);
+	writer->bytes_in += size;
+	if (writer->compressor && compressor_add(writer->compressor, pieces, count) < 0)
+		fail(writer, ENOMEM);
+	for (size_t i = 0; i < count && !writer->compressor; i++)
+		put_out(writer, pieces[i].iov_base, pieces[i].iov_len, MARK_NONE, 0);
+}
+
 void writer_put(struct writer *writer, const void *data, size_t size)
 {
-	tally_records(&writer->tally, writer->schema, data, size);
-	writer->bytes_in += size;
-	if (!writer->compressor)
-		put_out(writer, data, size, MARK_NONE, 0);
-	else if (compressor_add(writer->compressor, data, size) < 0)
-		fail(writer, ENOMEM);
+	put_pieces(writer, &(struct iovec){ (void *)data, size }, 1, size);
 }
 
 static int take_records(struct stage *stage, const void *data, size_t size, struct error *err)
@@ -165,7 +171,20 @@ static int end_round(struct stage *stage, uint64_t horizon, struct error *err)
 	return failure(writer, err);
 }
 
-static const struct stage_ops writer_ops = { .records = take_records, .round = end_round };
+static bool take_pieces(struct stage *stage, const struct iovec *pieces, size_t count)
+{
+	struct writer *writer = CONTAINER_OF(stage, struct writer, stage);
+	const struct perf_event_header *record = pieces[0].iov_base;
+
+	if (writer->options.patient || writer->limit != UINT64_MAX || writer->spool.failure)
+		return false;
+	put_pieces(writer, pieces, count, record->size);
+	return true;
+}
+
+static const struct stage_ops writer_ops = { .records = take_records,
+					     .round = end_round,
+					     .pieces = take_pieces };
 
 static int set_up(struct writer *writer, struct loop *loop, struct error *err)
 {

@@ -43,7 +43,7 @@ static size_t measure_batch(struct drain *drain, const void *data, size_t room)
 
 		if (record->type == PERF_RECORD_SAMPLE)
 			run = (size_t)((const char *)record_run_end(
-					       record, record_at(data, MIN(room, BATCH_SIZE)), 0) -
+					       record, record_at(data, MIN(room, BATCH_SIZE))) -
 				       (const char *)record);
 		else
 			note_trouble(drain, record);

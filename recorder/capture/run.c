@@ -267,9 +267,11 @@ static int turn(struct session *session, struct schedule *schedule, struct error
 
 	uint64_t now = elapsed(session);
 
+	/* While the rings wake the loop by themselves, the look keeps being put off. */
 	if (session->drain.bytes != drained || now >= schedule->look)
-		schedule->look = next_look(session, now,
-					   session->drain.bytes != drained || now < BUSY_LOOK / 2);
+		schedule->look = next_look(
+			session, now < schedule->look && now > BUSY_LOOK ? now + BUSY_LOOK : now,
+			session->drain.bytes != drained || now < BUSY_LOOK / 2);
 
 	if (duration && now >= duration)
 		session_stop(session, ENDING_DURATION);

@@ -155,15 +155,22 @@ static int build_stages(struct session *session, struct error *err)
 			output_options_segmented(&options->output) || options->output.overwrite,
 	};
 
-	TRY(sideband_new(&setup, output_stage(session->output), &session->sideband, err));
+	struct stage *last = output_stage(session->output);
+
+	/* Next to the writer, trimming needs no copy. The flight recorder holds more if it comes
+	 * first. */
+	if (!options->output.overwrite)
+		last = stacks_link_trimmer(session->stacks, last);
+	TRY(sideband_new(&setup, last, &session->sideband, err));
 	drain->schema = counters_schema(session->counters);
 	drain->counters = session->counters;
 	drain->first = sideband_stage(session->sideband);
 	if (options->output.overwrite) {
 		TRY(flight_new(stacks.ring_bytes, session->sideband, &session->flight, err));
 		prepend(drain, flight_stage(session->flight));
+		drain->first = stacks_link_trimmer(session->stacks, drain->first);
 	}
-	drain->first = stacks_link(session->stacks, drain->first);
+	drain->first = stacks_link_unwinder(session->stacks, drain->first);
 	session->switch_watch.ops = &switch_watch_ops;
 	prepend(drain, options->output.triggers.on_event ? &session->switch_watch : NULL);
 	prepend(drain, counters_stage(session->counters));

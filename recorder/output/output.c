@@ -72,7 +72,17 @@ static int end_round(struct stage *stage, uint64_t horizon, struct error *err UN
 	return 0;
 }
 
-static const struct stage_ops output_ops = { .records = take_records, .round = end_round };
+static bool take_pieces(struct stage *stage, const struct iovec *pieces, size_t count)
+{
+	struct stage *writer =
+		writer_stage(CONTAINER_OF(stage, struct output, stage)->current->writer);
+
+	return writer->ops->pieces(writer, pieces, count);
+}
+
+static const struct stage_ops output_ops = { .records = take_records,
+					     .round = end_round,
+					     .pieces = take_pieces };
 
 int output_open(const struct output_options *options, struct loop *loop, struct hooks *hooks,
 		struct output **ret, struct error *err)

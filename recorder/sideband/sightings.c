@@ -149,13 +149,13 @@ static const struct perf_event_header *pass_repeats(struct sighting *sighting,
 	uint64_t earliest = sighting->first, latest = sighting->last;
 	const struct perf_event_header *record = record_at(first, run.size);
 
-	for (; record < run.end && time_at; record = record_at(record, run.size)) {
+	for (; time_at && sample_run_has(&run, record); record = record_at(record, run.size)) {
 		uint64_t time = record_u64(record, time_at);
 		uint64_t differences = (record_u64(record, ip_at) ^ record_u64(first, ip_at)) |
 				       (record_u64(record, tid_at) ^ record_u64(first, tid_at));
 
-		for (size_t at = words_at; at < words_end && !differences; at += 8)
-			differences = record_u64(record, at) ^ record_u64(first, at);
+		for (size_t at = words_at; at < words_end; at += 8)
+			differences |= record_u64(record, at) ^ record_u64(first, at);
 		if (differences)
 			break;
 		earliest = MIN(earliest, time);
@@ -166,22 +166,6 @@ static const struct perf_event_header *pass_repeats(struct sighting *sighting,
 	return record;
 }
 
-static void add_run(struct sightings *set, const struct perf_event_header *record,
-		    struct sample_run run)
-{
-	while (run.event && run.event->tid_at && record < run.end) {
-		struct sighting *sighting = note_time(
-			set, *(const uint32_t *)((const char *)record + run.event->tid_at),
-			record_time(run.event, record));
-
-		if (!sighting)
-			return;
-		if (set->want_pages)
-			note_pages(set, sighting, run.event, record);
-		record = pass_repeats(sighting, record, run);
-	}
-}
-
 const struct perf_event_header *sightings_add_samples(struct sightings *set,
 						      const struct schema *schema,
 						      const struct perf_event_header *record,
@@ -189,9 +173,16 @@ const struct perf_event_header *sightings_add_samples(struct sightings *set,
 {
 	while (record < end && record->type == PERF_RECORD_SAMPLE) {
 		struct sample_run run = sample_run_from(schema, record, end);
+		struct sighting *sighting = NULL;
 
-		add_run(set, record, run);
-		record = run.end;
+		if (run.event && run.event->tid_at)
+			sighting = note_time(
+				set, *(const uint32_t *)((const char *)record + run.event->tid_at),
+				record_time(run.event, record));
+		if (sighting && set->want_pages)
+			note_pages(set, sighting, run.event, record);
+		record = sighting ? pass_repeats(sighting, record, run)
+				  : record_at(record, run.size);
 	}
 	return record;
 }

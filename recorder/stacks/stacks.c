@@ -87,7 +87,7 @@ void stacks_free(struct stacks *stacks)
 {
 	if (!stacks)
 		return;
-	stage_free_chain(stacks_link(stacks, NULL));
+	stage_free_chain(stacks_link_unwinder(stacks, stacks_link_trimmer(stacks, NULL)));
 	free(stacks);
 }
 
@@ -97,13 +97,21 @@ const struct schema *stacks_schema(const struct stacks *stacks)
 				: counters_schema(stacks->setup.counters);
 }
 
-struct stage *stacks_link(struct stacks *stacks, struct stage *next)
+static struct stage *link_before(struct stage *stage, struct stage *next)
 {
-	if (stacks->trimmer)
-		stacks->trimmer->next = next;
-	if (stacks->unwinder)
-		stacks->unwinder->next = stacks->trimmer ?: next;
-	return stacks->unwinder ?: stacks->trimmer ?: next;
+	if (stage)
+		stage->next = next;
+	return stage ?: next;
+}
+
+struct stage *stacks_link_unwinder(struct stacks *stacks, struct stage *next)
+{
+	return link_before(stacks->unwinder, next);
+}
+
+struct stage *stacks_link_trimmer(struct stacks *stacks, struct stage *next)
+{
+	return link_before(stacks->trimmer, next);
 }
 
 /* This scan is its own, since the options may put the sideband's off or leave mappings out of it.

@@ -29,8 +29,9 @@ void stacks_free(struct stacks *stacks); /* takes NULL */
 /* The events as the file shows them, which parses the records that come out. */
 const struct schema *stacks_schema(const struct stacks *stacks);
 
-/* Puts the stages, if any event needs them, before `next`. Returns the first of them all. */
-struct stage *stacks_link(struct stacks *stacks, struct stage *next);
+/* Each puts its stage, if any event needs it, before `next`, and returns the first of the two. */
+struct stage *stacks_link_unwinder(struct stacks *stacks, struct stage *next);
+struct stage *stacks_link_trimmer(struct stacks *stacks, struct stage *next);
 
 /* Learns the mappings of running tasks. Call it once, before the first drain. It blocks. */
 int stacks_start(struct stacks *stacks, struct error *err);

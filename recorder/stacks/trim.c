@@ -8,6 +8,7 @@
 /* Room for the largest record. What is gathered here is still in the CPU's cache when the writer
  * copies it on. */
 #define GATHER_SIZE (64 * KIB)
+#define PIECES_LEAST KIB /* a smaller stack is cheaper to copy twice */
 
 struct trimmer {
 	struct stage stage;
@@ -86,6 +87,54 @@ static int pass_whole(struct trimmer *trimmer, const void *first, const void *en
 			     (size_t)((const char *)end - (const char *)first), err);
 }
 
+/* Hands on a large stack from where it lies, between a new head and a new tail. */
+static bool pass_in_pieces(struct trimmer *trimmer, const struct perf_event_header *record,
+			   const struct sample *sample)
+{
+	struct stage *next = trimmer->stage.next;
+	size_t whole_words = align_down(sample->stack_copied, 8);
+	size_t kept = align_up(sample->stack_copied, 8);
+	size_t head = sample->stack_at + sizeof(uint64_t);
+	size_t rest = record->size - sample->rest_at;
+	uint8_t *to = trimmer->gathered;
+	uint64_t *tail = (uint64_t *)(to + head);
+
+	memcpy(to, record, sample->stack_at);
+	((struct perf_event_header *)to)->size = (uint16_t)(record->size - sample_padding(sample));
+	tail[-1] = kept;
+	tail[0] = 0;
+	memcpy(tail, sample->stack + whole_words, sample->stack_copied - whole_words);
+	tail += kept != whole_words;
+	tail[0] = sample->stack_copied;
+	memcpy(tail + 1, record_at(record, sample->rest_at), rest);
+
+	struct iovec pieces[] = {
+		{ to, head },
+		{ (void *)sample->stack, whole_words },
+		{ to + head, kept - whole_words + sizeof(uint64_t) + rest },
+	};
+
+	return next->ops->pieces(next, pieces, ARRAY_SIZE(pieces));
+}
+
+static int pass_trimmed(struct trimmer *trimmer, const struct perf_event_header *record,
+			const struct sample *sample, struct error *err)
+{
+	size_t trimmed = record->size - sample_padding(sample);
+	const struct stage *next = trimmer->stage.next;
+
+	if (sample->stack_copied >= PIECES_LEAST && next && next->ops->pieces) {
+		TRY(pass_gathered(trimmer, err));
+		if (pass_in_pieces(trimmer, record, sample))
+			return 0;
+	}
+	if (trimmed > GATHER_SIZE - trimmer->used)
+		TRY(pass_gathered(trimmer, err));
+	sample_copy_trimmed(trimmer->gathered + trimmer->used, record, sample);
+	trimmer->used += trimmed;
+	return 0;
+}
+
 static int trim_records(struct stage *stage, const void *data, size_t size, struct error *err)
 {
 	struct trimmer *trimmer = CONTAINER_OF(stage, struct trimmer, stage);
@@ -94,16 +143,11 @@ static int trim_records(struct stage *stage, const void *data, size_t size, stru
 	record_for_each(record, data, size) {
 		struct sample sample;
 		size_t padding = measure_padding(trimmer, record, &sample);
-		size_t trimmed = record->size - padding;
-
 		if (!padding)
 			continue;
 		TRY(pass_whole(trimmer, whole, record, err));
 		whole = record_at(record, record->size);
-		if (trimmed > GATHER_SIZE - trimmer->used)
-			TRY(pass_gathered(trimmer, err));
-		sample_copy_trimmed(trimmer->gathered + trimmer->used, record, &sample);
-		trimmer->used += trimmed;
+		TRY(pass_trimmed(trimmer, record, &sample, err));
 		trimmer->stats.removed += padding;
 	}
 	TRY(pass_whole(trimmer, whole, record_at(data, size), err));

@@ -69,24 +69,27 @@ def mappings(bench: Bench) -> None:
 
 @row("stop")
 def stop(bench: Bench) -> None:
-    """stopping just after 300 libraries of 1 MB were mapped, with an empty build-id cache"""
+    """stopping after 300 libraries of 1 MB were mapped, with an empty build-id cache"""
     original = workload("libdisk.so")
     old_id = bytes.fromhex(measure(["perf", "buildid-list", "-i", original]).output.split()[0])
     content = Path(original).read_bytes().ljust(10 ** 6, b"\0")
     for number in range(300):
         new_id = old_id[:-2] + number.to_bytes(2, "big")
         Path(f"lib{number}.so").write_bytes(content.replace(old_id, new_id))
-    script = ("import glob, mmap; kept = [mmap.mmap(file.fileno(), 0, prot=mmap.PROT_EXEC) "
-              "for file in map(open, glob.glob('lib*.so'))]")
+    script = ("import glob, mmap, sys, time;"
+              "kept = [mmap.mmap(file.fileno(), 0, prot=mmap.PROT_EXEC)"
+              " for file in map(open, glob.glob('lib*.so'))]; time.sleep(float(sys.argv[1]))")
 
-    def run() -> Figures:
+    def run(seconds: float) -> Figures:
         shutil.rmtree("cache", ignore_errors=True)
         figures = record([LREC], "-e", "cpu-clock:u", "--call-graph", "dwarf", "--buildid-dir",
-                         "cache", "--summary", "summary.json", sys.executable, "-c", script)
+                         "cache", "--summary", "summary.json", sys.executable, "-c", script,
+                         seconds)
         summary = json.loads(Path("summary.json").read_text())
         return {"stopping ms": figures["wall ms"] - summary["duration_seconds"] * 1e3,
                 "cached": summary["sideband"]["images"]["cached"]}
 
-    figures = bench.compare({"lrec": run})["lrec"]
-    bench.at_most("stopping ms", figures["stopping ms"], 1000)
-    bench.at_least("images cached", figures["cached"], 300)
+    for name, figures in bench.compare({"a second later": partial(run, 1),
+                                        "at once": partial(run, 0)}).items():
+        bench.at_most(f"{name}: stopping ms", figures["stopping ms"], 1000)
+        bench.at_least(f"{name}: images cached", figures["cached"], 300)
