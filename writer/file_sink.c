@@ -86,9 +86,9 @@ static void reserve_ahead(struct file_sink *sink)
 static void send_full_chunk(struct file_sink *sink)
 {
 	/* Space is reserved only for a capture that fills several chunks between checkpoints. */
-	if (++sink->chunks_filled > 1)
+	if (sink->heavy && ++sink->chunks_filled > 1)
 		reserve_ahead(sink);
-	send_chunk(sink, CHUNK_SIZE);
+	send_chunk(sink, sink->chunk_used);
 	sink->chunk_used = 0;
 	sink->heavy = true;
 }
@@ -110,7 +110,9 @@ void file_sink_add(struct file_sink *sink, const void *data, size_t size)
 		size -= part;
 	}
 	while (size) {
-		size_t part = MIN(size, CHUNK_SIZE - sink->chunk_used);
+		/* A page fault for each 4 KiB soon costs more than a huge page does. */
+		size_t full = sink->heavy ? CHUNK_SIZE : DIRECT_LEAST;
+		size_t part = MIN(size, full - sink->chunk_used);
 
 		if (!sink->chunk)
 			sink->chunk = spool_take_chunk(sink->spool, sink->heavy);
@@ -124,7 +126,7 @@ void file_sink_add(struct file_sink *sink, const void *data, size_t size)
 		sink->end += part;
 		bytes += part;
 		size -= part;
-		if (sink->chunk_used == CHUNK_SIZE)
+		if (sink->chunk_used == full)
 			send_full_chunk(sink);
 	}
 }

@@ -31,7 +31,7 @@ struct file_sink {
 	uint8_t *chunk;  /* the last `chunk_used` bytes before `end`, once that is past hold_end */
 	size_t chunk_used;
 	unsigned chunks_filled; /* since the last checkpoint */
-	bool heavy;             /* a whole chunk has filled, so large buffers and reserving pay */
+	bool heavy;             /* the small first chunk has filled, so huge pages pay */
 	uint64_t reserved_end;
 	uint64_t final_size; /* 0 until the finish is begun */
 };

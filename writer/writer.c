@@ -129,8 +129,9 @@ static int take_records(struct stage *stage, const void *data, size_t size, stru
 {
 	struct writer *writer = CONTAINER_OF(stage, struct writer, stage);
 
+	/* A patient source waits for each chunk, so its memory does not depend on the disk. */
 	while (writer->options.patient && writer->spool.fd >= 0 && !writer->spool.failure &&
-	       WRITER_MEMORY_CAP - writer_room(writer) > 2 * CHUNK_SIZE)
+	       WRITER_MEMORY_CAP - writer_room(writer) >= CHUNK_SIZE)
 		TRY(loop_wait(writer->spool.loop, LOOP_FOREVER, err));
 	if (writer->spool.failure) {
 		record_for_each(record, data, size)

@@ -137,6 +137,13 @@ static size_t address_words(const struct schema_event *event,
 		       : 0;
 }
 
+typedef uint64_t word_pair __attribute__((vector_size(16), aligned(8)));
+
+static inline word_pair pair_at(const struct perf_event_header *record, size_t offset)
+{
+	return *(const word_pair *)((const char *)record + offset);
+}
+
 /* Passes over the samples after `first` that repeat its process and addresses, as those of a hot
  * spot do, and widens the sighting by their times. Returns the first that differs. */
 static const struct perf_event_header *pass_repeats(struct sighting *sighting,
@@ -144,19 +151,24 @@ static const struct perf_event_header *pass_repeats(struct sighting *sighting,
 						    struct sample_run run)
 {
 	const struct schema_event *event = run.event;
-	size_t ip_at = event->ip_at, tid_at = event->tid_at, time_at = event->time_at;
-	size_t words_at = event->fixed_size, words_end = words_at + 8 * address_words(event, first);
-	uint64_t earliest = sighting->first, latest = sighting->last;
 	const struct perf_event_header *record = record_at(first, run.size);
+	size_t place_at = event->tid_at - 8U; /* the address, if there is one, precedes the pid */
+	size_t time_at = event->time_at, words_at = event->fixed_size;
+	size_t words_end = words_at + 8 * address_words(event, first);
+	uint64_t earliest = sighting->first, latest = sighting->last;
+
+	/* Words are compared in pairs, and an odd one alone. */
+	size_t pairs_at = words_at + (words_end - words_at) % 16;
+	size_t odd_at = pairs_at != words_at ? words_at : 0;
 
 	for (; time_at && sample_run_has(&run, record); record = record_at(record, run.size)) {
 		uint64_t time = record_u64(record, time_at);
-		uint64_t differences = (record_u64(record, ip_at) ^ record_u64(first, ip_at)) |
-				       (record_u64(record, tid_at) ^ record_u64(first, tid_at));
+		word_pair differences = pair_at(record, place_at) ^ pair_at(first, place_at);
 
-		for (size_t at = words_at; at < words_end; at += 8)
-			differences |= record_u64(record, at) ^ record_u64(first, at);
-		if (differences)
+		for (size_t at = pairs_at; at < words_end; at += 16)
+			differences |= pair_at(record, at) ^ pair_at(first, at);
+		if (differences[0] | differences[1] |
+		    (record_u64(record, odd_at) ^ record_u64(first, odd_at)))
 			break;
 		earliest = MIN(earliest, time);
 		latest = MAX(latest, time);
