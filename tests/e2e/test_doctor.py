@@ -86,6 +86,7 @@ def test_doctor_fails_a_recording_that_insists_on_a_refused_io_uring(lrec, workl
     ("-ipc_lock,-syslog", [], "docker run --cap-add IPC_LOCK --cap-add SYSLOG ..."),
     ("-cap_38", ["--reuid=65534"], "docker run --cap-add PERFMON ...\nand then, to allow it"),
 ])
+@pytest.mark.plain
 def test_a_container_is_told_the_capabilities_that_it_lacks(lrec, dropped, user, fix):
     needs.root()
     needs.plain_build()
