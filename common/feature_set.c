@@ -2,6 +2,15 @@
 
 #include <string.h>
 
+size_t feature_bits_count(const uint64_t bits[static FEATURE_BITS / 64])
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < FEATURE_BITS / 64; i++)
+		count += (size_t)__builtin_popcountll(bits[i]);
+	return count;
+}
+
 struct buf *features_begin(struct features *features, unsigned bit)
 {
 	features->present[bit / 64] |= UINT64_C(1) << (bit % 64);

@@ -8,9 +8,17 @@ struct features {
 	struct buf bodies[FEATURE_BITS];
 };
 
+/* These two take a set's `present`, or the same bits in a file's header. */
+static inline bool feature_bits_have(const uint64_t bits[static FEATURE_BITS / 64], unsigned bit)
+{
+	return bits[bit / 64] >> (bit % 64) & 1;
+}
+
+size_t feature_bits_count(const uint64_t bits[static FEATURE_BITS / 64]);
+
 static inline bool features_has(const struct features *features, unsigned bit)
 {
-	return features->present[bit / 64] >> (bit % 64) & 1;
+	return feature_bits_have(features->present, bit);
 }
 
 /* Marks the feature present, and returns its body, emptied, to be filled. */

@@ -163,8 +163,7 @@ static int apply_event_update(struct reader *reader, const struct perf_event_hea
 	struct feature_cursor body = { (const uint8_t *)(record + 1),
 				       record->size - sizeof(*record) };
 	uint64_t kind = feature_take_u64(&body);
-	struct schema_event *event =
-		hashmap_get(&reader->capture.schema.by_id, feature_take_u64(&body));
+	struct schema_event *event = schema_find(&reader->capture.schema, feature_take_u64(&body));
 
 	if (body.overrun || kind != EVENT_UPDATE_NAME || !event || !memchr(body.at, 0, body.left) ||
 	    features_has(&reader->capture.features, FEATURE_EVENT_DESC))

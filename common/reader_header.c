@@ -80,15 +80,6 @@ static int read_attrs(struct reader *reader, const struct file_header *header,
 	return 0;
 }
 
-static size_t count_features(const struct file_header *header)
-{
-	size_t count = 0;
-
-	for (size_t i = 0; i < ARRAY_SIZE(header->features); i++)
-		count += (size_t)__builtin_popcountll(header->features[i]);
-	return count;
-}
-
 /* Whether `section`, which the file does not hold, is where a recorder would have put it. */
 static bool is_next_in_line(struct file_section section, uint64_t previous_end)
 {
@@ -109,7 +100,7 @@ static int read_bodies(struct reader *reader, const struct file_header *header,
 	struct feature_cursor cursor = { entries.data, entries.size };
 
 	for (unsigned bit = 0; bit < FEATURE_BITS; bit++) {
-		if (!(header->features[bit / 64] >> (bit % 64) & 1))
+		if (!feature_bits_have(header->features, bit))
 			continue;
 
 		struct file_section section;
@@ -142,7 +133,7 @@ static int read_features(struct reader *reader, const struct file_header *header
 {
 	struct capture *capture = &reader->capture;
 	struct file_section table = { header->data.offset + header->data.size,
-				      count_features(header) * sizeof(table) };
+				      feature_bits_count(header->features) * sizeof(table) };
 	uint64_t spent = budget->spent;
 
 	if (!input_holds(reader, header->data))

@@ -103,7 +103,7 @@ static bool convinces(struct surveyor *s, const struct perf_event_header *record
 
 	uint64_t id = record_origin(event, record).id;
 
-	if (id && event->id_count && !hashmap_get(&s->capture->schema.by_id, id))
+	if (id && event->id_count && !schema_find(&s->capture->schema, id))
 		return false;
 	if (record->type != PERF_RECORD_SAMPLE)
 		return record_has_exact_size(event, record) &&
