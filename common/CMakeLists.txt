@@ -1,6 +1,6 @@
-pkg_check_modules(URING REQUIRED IMPORTED_TARGET liburing)
-pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
-pkg_check_modules(ELF REQUIRED IMPORTED_TARGET libelf)
+lrec_require(URING liburing)
+lrec_require(ZSTD libzstd)
+lrec_require(ELF libelf)
 
 lrec_layer(common)
 target_link_libraries(lrec_common

@@ -1,5 +1,5 @@
-pkg_check_modules(CAP REQUIRED IMPORTED_TARGET libcap)
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+lrec_require(CAP libcap)
+lrec_require(JANSSON jansson)
 
 lrec_layer(recorder)
 include(events/pfm.cmake)
@@ -10,4 +10,9 @@ target_link_libraries(lrec_recorder PUBLIC lrec_writer PkgConfig::CAP PkgConfig:
 
 add_executable(lrec main.c)
 target_link_libraries(lrec PRIVATE lrec_recorder)
+if(LREC_STATIC AND NOT CMAKE_EXE_LINKER_FLAGS MATCHES "-static-pie")
+	target_link_options(lrec PRIVATE -static)
+endif()
+# The packages carry the notice of each library that this shows to be linked in.
+target_link_options(lrec PRIVATE LINKER:-Map=${PROJECT_BINARY_DIR}/lrec.map)
 set_target_properties(lrec PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -66,7 +66,7 @@ static int help(char **argv, struct error *err)
 
 static int dispatch(int argc, char **argv, struct error *err)
 {
-	if (argc > 0 && link_is_perf(argv[0]))
+	if (argc > 0 && (link_is_perf(argv[0]) || link_is_pager_option(argv[1])))
 		return link_main(argc, argv, err);
 	if (argc < 2 || argv[1][0] == '-' || strchr(argv[1], '/'))
 		return record_main(argc, argv, err);

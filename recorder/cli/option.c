@@ -197,6 +197,29 @@ static int apply(const struct spelling *spelling, int value, char **argv, void *
 	return error_prefix(err, "%s", name);
 }
 
+/* perf's layout, which its shell completion reads. */
+static void print_names(const struct parser *parser)
+{
+	for (const struct spelling *spelling = parser->spellings;
+	     spelling < parser->spellings + parser->count; spelling++)
+		if (spelling->name[0] && !spelling->negated &&
+		    !(spelling->spec->flags & OPTION_HIDDEN))
+			printf("--%s ", spelling->name);
+	putchar('\n');
+}
+
+/* As in perf, these take no part in abbreviation. No subcommand has subcommands to list. */
+static bool answer_listing(const struct parser *parser, const char *word)
+{
+	if (strcmp(word, "--list-opts") == 0)
+		print_names(parser);
+	else if (strcmp(word, "--list-cmds") == 0)
+		putchar('\n');
+	else
+		return false;
+	return true;
+}
+
 int options_parse(const struct option_table *table, void *config, int argc, char **argv,
 		  int *ret_first, struct error *err)
 {
@@ -208,6 +231,8 @@ int options_parse(const struct option_table *table, void *config, int argc, char
 	for (;;) {
 		int value = getopt_long(argc, argv, buf_text(&parser.letters), parser.longs, NULL);
 
+		if (value == '?' && !optopt && answer_listing(&parser, argv[optind - 1]))
+			return OPTIONS_SHOWED_HELP;
 		if (value == '?' && !optopt && table->prefers)
 			value = retry_preferred(&parser, argc, argv);
 		if (value == -1)

@@ -1,4 +1,5 @@
 /* recorder/cli/option.h: tables of options, which drive both getopt_long and --help.
+ * The man pages and the bash completion take their options from --help.
  * A table holds offsets, so a test can parse into a config of its own. */
 #pragma once
 #include <stdio.h>
@@ -59,7 +60,7 @@ struct option_table {
 #define OPTIONS_SHOWED_HELP 1
 
 /* Parses argv[1...] into `config`. The words that are not options end up at argv[*ret_first...].
- * -h and --help print the help to standard output, and return OPTIONS_SHOWED_HELP. */
+ * -h, --help and --list-opts print to standard output, and return OPTIONS_SHOWED_HELP. */
 int options_parse(const struct option_table *table, void *config, int argc, char **argv,
 		  int *ret_first, struct error *err);
 void options_print_help(const struct option_table *table, FILE *out);

@@ -19,27 +19,53 @@ static int print_forms(const struct option_spec *spec, FILE *out)
 	return width;
 }
 
-static void print_spec(const struct option_spec *spec, FILE *out)
+/* Fills lines from `column` on with the words up to a newline. */
+static void print_words(const char *word, int column, int indent, FILE *out)
 {
-	int column = print_forms(spec, out);
+	for (; *word && *word != '\n'; word += strspn(word, " ")) {
+		int length = (int)strcspn(word, " \n");
 
-	for (const char *word = spec->help; *word; word += strspn(word, " ")) {
-		int length = (int)strcspn(word, " ");
-
-		if (column + 1 + length > HELP_WIDTH ||
-		    (word == spec->help && column > HELP_COLUMN - 2)) {
+		if (column + 1 + length > HELP_WIDTH) {
 			fputc('\n', out);
 			column = 0;
 		}
-		column += fprintf(out, "%*s%.*s", MAX(HELP_COLUMN - column, 1), "", length, word);
+		column +=
+			fprintf(out, "%*s%.*s", MAX(indent - column, column > 0), "", length, word);
 		word += length;
 	}
 	fputc('\n', out);
 }
 
+static void print_spec(const struct option_spec *spec, FILE *out)
+{
+	int column = print_forms(spec, out);
+
+	if (column > HELP_COLUMN - 2) {
+		fputc('\n', out);
+		column = 0;
+	}
+	print_words(spec->help, column, HELP_COLUMN, out);
+}
+
+/* An indented line is an example or a table's row, and stays as it is. */
+static void print_paragraphs(const char *text, FILE *out)
+{
+	fputc('\n', out);
+	for (; *text; text += *text == '\n') {
+		int length = (int)strcspn(text, "\n");
+
+		if (*text == ' ')
+			fprintf(out, "%.*s\n", length, text);
+		else
+			print_words(text, 0, 0, out);
+		text += length;
+	}
+}
+
 void options_print_help(const struct option_table *table, FILE *out)
 {
-	fprintf(out, "Usage: %s %s\n\n%s\n", table->command, table->synopsis, table->about);
+	fprintf(out, "Usage: %s %s\n", table->command, table->synopsis);
+	print_paragraphs(table->about, out);
 	for (size_t i = 0; i < table->section_count; i++) {
 		const struct option_group *group = table->sections[i].group;
 		bool titled = false;
@@ -55,5 +81,5 @@ void options_print_help(const struct option_table *table, FILE *out)
 		}
 	}
 	if (table->notes)
-		fprintf(out, "\n%s\n", table->notes);
+		print_paragraphs(table->notes, out);
 }

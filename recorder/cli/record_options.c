@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "recorder/cli/bare_root.h"
 #include "recorder/cli/say.h"
 #include "recorder/sideband/sideband.h"
 
@@ -47,10 +48,15 @@ const struct option_table record_option_table = {
 		 "  events    the events that open here\n"
 		 "  gate      fail a CI job when counters regress\n"
 		 "  inspect   what a capture holds, and why it is large\n"
+		 "  profile   hot functions, flame graphs and differences\n"
 		 "  prune     make a capture small\n"
+		 "  record    the same as no subcommand, but it follows a piped output, as perf "
+		 "does\n"
 		 "  repair    mend a cut capture\n"
 		 "  version   the version, and with --build-options what this build can do\n"
-		 "perf's subcommands, such as report, script and stat, go to the perf on PATH.\n"
+		 "'lrec list' names events in perf's layout. perf's other subcommands, such as "
+		 "report, "
+		 "script and stat, go to the perf on PATH.\n"
 		 "\n"
 		 "Exit status: the command's own; 126 not executable; 127 not found; 129 usage;\n"
 		 "255 the recording failed.",
@@ -108,6 +114,7 @@ int record_options_settle(struct record_options *options, char **argv, int first
 	options->output.workers = options->perf.threads;
 	say_set_level(options->general.quiet ? SAY_QUIET : (int)options->general.verbose);
 	say_release();
+	bare_root_say();
 	perf_options_say(&options->perf, options->output.compression);
 	if (argv[0] && strcmp(argv[0], "record") == 0)
 		follow_piped_output(&options->output);

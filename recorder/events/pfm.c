@@ -6,12 +6,22 @@
 
 #define LIBRARY "libpfm.so.4"
 
-static struct {
+struct functions {
+	__typeof__(pfm_initialize) *initialize;
 	__typeof__(pfm_get_os_event_encoding) *encode;
 	__typeof__(pfm_strerror) *describe;
-} pfm;
+};
 
-static int load(struct error *err)
+static struct functions pfm;
+
+#ifdef LREC_STATIC
+static int find(struct functions *ret, struct error *err UNUSED)
+{
+	*ret = (struct functions){ pfm_initialize, pfm_get_os_event_encoding, pfm_strerror };
+	return 0;
+}
+#else
+static int find(struct functions *ret, struct error *err)
 {
 	void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
 
@@ -21,19 +31,26 @@ static int load(struct error *err)
 		error_hint(err, "install it, as with: sudo apt install libpfm4");
 		return rc;
 	}
-
-	__typeof__(pfm_initialize) *initialize = dlsym(library, "pfm_initialize");
-	__typeof__(pfm.encode) encode = dlsym(library, "pfm_get_os_event_encoding");
-
-	pfm.describe = dlsym(library, "pfm_strerror");
-	if (!initialize || !encode || !pfm.describe)
+	ret->initialize = dlsym(library, "pfm_initialize");
+	ret->encode = dlsym(library, "pfm_get_os_event_encoding");
+	ret->describe = dlsym(library, "pfm_strerror");
+	if (!ret->initialize || !ret->encode || !ret->describe)
 		return error_plain(err, ENOSYS, LIBRARY " lacks the functions of libpfm4");
+	return 0;
+}
+#endif
 
-	int status = initialize();
+static int load(struct error *err)
+{
+	struct functions found;
+
+	TRY(find(&found, err));
+
+	int status = found.initialize();
 
 	if (status != PFM_SUCCESS)
-		return error_plain(err, ENOSYS, "libpfm4 cannot start: %s", pfm.describe(status));
-	pfm.encode = encode;
+		return error_plain(err, ENOSYS, "libpfm4 cannot start: %s", found.describe(status));
+	pfm = found;
 	return 0;
 }
 
@@ -66,7 +83,8 @@ int pfm_encode(const char *name UNUSED, bool extended UNUSED, void *attr UNUSED,
 	int rc = error_plain(err, ENOSYS,
 			     "vendor event names need libpfm4, which this lrec was built without");
 
-	error_hint(err, "install libpfm4-dev and build again, or give the event's raw code");
+	error_hint(err, "build it with libpfm4-dev installed and -DLREC_LIBPFM=ON, or give the "
+			"event's raw code");
 	return rc;
 }
 

@@ -1,9 +1,18 @@
 # libpfm4 supplies the CPU vendors' event names. It is loaded only when such a name is used, so the
-# build needs no more than its header, and lrec runs without it.
-option(LREC_LIBPFM "Take vendor event names from libpfm4, if its header is found" ON)
+# build needs no more than its header, and lrec runs without it. A static program links it instead.
 find_path(LIBPFM_INCLUDE_DIR perfmon/pfmlib_perf_event.h)
-if(LREC_LIBPFM AND LIBPFM_INCLUDE_DIR)
+if(LREC_STATIC)
+	find_library(LIBPFM_ARCHIVE libpfm.a)
+endif()
+if(LREC_LIBPFM AND LIBPFM_INCLUDE_DIR AND (LIBPFM_ARCHIVE OR NOT LREC_STATIC))
 	target_compile_definitions(lrec_recorder PUBLIC LREC_HAVE_LIBPFM)
 	target_include_directories(lrec_recorder SYSTEM PRIVATE ${LIBPFM_INCLUDE_DIR})
-	target_link_libraries(lrec_recorder PUBLIC ${CMAKE_DL_LIBS})
+	if(LREC_STATIC)
+		target_link_libraries(lrec_recorder PUBLIC ${LIBPFM_ARCHIVE})
+	else()
+		target_link_libraries(lrec_recorder PUBLIC ${CMAKE_DL_LIBS})
+		set(LREC_LOADS_LIBPFM ON PARENT_SCOPE)
+	endif()
+else()
+	message(STATUS "Without libpfm4: lrec will refuse vendor event names")
 endif()

@@ -23,6 +23,11 @@ static bool is(const char *word, const char *name)
 	return word && strcmp(word, name) == 0;
 }
 
+bool link_is_pager_option(const char *word)
+{
+	return is(word, "--no-pager") || is(word, "--paginate");
+}
+
 static struct globals read_globals(int argc, char **argv)
 {
 	struct globals globals = { .end = 1 };
@@ -41,7 +46,7 @@ static struct globals read_globals(int argc, char **argv)
 			globals.end++;
 		} else if (strncmp(word, "--debugfs-dir=", strlen("--debugfs-dir=")) == 0) {
 			globals.unsupported = word;
-		} else if (!is(word, "--no-pager") && !is(word, "--paginate") && !is(word, "-p") &&
+		} else if (!link_is_pager_option(word) && !is(word, "-p") &&
 			   strncmp(word, "--exec-path=", strlen("--exec-path=")) != 0) {
 			break;
 		}

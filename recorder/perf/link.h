@@ -4,5 +4,8 @@
 
 bool link_is_perf(const char *program);
 
+/* Whether `word`, as the first argument, shows that the caller takes lrec for perf. */
+bool link_is_pager_option(const char *word);
+
 /* Takes perf's whole command line: argv[0] is the program. */
 subcommand_fn link_main;

@@ -6,6 +6,8 @@
 #include "recorder/cli/version.h"
 #include "recorder/events/pfm.h"
 #include "recorder/perf/probes.h"
+#include "recorder/profile/demangle.h"
+#include "recorder/stacks/libdw.h"
 
 static const struct option_spec specs[] = {
 	{ 0, "build-options", NULL, option_flag, 0, "also list what lrec can do, by perf's names" },
@@ -29,6 +31,20 @@ static bool has_libpfm(void)
 	return pfm_encode("cycles", false, &attr, &ignored) != -ENOSYS;
 }
 
+static bool has_libdw(void)
+{
+	struct error ignored;
+
+	return libdw_load(&ignored) == 0;
+}
+
+static bool has_libiberty(void)
+{
+	AUTO(buf_done) struct buf ignored = { 0 };
+
+	return demangle(&ignored, "_Z1fv");
+}
+
 /* Callers read each name as the ability that it stands for in perf record. */
 static void print_abilities(void)
 {
@@ -43,6 +59,8 @@ static void print_abilities(void)
 		{ "aio", true, "writes are always asynchronous" },
 		{ "libtraceevent", true, "tracepoints are recorded, without the library" },
 		{ "libpfm4", has_libpfm(), "vendor event names" },
+		{ "libdw", has_libdw(), "--call-graph unwind" },
+		{ "libiberty", has_libiberty(), "C++ and Rust names in lrec profile" },
 		{ "bpf", false, "BPF filters" },
 		{ "bpf_skeletons", false, "off-CPU samples" },
 		{ "auxtrace", false, "AUX tracing" },

@@ -5,6 +5,7 @@
 #include <paths.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "recorder/target/privilege.h"
@@ -79,7 +80,12 @@ static bool is_this_program(const char *path)
 	       own.st_dev == other.st_dev && own.st_ino == other.st_ino;
 }
 
-/* A script that runs lrec through sudo or env -i loses the trail, and would be tried for ever. */
+static bool names_lrec(const char *word)
+{
+	return strcmp(basename(word), "lrec") == 0 || (*word == '/' && is_this_program(word));
+}
+
+/* A script that runs lrec through sudo or env -i loses the trail, and would be tried again. */
 static bool is_script_for_lrec(const char *path)
 {
 	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -89,14 +95,33 @@ static bool is_script_for_lrec(const char *path)
 		return false;
 	for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
 		for (char *word; (word = strsep(&line, " \t\"'")) && *word != '#';)
-			if (strcmp(basename(word), "lrec") == 0)
+			if (names_lrec(word))
 				return true;
 	return false;
 }
 
+/* The hops are also counted where clearing the environment cannot reach: as the gap between the
+ * hard and soft RLIMIT_LOCKS, which is inherited, and which Linux has not enforced since 2.4. */
+static unsigned long hops_in_limit(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_LOCKS, &limit) < 0 || limit.rlim_max - limit.rlim_cur > HOPS_MAX)
+		return 0;
+	return limit.rlim_max - limit.rlim_cur;
+}
+
+static void put_hops_in_limit(unsigned long hops)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_LOCKS, &limit) == 0 && limit.rlim_max >= hops)
+		setrlimit(RLIMIT_LOCKS, &(struct rlimit){ limit.rlim_max - hops, limit.rlim_max });
+}
+
 static struct trail read_trail(char *const *arguments)
 {
-	struct trail trail = { .tried = ":" };
+	struct trail trail = { .hops = hops_in_limit(), .tried = ":" };
 	char *text = getenv(TRAIL_VARIABLE);
 
 	for (; *arguments; arguments++)
@@ -131,6 +156,7 @@ static int become(char *path, char *const *arguments, const struct trail *trail,
 		   path);
 	if (argv.failed || text.failed || setenv(TRAIL_VARIABLE, buf_text(&text), 1) < 0)
 		return error_no_memory(err);
+	put_hops_in_limit(trail->hops + 1);
 	privilege_shed();
 	execvp(path, (char *const *)argv.data);
 	error_fill(err, errno, true, "cannot run %s", path);

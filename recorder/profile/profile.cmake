@@ -1,9 +1,8 @@
 # libelf needs zlib too, so it costs a recording nothing.
-pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
+lrec_require(ZLIB zlib)
 target_link_libraries(lrec_recorder PUBLIC PkgConfig::ZLIB)
 
 # libiberty is a static library, and only its demanglers are linked.
-option(LREC_DEMANGLE "Demangle C++ and Rust names with libiberty, if it is found" ON)
 include(CheckCSourceCompiles)
 set(CMAKE_REQUIRED_LIBRARIES iberty)
 check_c_source_compiles("

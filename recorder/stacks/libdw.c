@@ -2,7 +2,19 @@
 
 struct libdw libdw;
 
-#ifdef LREC_LINK_LIBDW
+#if !defined(LREC_HAVE_LIBDW)
+
+static int load(struct error *err)
+{
+	int rc = error_plain(err, ENOSYS,
+			     "unwinding needs libdw, which this lrec was built without");
+
+	error_hint(err, "build it with -DLREC_LIBDW=ON; or record with --call-graph fp, or with "
+			"--call-graph dwarf for perf to unwind");
+	return rc;
+}
+
+#elif defined(LREC_LINK_LIBDW)
 
 #define LINKED(name) name,
 

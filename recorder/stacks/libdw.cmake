@@ -1,11 +1,15 @@
 # libdw is loaded only when a stack is unwound, so that other recordings do not pay for it. A static
 # program cannot load a library, and links it instead. So does a sanitized one: LeakSanitizer can
 # crash on the thread-local storage of a library that was loaded late.
-pkg_check_modules(DW REQUIRED IMPORTED_TARGET libdw)
-if(LREC_SANITIZE OR CMAKE_EXE_LINKER_FLAGS MATCHES "(^| )-static(-pie)?( |$)")
-	target_compile_definitions(lrec_recorder PRIVATE LREC_LINK_LIBDW)
+# Its headers are needed even when it is left out, since they define DWARF's constants.
+lrec_require(DW libdw)
+target_include_directories(lrec_recorder SYSTEM PUBLIC ${DW_INCLUDE_DIRS})
+if(NOT LREC_LIBDW)
+	message(STATUS "Without libdw: lrec will refuse to unwind stacks")
+elseif(LREC_SANITIZE OR LREC_STATIC)
+	target_compile_definitions(lrec_recorder PRIVATE LREC_HAVE_LIBDW LREC_LINK_LIBDW)
 	target_link_libraries(lrec_recorder PUBLIC PkgConfig::DW)
 else()
-	target_include_directories(lrec_recorder SYSTEM PUBLIC ${DW_INCLUDE_DIRS})
+	target_compile_definitions(lrec_recorder PRIVATE LREC_HAVE_LIBDW)
 	target_link_libraries(lrec_recorder PUBLIC ${CMAKE_DL_LIBS})
 endif()
