@@ -155,7 +155,10 @@ static int copy(struct id_cache *cache, int from, int to)
 /* The file gets its name only once it is whole. */
 static int store(struct id_cache *cache, int folder, const char *name, int from)
 {
-	AUTO_CLOSE int to = openat(folder, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+	/* An unnamed file can be linked only through /proc. */
+	AUTO_CLOSE int to = access("/proc/self/fd", F_OK) == 0
+				    ? openat(folder, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600)
+				    : -1;
 	char temporary[32];
 
 	if (to >= 0) {

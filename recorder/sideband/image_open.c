@@ -64,25 +64,44 @@ static bool has_build_id(int fd, const union file_identity *identity)
 	       !memcmp(id.bytes, identity->build_id, id.size);
 }
 
+/* Opens for reading the file that `handle`, opened from `path`, stands for. */
+static int reopen(int handle, const struct stat *status, const char *path)
+{
+	/* O_NONBLOCK keeps a lease on the file from holding the open up. */
+	int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
+	struct stat again;
+	char name[32];
+
+	(void)snprintf(name, sizeof(name), "/proc/self/fd/%d", handle);
+
+	AUTO_CLOSE int fd = open(name, flags);
+
+	if (fd >= 0 || errno != ENOENT)
+		return fd < 0 ? -errno : fd_take(&fd);
+	/* Without /proc there is only the path, which may lead elsewhere by now. */
+	fd = open(path, flags);
+	if (fd < 0 || fstat(fd, &again) < 0)
+		return -errno;
+	if (again.st_dev != status->st_dev || again.st_ino != status->st_ino)
+		return -ESTALE;
+	return fd_take(&fd);
+}
+
 static int open_candidate(const struct image_place *place, const char *path)
 {
 	/* O_PATH opens no device and waits for no FIFO. */
 	AUTO_CLOSE int handle = open(path, O_PATH | O_CLOEXEC);
 	struct stat status;
-	char name[32];
 
 	if (handle < 0 || fstat(handle, &status) < 0)
 		return -errno;
 	if (!S_ISREG(status.st_mode) ||
 	    (!place->by_build_id && !is_same_inode(handle, &status, &place->identity)))
 		return -ESTALE;
-	(void)snprintf(name, sizeof(name), "/proc/self/fd/%d", handle);
 
-	/* O_NONBLOCK keeps a lease on the file from holding the open up. */
-	AUTO_CLOSE int fd = open(name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	AUTO_CLOSE int fd = reopen(handle, &status, path);
 
-	if (fd < 0)
-		return -errno;
+	TRY(fd);
 	posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM); /* no read-ahead into the page cache */
 	if (place->by_build_id ? !has_build_id(fd, &place->identity)
 			       : has_changed(fd, &status, place))

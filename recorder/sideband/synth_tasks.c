@@ -215,10 +215,12 @@ int synth_all_processes(struct synth *synth, struct error *err)
 {
 	AUTO(directory_close) DIR *processes = opendir("/proc");
 
+	if (!processes && errno == ENOENT) /* a bare root, which has been said */
+		return 0;
 	if (!processes) {
 		int rc = error_set(err, errno, "cannot list the processes in /proc");
 
-		error_hint(err, "mount /proc, or record with --no-sideband");
+		error_hint(err, "record with --no-sideband");
 		return rc;
 	}
 	for (pid_t pid; (pid = next_id(processes));) {
