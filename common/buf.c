@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/shortage.h"
+
 void buf_done(struct buf *buf)
 {
 	free(buf->data);
@@ -27,6 +29,7 @@ void *buf_extend(struct buf *buf, size_t size)
 		uint8_t *data = realloc(buf->data, capacity);
 
 		if (!data) {
+			shortage_note(-ENOMEM);
 			buf->failed = true;
 			return NULL;
 		}
@@ -110,7 +113,7 @@ int array_reserve(void *array_address, size_t *capacity, size_t count, size_t it
 	char *grown = reallocarray(*array, wanted, item_size);
 
 	if (!grown)
-		return -ENOMEM;
+		return shortage_note(-ENOMEM);
 	memset(grown + *capacity * item_size, 0, (wanted - *capacity) * item_size);
 	*array = grown;
 	*capacity = wanted;

@@ -1,6 +1,7 @@
 #include "common/cpuset.h"
 
 #include <ctype.h>
+#include <sched.h>
 
 #include "common/file.h"
 
@@ -90,9 +91,12 @@ int cpuset_online(struct cpuset *ret, struct error *err)
 {
 	int rc = cpuset_read("/sys/devices/system/cpu/online", ret, err);
 
-	if (rc == -ENOENT)
-		error_hint(err, "mount sysfs: mount -t sysfs sysfs /sys");
-	return rc;
+	if (rc != -ENOENT)
+		return rc;
+	if (sched_getaffinity(getpid(), sizeof(ret->words), (cpu_set_t *)ret->words) < 0)
+		return error_set(err, errno, "cannot list the CPUs without /sys");
+	*err = (struct error){ 0 };
+	return 0;
 }
 
 void cpuset_format(const struct cpuset *set, struct buf *out)

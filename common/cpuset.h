@@ -33,5 +33,8 @@ int cpuset_last(const struct cpuset *set);
 /* Empty text is the empty set. Bad text is a usage error. */
 int cpuset_parse(const char *text, struct cpuset *ret, struct error *err);
 int cpuset_read(const char *path, struct cpuset *ret, struct error *err);
+
+/* Without sysfs, it gives the CPUs that this process may run on. */
 int cpuset_online(struct cpuset *ret, struct error *err);
+
 void cpuset_format(const struct cpuset *set, struct buf *out);

@@ -6,6 +6,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "common/shortage.h"
+
 int file_read_rest(int fd, struct buf *out)
 {
 	for (;;) {
@@ -19,7 +21,7 @@ int file_read_rest(int fd, struct buf *out)
 
 		out->size -= wanted - (size_t)MAX(got, 0);
 		if (got <= 0)
-			return got < 0 ? -errno : 0;
+			return got < 0 ? shortage_note(-errno) : 0;
 	}
 }
 
@@ -33,7 +35,7 @@ PRINTF(2, 0) static int read_path(struct buf *out, const char *path_format, va_l
 
 	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
 
-	return fd < 0 ? -errno : file_read_rest(fd, out);
+	return fd < 0 ? shortage_note(-errno) : file_read_rest(fd, out);
 }
 
 int file_read(struct buf *out, const char *path_format, ...)

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "common/shortage.h"
+
 uint64_t hash_bytes(const void *data, size_t size)
 {
 	uint64_t hash = hash_mix(size);
@@ -22,7 +24,7 @@ static int grow(struct hashmap *map)
 
 	grown.slots = calloc(grown.capacity, sizeof(*grown.slots));
 	if (!grown.slots)
-		return -ENOMEM;
+		return shortage_note(-ENOMEM);
 	hashmap_for_each(slot, map)
 		*hashmap_probe(&grown, slot->key) = *slot;
 	free(map->slots);

@@ -1,0 +1,27 @@
+#include "common/shortage.h"
+
+#include <stdatomic.h>
+
+static atomic_int noted;
+
+int shortage_note(int rc)
+{
+	if (rc == -ENOMEM || rc == -EMFILE || rc == -ENFILE)
+		noted = -rc;
+	return rc;
+}
+
+int shortage_check(struct error *err)
+{
+	int cause = atomic_exchange(&noted, 0);
+
+	if (!cause)
+		return 0;
+
+	int rc = error_plain(err, cause, "ran out of %s along the way, so details may be missing",
+			     cause == ENOMEM ? "memory" : "file descriptors");
+
+	if (cause == EMFILE)
+		error_hint(err, "raise 'ulimit -n'");
+	return rc;
+}
