@@ -119,7 +119,7 @@ class Reenactment:
     def _make_inputs(self, line):
         """Makes the captures and baselines that the page takes for granted."""
         if READS_A_CAPTURE.search(line):
-            if re.search(r"\.data\.[*\d]", line) and not segments():
+            if re.search(r"\.data\.[*\d[]", line) and not segments():
                 self._make_capture("perf.data", "--timestamp-filename")
             for name in re.findall(r"(?<!-o) ([\w-]+\.data)(?= |$)", line) or ["perf.data"]:
                 if "--unwind" in line or not os.path.exists(name):
