@@ -1,8 +1,6 @@
 #include "common/elf_file.h"
 
-#include <gelf.h>
 #include <link.h>
-#include <pthread.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
@@ -10,7 +8,7 @@
 #include "common/file.h"
 
 #define NOTES_SIZE_MAX (64 * KIB)
-#define HEADERS_MAX 1024
+#define NOTE_AREAS_MAX 32
 #define MISC_BUILD_ID_SIZE 0x8000
 
 struct build_id_text build_id_format(const struct build_id *id)
@@ -25,7 +23,82 @@ struct build_id_text build_id_format(const struct build_id *id)
 	return result;
 }
 
-/* libelf walks notes only inside an ELF file, and the kernel shows its own bare. */
+static bool is_narrow(const Elf64_Ehdr *header)
+{
+	return header->e_ident[EI_CLASS] == ELFCLASS32;
+}
+
+static void widen_header(Elf64_Ehdr *header)
+{
+	Elf32_Ehdr narrow;
+
+	memcpy(&narrow, header, sizeof(narrow));
+	header->e_entry = narrow.e_entry;
+	header->e_phoff = narrow.e_phoff;
+	header->e_shoff = narrow.e_shoff;
+	header->e_phnum = narrow.e_phnum;
+	header->e_shnum = narrow.e_shnum;
+	header->e_shstrndx = narrow.e_shstrndx;
+}
+
+/* Gives room for `count` wide entries, with the file's at its start, or NULL. */
+static void *read_table(int fd, uint64_t offset, size_t count, size_t size, size_t wide_size)
+{
+	AUTO_FREE void *table = offset && count ? calloc(count, wide_size) : NULL;
+
+	return table && file_read_at(fd, table, count * size, offset) == 0 ? TAKE(table) : NULL;
+}
+
+int elf_read_segments(int fd, struct elf_headers *ret)
+{
+	Elf64_Ehdr *file = &ret->file;
+
+	*ret = (struct elf_headers){ 0 };
+	if (file_read_at(fd, file, sizeof(*file), 0) < 0 ||
+	    memcmp(file->e_ident, ELFMAG, SELFMAG) != 0 || file->e_ident[EI_DATA] != ELFDATA2LSB ||
+	    (file->e_ident[EI_CLASS] != ELFCLASS64 && !is_narrow(file)))
+		return -ENOEXEC;
+	if (is_narrow(file))
+		widen_header(file);
+	ret->segments = read_table(fd, file->e_phoff, file->e_phnum,
+				   is_narrow(file) ? sizeof(Elf32_Phdr) : sizeof(Elf64_Phdr),
+				   sizeof(Elf64_Phdr));
+	ret->segment_count = ret->segments ? file->e_phnum : 0;
+	for (size_t i = ret->segment_count; is_narrow(file) && i--;) {
+		Elf32_Phdr from = ((const Elf32_Phdr *)ret->segments)[i];
+
+		ret->segments[i] =
+			(Elf64_Phdr){ from.p_type,  from.p_flags,  from.p_offset, from.p_vaddr,
+				      from.p_paddr, from.p_filesz, from.p_memsz,  from.p_align };
+	}
+	return 0;
+}
+
+void elf_read_sections(int fd, struct elf_headers *headers)
+{
+	const Elf64_Ehdr *file = &headers->file;
+
+	headers->sections = read_table(fd, file->e_shoff, file->e_shnum,
+				       is_narrow(file) ? sizeof(Elf32_Shdr) : sizeof(Elf64_Shdr),
+				       sizeof(Elf64_Shdr));
+	headers->section_count = headers->sections ? file->e_shnum : 0;
+	for (size_t i = headers->section_count; is_narrow(file) && i--;) {
+		Elf32_Shdr from = ((const Elf32_Shdr *)headers->sections)[i];
+
+		headers->sections[i] =
+			(Elf64_Shdr){ from.sh_name,   from.sh_type,   from.sh_flags,
+				      from.sh_addr,   from.sh_offset, from.sh_size,
+				      from.sh_link,   from.sh_info,   from.sh_addralign,
+				      from.sh_entsize };
+	}
+}
+
+void elf_headers_done(struct elf_headers *headers)
+{
+	free(headers->segments);
+	free(headers->sections);
+}
+
 static bool find_in_notes(const uint8_t *notes, size_t size, size_t alignment, struct build_id *ret)
 {
 	for (size_t at = 0; at + sizeof(Elf32_Nhdr) <= size;) {
@@ -48,52 +121,40 @@ static bool find_in_notes(const uint8_t *notes, size_t size, size_t alignment, s
 	return false;
 }
 
-static bool find_at(Elf *elf, uint64_t offset, uint64_t size, uint64_t alignment,
+static bool find_at(int fd, uint64_t offset, uint64_t size, uint64_t alignment,
 		    struct build_id *ret)
 {
-	const Elf_Data *data =
-		elf_getdata_rawchunk(elf, (int64_t)offset, MIN(size, NOTES_SIZE_MAX), ELF_T_BYTE);
+	size = MIN(size, NOTES_SIZE_MAX);
 
-	return data && data->d_buf &&
-	       find_in_notes(data->d_buf, data->d_size, alignment == 8 ? 8 : 4, ret);
-}
+	AUTO_FREE uint8_t *notes = size ? malloc(size) : NULL;
 
-static bool find_in_file(Elf *elf, struct build_id *ret)
-{
-	GElf_Phdr segment;
-	GElf_Shdr section;
-
-	/* Segments come first: they lie in the first page, which is in memory already. */
-	for (int i = 0; i < HEADERS_MAX && gelf_getphdr(elf, i, &segment); i++)
-		if (segment.p_type == PT_NOTE &&
-		    find_at(elf, segment.p_offset, segment.p_filesz, segment.p_align, ret))
-			return true;
-	for (size_t i = 1; i < HEADERS_MAX && gelf_getshdr(elf_getscn(elf, i), &section); i++)
-		if (section.sh_type == SHT_NOTE &&
-		    find_at(elf, section.sh_offset, section.sh_size, section.sh_addralign, ret))
-			return true;
-	return false;
-}
-
-static void start_libelf(void)
-{
-	elf_version(EV_CURRENT);
+	return notes && file_read_at(fd, notes, size, offset) == 0 &&
+	       find_in_notes(notes, size, alignment == 8 ? 8 : 4, ret);
 }
 
 int elf_build_id(int fd, struct build_id *ret)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	AUTO(elf_headers_done) struct elf_headers elf;
+	size_t tried = 0;
 
-	pthread_once(&once, start_libelf);
+	/* Segments come first: they lie in the first page, which is in memory already. */
+	TRY(elf_read_segments(fd, &elf));
+	for (size_t i = 0; i < elf.segment_count; i++) {
+		const Elf64_Phdr *segment = &elf.segments[i];
 
-	/* Not mapped: a file that is cut short meanwhile would raise SIGBUS. */
-	Elf *elf = elf_begin(fd, ELF_C_READ, NULL);
-	int rc = -ENOEXEC;
+		if (segment->p_type == PT_NOTE && tried++ < NOTE_AREAS_MAX &&
+		    find_at(fd, segment->p_offset, segment->p_filesz, segment->p_align, ret))
+			return 0;
+	}
+	elf_read_sections(fd, &elf);
+	for (size_t i = 0; i < elf.section_count; i++) {
+		const Elf64_Shdr *section = &elf.sections[i];
 
-	if (elf && elf_kind(elf) == ELF_K_ELF)
-		rc = find_in_file(elf, ret) ? 0 : -ENODATA;
-	elf_end(elf);
-	return rc;
+		if (section->sh_type == SHT_NOTE && tried++ < NOTE_AREAS_MAX &&
+		    find_at(fd, section->sh_offset, section->sh_size, section->sh_addralign, ret))
+			return 0;
+	}
+	return -ENODATA;
 }
 
 int elf_kernel_build_id(struct build_id *ret)

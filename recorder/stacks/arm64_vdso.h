@@ -1,10 +1,6 @@
 /* recorder/stacks/arm64_vdso.h: what arm64's vDSO, which has no CFI, shows in its instructions. */
 #pragma once
-#include "common/base.h"
-
-struct range {
-	uint64_t start, size;
-};
+#include "recorder/stacks/range.h"
 
 /* By offset, which in a vDSO is the address too. A range that was not found is empty. */
 struct arm64_vdso {

@@ -3,12 +3,13 @@
 #pragma once
 #include "recorder/stacks/rule.h"
 
-#define CFI_SECTION_MAX (64 * MIB)
+#define CFI_BYTES_MAX (64 * MIB) /* of a file's tables, with what libdw may make of them */
 
 struct cfi;
 
 /* Reads all that it will need, so this blocks, and `fd` may be closed after it. Call libdw_load()
- * first. Returns 0, -ENOEXEC for what is no ELF image of `machine`, -EFBIG, or -ENOMEM. */
+ * first. Returns 0, -ENOEXEC for what is no ELF image of `machine`, -EFBIG, -EBADMSG for a
+ * table that is broken as a whole, or another -errno. */
 int cfi_open(int fd, const struct machine *machine, bool is_vdso, struct cfi **ret);
 void cfi_free(struct cfi *cfi); /* takes NULL */
 

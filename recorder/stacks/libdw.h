@@ -8,7 +8,7 @@
 #define LIBDW_FUNCTIONS(each)                                                           \
 	each(dwarf_begin_elf) each(dwarf_end) each(dwarf_getcfi) each(dwarf_getcfi_elf) \
 		each(dwarf_cfi_end) each(dwarf_cfi_addrframe) each(dwarf_frame_info)    \
-			each(dwarf_frame_cfa) each(dwarf_frame_register)
+			each(dwarf_frame_cfa) each(dwarf_frame_register) each(dwarf_next_cfi)
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): the second use declares it */
 #define LIBDW_MEMBER(name) __typeof__(name) *name;

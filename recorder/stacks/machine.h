@@ -1,6 +1,5 @@
 /* recorder/stacks/machine.h: what a stack walk needs to know of an architecture.
- * These are tables, so a capture of either can be unwound on both. Registers have DWARF's numbers.
- */
+ * These are tables, so either host can unwind for both. Registers have DWARF's numbers. */
 #pragma once
 #include "common/base.h"
 

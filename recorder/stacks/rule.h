@@ -10,9 +10,8 @@
 #define RULE_OPERATIONS_MAX 128
 
 enum recipe_flags {
-	RECIPE_LOADS = 1, /* the result is the address of the value */
-	RECIPE_EXPRESSION =
-		2, /* `base` operations from the rule's number `offset` give the result */
+	RECIPE_LOADS = 1,      /* the result is the address of the value */
+	RECIPE_EXPRESSION = 2, /* it comes from `base` operations, from number `offset` on */
 };
 
 /* Where one value comes from. The result is a register plus an offset, or an expression's. */

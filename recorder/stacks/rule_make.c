@@ -95,8 +95,9 @@ static bool make_recipe(struct maker *maker, const Dwarf_Op *ops, size_t count, 
 	for (size_t i = 0; i < count; i++)
 		if (!translate(ops, count, i, &operations[i]))
 			return false;
-	*ret = (struct recipe){ is_location && !is_value && ops[0].atom != DW_OP_regx ? RECIPE_LOADS
-										      : 0 };
+	*ret = (struct recipe){ 0 };
+	if (is_location && !is_value && ops[0].atom != DW_OP_regx)
+		ret->flags = RECIPE_LOADS;
 	if (fold(operations, count, ret))
 		return true;
 	ret->flags |= RECIPE_EXPRESSION;

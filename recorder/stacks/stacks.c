@@ -114,8 +114,7 @@ struct stage *stacks_link_trimmer(struct stacks *stacks, struct stage *next)
 	return link_before(stacks->trimmer, next);
 }
 
-/* This scan is its own, since the options may put the sideband's off or leave mappings out of it.
- */
+/* The sideband's own scan will not do: the options may put it off, or leave mappings out. */
 int stacks_start(struct stacks *stacks, struct error *err)
 {
 	const struct target *target = stacks->setup.target;

@@ -11,7 +11,7 @@
 #define LOOK_UP_EVERY 1024  /* frames, to see whether draining is pressed */
 #define SAMPLE_WEIGHT 16    /* what a sample costs besides, in frames */
 #define SHED_STACK_SIZE 512 /* what is kept of a stack while unwinding falls behind */
-#define SHRINK_EVERY 4096   /* samples */
+#define SHRINK_EVERY 16384  /* frames, each of which may have added a rule */
 #define CATCH_UP_MS 20      /* the longest that the end of a file waits for the worker */
 #define STUCK_AFTER_MS 2000 /* with no job done; then nothing waits for the worker any more */
 
@@ -121,7 +121,8 @@ static int replay_one(struct unwinder *unwinder, struct pass *pass,
 		pass->work = 0;
 		pass->pressed = is_pressed(unwinder);
 	}
-	if (++unwinder->store.walk_number % SHRINK_EVERY == 0)
+	unwinder->store.walk_number++;
+	if (frames / SHRINK_EVERY != unwinder->stats.frames / SHRINK_EVERY)
 		cfi_store_shrink(&unwinder->store);
 	if (unwinder->out.size >= OUT_BATCH)
 		TRY(pass_on(unwinder, err));

@@ -19,7 +19,7 @@ static const struct {
 	[WALK_UNMAPPED] = { "no_mapping", "an address was in no known mapping of code" },
 	[WALK_UNREADABLE] = { "unreadable_file", "a file could not be read" },
 	[WALK_NO_RULE] = { "no_cfi", "code had neither CFI nor a frame pointer" },
-	[WALK_BAD_RULE] = { "bad_cfi", "the CFI could not be followed" },
+	[WALK_BAD_RULE] = { "bad_cfi", "the CFI could not be followed, or was past lrec's limits" },
 	[WALK_32_BIT] = { "32_bit", "32-bit programs are not unwound" },
 	[WALK_TOO_DEEP] = { "too_deep", "the stack had more frames than a chain may" },
 	[WALK_OVERLOAD] = { "overload",
@@ -46,6 +46,8 @@ static const char *cause_text(int error)
 		return "it is no longer the file that ran";
 	if (error == EFBIG)
 		return "its CFI is too large";
+	if (error == EBADMSG)
+		return "its CFI is broken";
 	return error == ENOENT ? "deleted, or in a mount namespace that has gone" : strerror(error);
 }
 

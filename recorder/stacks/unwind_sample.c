@@ -59,13 +59,16 @@ static size_t kernel_part(const struct sample *sample)
 	return length;
 }
 
+/* Where the fields between the chain and the registers start. */
+static size_t chain_end(const struct sample *sample)
+{
+	return sample->chain_at + (sample->chain ? 8 * (1 + sample->chain_length) : 0);
+}
+
 static size_t size_with_chain(const struct perf_event_header *record, const struct sample *sample,
 			      size_t length)
 {
-	size_t between = sample->chain ? sample->chain_at + 8 * (1 + sample->chain_length)
-				       : sample->chain_at;
-
-	return sample->chain_at + 8 * (1 + length) + (sample->regs_at - between) +
+	return sample->chain_at + 8 * (1 + length) + (sample->regs_at - chain_end(sample)) +
 	       (record->size - sample->rest_at);
 }
 
@@ -135,7 +138,7 @@ static void write_sample(struct buf *out, const struct perf_event_header *record
 	size_t kept = walk->count ? kernel_part(sample) : sample->chain_length;
 	uint64_t length = kept + (walk->count ? 1 + walk->count : 0);
 	size_t size = size_with_chain(record, sample, length);
-	size_t between = sample->chain_at + (sample->chain ? 8 * (1 + sample->chain_length) : 0);
+	size_t between = chain_end(sample);
 	struct perf_event_header *copy = buf_extend(out, size);
 
 	if (!copy)

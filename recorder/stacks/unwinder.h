@@ -1,5 +1,6 @@
 /* recorder/stacks/unwinder.h: the inside of the unwinding stage. unwind.c sets it up,
- * unwind_queue.c decides when a sample's turn has come, and unwind_sample.c rewrites it. */
+ * unwind_queue.c decides when a sample's turn has come, unwind_tasks.c follows the mappings, and
+ * unwind_sample.c rewrites the sample. */
 #pragma once
 #include "recorder/sideband/task_table.h"
 #include "recorder/sideband/timeline.h"

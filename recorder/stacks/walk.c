@@ -120,8 +120,7 @@ static enum walk_end step_by_rule(struct frame *frame, const struct rule *rule)
 	return WALK_GOES_ON;
 }
 
-/* Both machines keep the caller's frame pointer, and then the return address, where theirs points.
- */
+/* On both machines a frame pointer leads to the caller's, and the return address follows that. */
 static enum walk_end step_by_pointer(struct frame *frame, const struct rule *rule)
 {
 	const struct machine *machine = frame->walk->machine;

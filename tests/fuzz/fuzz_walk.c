@@ -1,12 +1,7 @@
 /* The walker, on untrusted CFI and an untrusted stack. After a byte of flags comes a whole ELF
  * file, or else the stack and then the CFI programs of a made-up one. */
-#include <sys/mman.h>
-
 #include "../unit/made_image.h"
-#include "common/file.h"
 #include "fuzz.h"
-#include "recorder/stacks/cfi.h"
-#include "recorder/stacks/libdw.h"
 #include "recorder/stacks/walk.h"
 
 #define STACK UINT64_C(0x7000000)
@@ -81,7 +76,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	const struct machine *machine = data[0] & ARM64 ? &machine_arm64 : &machine_x86_64;
 	AUTO(buf_done) struct buf image = { 0 };
-	AUTO_CLOSE int fd = memfd_create("image", 0);
 	uint64_t stack[STACK_WORDS], frames[DEPTH];
 	struct walk walk = { machine,
 			     find,
@@ -90,13 +84,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 			     .stack_is_cut = data[0] & CUT,
 			     .frames = frames,
 			     .capacity = DEPTH };
-	struct error err;
 	struct cfi *cfi;
 
 	make_file(&image, machine, data[0], data + 1 + STACK_WORDS, size - 1 - STACK_WORDS);
-	if (libdw_load(&err) < 0 || file_write_at(fd, image.data, image.size, 0) < 0)
-		abort();
-	if (cfi_open(fd, machine, true, &cfi) < 0)
+	if (made_image_open(&image, machine, &cfi) < 0)
 		return 0;
 	walk.context = cfi;
 	for (size_t i = 0; i < STACK_WORDS; i++)

@@ -4,9 +4,11 @@
 #include <dwarf.h>
 #include <elf.h>
 #include <string.h>
+#include <sys/mman.h>
 
-#include "common/buf.h"
-#include "recorder/stacks/machine.h"
+#include "common/file.h"
+#include "recorder/stacks/cfi.h"
+#include "recorder/stacks/libdw.h"
 
 /* Addresses, which are offsets too. Function N is at MADE_TEXT + N * MADE_FUNCTION_SIZE. */
 #define MADE_PLT 0x800
@@ -109,4 +111,16 @@ static inline void made_image(struct buf *out, const struct machine *machine,
 	memcpy(out->data, &header, sizeof(header));
 	memcpy(out->data + sizeof(header), segments, sizeof(segments));
 	memcpy(out->data + MADE_VDSO, vdso, sizeof(vdso));
+}
+
+/* Returns as cfi_open() does. */
+static inline int made_image_open(const struct buf *image, const struct machine *machine,
+				  struct cfi **ret)
+{
+	AUTO_CLOSE int fd = memfd_create("image", 0);
+	struct error err;
+
+	if (libdw_load(&err) < 0 || file_write_at(fd, image->data, image->size, 0) < 0)
+		abort();
+	return cfi_open(fd, machine, true, ret);
 }

@@ -1,10 +1,5 @@
 /* The walker, with real CFI through libdw, on made-up stacks of both machines. */
-#include <sys/mman.h>
-
-#include "common/file.h"
 #include "made_image.h"
-#include "recorder/stacks/cfi.h"
-#include "recorder/stacks/libdw.h"
 #include "recorder/stacks/walk.h"
 #include "unit.h"
 
@@ -44,16 +39,6 @@ static enum walk_end find(void *context UNUSED, uint64_t address, const struct r
 	return WALK_GOES_ON;
 }
 
-static int open_bytes(const struct buf *image, const struct machine *machine, struct cfi **ret)
-{
-	AUTO_CLOSE int fd = memfd_create("image", 0);
-	struct error err;
-
-	assert_int_equal(libdw_load(&err), 0);
-	assert_int_equal(file_write_at(fd, image->data, image->size, 0), 0);
-	return cfi_open(fd, machine, true, ret);
-}
-
 static void load(const struct machine *machine, const struct made_function *functions, size_t count)
 {
 	AUTO(buf_done) struct buf image = { 0 };
@@ -61,7 +46,7 @@ static void load(const struct machine *machine, const struct made_function *func
 	cfi_free(made.cfi);
 	memset(&made, 0, sizeof(made));
 	made_image(&image, machine, functions, count);
-	assert_int_equal(open_bytes(&image, machine, &made.cfi), 0);
+	assert_int_equal(made_image_open(&image, machine, &made.cfi), 0);
 	made.walk = (struct walk){ machine,
 				   find,
 				   .stack = (const uint8_t *)made.stack,
@@ -361,17 +346,6 @@ UNIT(rules_are_made_once_and_shared)
 	assert_ptr_equal(cfi_rule(made.cfi, AT(2, 12) - BASE), rule);
 }
 
-UNIT(an_image_of_another_machine_or_with_too_much_cfi_is_refused)
-{
-	AUTO(buf_done) struct buf image = { 0 };
-	struct cfi *cfi;
-
-	made_image(&image, &machine_arm64, NULL, 0);
-	assert_int_equal(open_bytes(&image, &machine_x86_64, &cfi), -ENOEXEC);
-	((Elf64_Shdr *)(image.data + image.size))[-4].sh_size = CFI_SECTION_MAX + 1;
-	assert_int_equal(open_bytes(&image, &machine_arm64, &cfi), -EFBIG);
-}
-
 UNIT(sampled_registers_get_dwarfs_numbers)
 {
 	struct registers registers;
@@ -407,7 +381,6 @@ int main(void)
 		cmocka_unit_test(arm64_vdso_functions_without_a_frame_return_to_the_link_register),
 		cmocka_unit_test(arm64_finds_the_stack_pointer_again_after_a_frame_pointer),
 		cmocka_unit_test(rules_are_made_once_and_shared),
-		cmocka_unit_test(an_image_of_another_machine_or_with_too_much_cfi_is_refused),
 		cmocka_unit_test(sampled_registers_get_dwarfs_numbers),
 	};
 

@@ -4,6 +4,8 @@ target_compile_options(workload_stack_shapes PRIVATE ${no_pointers})
 target_compile_options(workload_libstack_plugin PRIVATE ${no_pointers})
 target_compile_options(workload_stack_server PRIVATE ${no_pointers})
 lrec_workload(libstack_plugin_large libstack_plugin.c ${no_pointers} -DLARGE)
+lrec_workload(libstack_plugin_compressed libstack_plugin.c ${no_pointers} ${no_eh_frame})
+target_link_options(workload_libstack_plugin_compressed PRIVATE -gz)
 
 lrec_workload(stack_shapes_debug_frame stack_shapes.c ${no_pointers} ${no_eh_frame})
 lrec_workload(stack_shapes_no_cfi stack_shapes.c ${no_eh_frame} -g0)
