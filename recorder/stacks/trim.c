@@ -57,23 +57,39 @@ static size_t measure_padding(const struct trimmer *trimmer, const struct perf_e
 	return sample_padding(sample);
 }
 
+/* A trimmed sample is a new head, the whole words of its stack as they lie, and a new tail. These
+ * two return the end of what they wrote. */
+static inline uint8_t *put_head(uint8_t *to, const struct perf_event_header *record,
+				const struct sample *sample)
+{
+	uint64_t *stack_size = mempcpy(to, record, sample->stack_at);
+
+	((struct perf_event_header *)to)->size = (uint16_t)(record->size - sample_padding(sample));
+	*stack_size = align_up(sample->stack_copied, 8);
+	return (uint8_t *)(stack_size + 1);
+}
+
+static inline uint8_t *put_tail(uint8_t *to, const struct perf_event_header *record,
+				const struct sample *sample)
+{
+	size_t whole = align_down(sample->stack_copied, 8);
+	uint64_t *word = (uint64_t *)to;
+
+	if (whole != sample->stack_copied) {
+		*word = 0;
+		memcpy(word++, sample->stack + whole, sample->stack_copied - whole);
+	}
+	if (sample->stack_copied)
+		*word++ = sample->stack_copied;
+	return mempcpy(word, record_at(record, sample->rest_at), record->size - sample->rest_at);
+}
+
 void sample_copy_trimmed(uint8_t *to, const struct perf_event_header *record,
 			 const struct sample *sample)
 {
-	size_t size = record->size - sample_padding(sample);
-	uint64_t *stack = (uint64_t *)(to + sample->stack_at);
-	size_t words = align_up(sample->stack_copied, 8) / 8;
-	size_t rest = record->size - sample->rest_at;
-
-	memcpy(to, record, sample->stack_at);
-	((struct perf_event_header *)to)->size = (uint16_t)size;
-	stack[0] = words * 8;
-	if (words) {
-		stack[words] = 0; /* the copy may end inside its last word */
-		memcpy(stack + 1, sample->stack, sample->stack_copied);
-		stack[words + 1] = sample->stack_copied;
-	}
-	memcpy(to + size - rest, record_at(record, sample->rest_at), rest);
+	to = put_head(to, record, sample);
+	to = mempcpy(to, sample->stack, align_down(sample->stack_copied, 8));
+	put_tail(to, record, sample);
 }
 
 /* Records with nothing to trim go on from where they lie, after all that came before them. */
@@ -87,31 +103,17 @@ static int pass_whole(struct trimmer *trimmer, const void *first, const void *en
 			     (size_t)((const char *)end - (const char *)first), err);
 }
 
-/* Hands on a large stack from where it lies, between a new head and a new tail. */
+/* Spares a large stack a copy. */
 static bool pass_in_pieces(struct trimmer *trimmer, const struct perf_event_header *record,
 			   const struct sample *sample)
 {
 	struct stage *next = trimmer->stage.next;
-	size_t whole_words = align_down(sample->stack_copied, 8);
-	size_t kept = align_up(sample->stack_copied, 8);
-	size_t head = sample->stack_at + sizeof(uint64_t);
-	size_t rest = record->size - sample->rest_at;
-	uint8_t *to = trimmer->gathered;
-	uint64_t *tail = (uint64_t *)(to + head);
-
-	memcpy(to, record, sample->stack_at);
-	((struct perf_event_header *)to)->size = (uint16_t)(record->size - sample_padding(sample));
-	tail[-1] = kept;
-	tail[0] = 0;
-	memcpy(tail, sample->stack + whole_words, sample->stack_copied - whole_words);
-	tail += kept != whole_words;
-	tail[0] = sample->stack_copied;
-	memcpy(tail + 1, record_at(record, sample->rest_at), rest);
-
-	struct iovec pieces[] = {
-		{ to, head },
-		{ (void *)sample->stack, whole_words },
-		{ to + head, kept - whole_words + sizeof(uint64_t) + rest },
+	uint8_t *head = trimmer->gathered, *tail = put_head(head, record, sample);
+	const uint8_t *end = put_tail(tail, record, sample);
+	const struct iovec pieces[] = {
+		{ head, (size_t)(tail - head) },
+		{ (void *)sample->stack, align_down(sample->stack_copied, 8) },
+		{ tail, (size_t)(end - tail) },
 	};
 
 	return next->ops->pieces(next, pieces, ARRAY_SIZE(pieces));
@@ -143,6 +145,7 @@ static int trim_records(struct stage *stage, const void *data, size_t size, stru
 	record_for_each(record, data, size) {
 		struct sample sample;
 		size_t padding = measure_padding(trimmer, record, &sample);
+
 		if (!padding)
 			continue;
 		TRY(pass_whole(trimmer, whole, record, err));

@@ -18,7 +18,7 @@
 #define LEAF (ROOT + MADE_FUNCTION_SIZE)
 #define KERNEL_IP UINT64_C(0xffffffff81000000)
 #define DEPTH 10 /* of a made-up stack, with its leaf and its root */
-#define STACK_SIZE 1024
+#define STACK_SIZE 2048
 #define DATA_SOURCE 0xda7a
 #define WAIT_MS 60000
 
@@ -28,6 +28,7 @@ static struct {
 	struct buf in, out;
 	uint64_t horizon;
 	size_t leaf_words; /* of a stack, before those that return to the root */
+	unsigned offers;   /* of pieces */
 	bool pressed;
 	struct error err;
 } rig;
@@ -239,6 +240,36 @@ UNIT(trimming_keeps_the_order_and_all_but_the_padding)
 	assert_int_equal(time, 5000);
 }
 
+/* Turns every other sample down. */
+static bool keep_pieces(struct stage *stage UNUSED, const struct iovec *pieces, size_t count)
+{
+	if (rig.offers++ % 2)
+		return false;
+	for (size_t i = 0; i < count; i++) {
+		assert_int_equal(pieces[i].iov_len % 8, 0);
+		buf_add(&rig.out, pieces[i].iov_base, pieces[i].iov_len);
+	}
+	return true;
+}
+
+UNIT(a_sample_that_goes_on_in_pieces_has_the_same_bytes)
+{
+	static const struct stage_ops in_pieces = { keep, .pieces = keep_pieces };
+	AUTO(buf_done) struct buf whole = { 0 };
+
+	assert_int_equal(trim_stage_new(&rig.schema, &rig.sink, &rig.stage, &rig.err), 0);
+	for (size_t i = 0; i < 90; i++)
+		add_sample_as(i, PERF_SAMPLE_REGS_ABI_64, i % 3 ? STACK_SIZE - 8 - i : i);
+	assert_int_equal(stage_records(rig.stage, rig.in.data, rig.in.size, &rig.err), 0);
+	buf_add(&whole, rig.out.data, rig.out.size);
+	buf_clear(&rig.out);
+	rig.sink.ops = &in_pieces;
+	feed();
+	assert_int_equal(rig.offers, 60);
+	assert_int_equal(rig.out.size, whole.size);
+	assert_memory_equal(rig.out.data, whole.data, whole.size);
+}
+
 UNIT(a_sample_that_is_drained_before_its_mapping_still_unwinds)
 {
 	open_unwinder(false, MIB, MIB);
@@ -334,13 +365,13 @@ UNIT(a_backlog_under_pressure_keeps_only_the_top_of_new_stacks)
 	open_unwinder(true, 800 * KIB, MIB);
 	rig.leaf_words = 100;
 	add_mapping(0, 120);
-	add_sample_as(++time, PERF_SAMPLE_REGS_ABI_64, STACK_SIZE - 8);
+	add_sample_as(++time, PERF_SAMPLE_REGS_ABI_64, KIB);
 	end_round(time);
 	await_worker();
 	for (int round = 0; round < 3; round++) {
 		rig.pressed = round == 0;
 		for (int i = 0; i < 200; i++)
-			add_sample_as(++time, PERF_SAMPLE_REGS_ABI_64, STACK_SIZE - 8);
+			add_sample_as(++time, PERF_SAMPLE_REGS_ABI_64, KIB);
 		end_round(time);
 		assert_int_equal(ends(WALK_OVERLOAD), round ? 200 : 0);
 	}
@@ -368,6 +399,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(trimming_keeps_the_order_and_all_but_the_padding),
+		TEST(a_sample_that_goes_on_in_pieces_has_the_same_bytes),
 		TEST(a_sample_that_is_drained_before_its_mapping_still_unwinds),
 		TEST(a_later_mapping_does_not_change_an_earlier_sample),
 		TEST(samples_that_cannot_be_walked_keep_what_they_have),
