@@ -13,6 +13,8 @@
 struct edition {
 	struct timespec modified;
 	off_t size;
+	dev_t device;
+	ino_t inode;
 };
 
 struct image {
@@ -76,23 +78,37 @@ static int open_file(const struct load *load)
 	return copy >= 0 ? copy : fd;
 }
 
+static struct edition edition_of(const struct stat *status)
+{
+	return (struct edition){ status->st_mtim, status->st_size, status->st_dev, status->st_ino };
+}
+
+static bool is_unchanged(const struct load *load, const struct stat *status)
+{
+	struct edition edition = edition_of(status);
+
+	return load->has_edition && !memcmp(&edition, &load->edition, sizeof(edition));
+}
+
 static void run_load(struct job *job)
 {
 	struct load *load = CONTAINER_OF(job, struct load, job);
-	AUTO_CLOSE int fd = open_file(load);
 	struct stat status;
+
+	/* Each run of a program brings its files here again, and opening costs far more. */
+	if (load->has_edition && stat(load->path, &status) == 0 && is_unchanged(load, &status))
+		return;
+
+	AUTO_CLOSE int fd = open_file(load);
 
 	if (fd < 0 || fstat(fd, &status) < 0) {
 		load->rc = fd < 0 ? fd : -errno;
 		return;
 	}
-
-	struct edition edition = { status.st_mtim, status.st_size };
-
-	if (load->has_edition && !memcmp(&edition, &load->edition, sizeof(edition)))
+	if (is_unchanged(load, &status))
 		return;
 	load->has_edition = false;
-	load->edition = edition;
+	load->edition = edition_of(&status);
 	load->rc = cfi_open(fd, load->machine, is_vdso(load->path), &load->cfi);
 }
 
