@@ -1,22 +1,23 @@
 #include "writer/compressor.h"
 
-#include <zstd.h>
-
-#include "common/record.h"
-
 #define BATCH_SIZE (512 * KIB)
-#define PIECE_SIZE (63 * KIB) /* even if it does not compress, it fits in one record */
 #define IDLE_BATCHES 2
+
+/* The caller's thread gives zstd one part in OWN_SHARE of its time, and OWN_BURST at a stretch. At
+ * higher levels a single record can take longer than that. */
+#define OWN_SHARE 4
+#define OWN_BURST (4 * NS_PER_MS)
+#define OWN_LEVEL_MOST 3
 
 struct lane {
 	struct worker *worker;
-	ZSTD_CCtx *stream; /* the worker's */
+	struct encoder *encoder; /* the worker's, while it has a batch */
 };
 
 struct batch {
 	struct job job;
 	struct compressor *compressor;
-	ZSTD_CCtx *stream;
+	struct encoder *encoder;
 	struct batch *next; /* the one sent off after it */
 	struct buf in, out;
 	int mark, failure;
@@ -25,9 +26,13 @@ struct batch {
 
 struct compressor {
 	struct loop *loop;
-	const struct schema *schema;
-	compressor_output_fn *output;
-	void *context;
+	struct compressor_options options;
+
+	/* While `own`, records go straight into the first lane's encoder, and there is no batch. */
+	bool own;
+	uint64_t rested_ns; /* when the time spent on that will have been made up for */
+	struct buf own_out;
+
 	struct batch *filling;
 	struct batch *idle[IDLE_BATCHES];
 	size_t idle_count;
@@ -46,75 +51,22 @@ static void batch_free(struct batch *batch)
 	free(batch);
 }
 
-static int compress_piece(struct batch *batch, const void *data, size_t size)
-{
-	struct perf_event_header header = { RECORD_COMPRESSED };
-	uint8_t *record = buf_extend(&batch->out, RECORD_SIZE_MAX);
-
-	if (!record)
-		return -ENOMEM;
-
-	ZSTD_inBuffer in = { data, size, 0 };
-	ZSTD_outBuffer out = { record, RECORD_SIZE_MAX, sizeof(header) };
-	/* A reader has one decoder, so open frames cannot take turns. */
-	ZSTD_EndDirective end = batch->compressor->lane_count > 1 ? ZSTD_e_end : ZSTD_e_flush;
-	size_t left = ZSTD_compressStream2(batch->stream, &out, &in, end);
-
-	if (left)
-		return ZSTD_isError(left) ? -ENOMEM : -EOVERFLOW;
-	header.size = (uint16_t)out.pos;
-	__builtin_memcpy(record, &header, sizeof(header));
-	batch->out.size -= RECORD_SIZE_MAX - out.pos;
-	return 0;
-}
-
-/* Only a single record can be longer than a piece. */
-static int compress_run(struct batch *batch, const uint8_t *from, const uint8_t *to)
-{
-	for (; from < to; from += MIN((size_t)(to - from), PIECE_SIZE))
-		TRY(compress_piece(batch, from, MIN((size_t)(to - from), PIECE_SIZE)));
-	return 0;
-}
-
-/* Some readers ignore a compressed FINISHED_ROUND, or shuffle compressed records of time 0. */
-static bool stays_plain(const struct schema *schema, const struct perf_event_header *record)
-{
-	if (record->type == PERF_RECORD_SAMPLE)
-		return false;
-
-	const struct schema_event *event = record_event(schema, record);
-
-	return !event || (event->trailer_time_back && !record_time(event, record));
-}
-
-static int compress_batch(struct batch *batch)
-{
-	const uint8_t *run = batch->in.data;
-
-	if (!batch->in.size)
-		return 0;
-	record_for_each(record, batch->in.data, batch->in.size) {
-		const uint8_t *at = (const uint8_t *)record;
-		bool plain = stays_plain(batch->compressor->schema, record);
-
-		if (plain || (size_t)(at - run) + record->size > PIECE_SIZE) {
-			TRY(compress_run(batch, run, at));
-			run = at;
-		}
-		if (plain) {
-			buf_add(&batch->out, record, record->size);
-			run += record->size;
-		}
-	}
-	TRY(compress_run(batch, run, batch->in.data + batch->in.size));
-	return batch->out.failed ? -ENOMEM : 0;
-}
-
 static void batch_run(struct job *job)
 {
 	struct batch *batch = CONTAINER_OF(job, struct batch, job);
 
-	batch->failure = -compress_batch(batch);
+	batch->failure =
+		-encoder_add(batch->encoder, batch->in.data, batch->in.size, true, &batch->out);
+}
+
+static void retire(struct compressor *compressor, struct batch *batch)
+{
+	buf_clear(&batch->in);
+	buf_clear(&batch->out);
+	if (compressor->idle_count < IDLE_BATCHES)
+		compressor->idle[compressor->idle_count++] = batch;
+	else
+		batch_free(batch);
 }
 
 static void output_oldest(struct compressor *compressor)
@@ -124,14 +76,9 @@ static void output_oldest(struct compressor *compressor)
 	compressor->oldest = TAKE(batch->next);
 	batch->compressed = false;
 	compressor->backlog -= batch->in.size;
-	compressor->output(compressor->context, batch->out.data, batch->out.size, batch->mark,
-			   batch->failure);
-	buf_clear(&batch->in);
-	buf_clear(&batch->out);
-	if (compressor->idle_count < IDLE_BATCHES)
-		compressor->idle[compressor->idle_count++] = batch;
-	else
-		batch_free(batch);
+	compressor->options.output(compressor->options.context, batch->out.data, batch->out.size,
+				   batch->mark, batch->failure);
+	retire(compressor, batch);
 }
 
 static void batch_done(struct job *job)
@@ -144,35 +91,37 @@ static void batch_done(struct job *job)
 		output_oldest(compressor);
 }
 
-static int set_up(struct lane *lane, struct loop *loop, int level, struct error *err)
+static int set_up(struct compressor *compressor, const struct schema *schema, struct error *err)
 {
-	lane->stream = ZSTD_createCCtx();
-	if (!lane->stream)
-		return error_no_memory(err);
-	if (ZSTD_isError(ZSTD_CCtx_setParameter(lane->stream, ZSTD_c_compressionLevel, level)))
-		return error_plain(err, EINVAL, "zstd has no level %d", level);
-	TRY(worker_new("lrec-zstd", &lane->worker, err));
-	return loop_watch_worker(loop, lane->worker, err);
+	for (size_t i = 0; i < compressor->lane_count; i++) {
+		struct lane *lane = &compressor->lanes[i];
+
+		TRY(encoder_new(schema, compressor->options.level, compressor->lane_count > 1,
+				&lane->encoder, err));
+		TRY(worker_new("lrec-zstd", &lane->worker, err));
+		TRY(loop_watch_worker(compressor->loop, lane->worker, err));
+	}
+	return 0;
 }
 
-int compressor_new(struct loop *loop, const struct schema *schema, int level, unsigned workers,
-		   compressor_output_fn *output, void *context, struct compressor **ret,
+int compressor_new(struct loop *loop, const struct schema *schema,
+		   const struct compressor_options *options, struct compressor **ret,
 		   struct error *err)
 {
-	size_t count = MAX(workers, 1U);
+	size_t count = MAX(options->workers, 1U);
 	struct compressor *compressor =
 		calloc(1, sizeof(*compressor) + count * sizeof(struct lane));
-	int rc = 0;
 
 	if (!compressor)
 		return error_no_memory(err);
-	*compressor = (struct compressor){ .loop = loop,
-					   .schema = schema,
-					   .output = output,
-					   .context = context,
-					   .lane_count = count };
-	for (size_t i = 0; i < count && rc == 0; i++)
-		rc = set_up(&compressor->lanes[i], loop, level, err);
+	compressor->loop = loop;
+	compressor->options = *options;
+	compressor->options.workers_only |= count > 1 || options->level > OWN_LEVEL_MOST;
+	compressor->own = !compressor->options.workers_only;
+	compressor->lane_count = count;
+
+	int rc = set_up(compressor, schema, err);
+
 	if (rc < 0)
 		compressor_free(compressor);
 	else
@@ -190,8 +139,9 @@ void compressor_free(struct compressor *compressor)
 		if (lane->worker)
 			loop_unwatch(compressor->loop, worker_fd(lane->worker));
 		worker_free(lane->worker);
-		ZSTD_freeCCtx(lane->stream);
+		encoder_free(lane->encoder);
 	}
+	buf_done(&compressor->own_out);
 	batch_free(compressor->filling);
 	while (compressor->idle_count)
 		batch_free(compressor->idle[--compressor->idle_count]);
@@ -207,21 +157,6 @@ static int begin_batch(struct compressor *compressor)
 	return compressor->filling ? 0 : -ENOMEM;
 }
 
-int compressor_add(struct compressor *compressor, const struct iovec *pieces, size_t count)
-{
-	TRY(begin_batch(compressor));
-
-	struct buf *in = &compressor->filling->in;
-	size_t before = in->size;
-
-	for (size_t i = 0; i < count; i++)
-		buf_add(in, pieces[i].iov_base, pieces[i].iov_len);
-	if (in->failed)
-		return -ENOMEM;
-	compressor->backlog += in->size - before;
-	return in->size + PIECE_SIZE > BATCH_SIZE ? compressor_flush(compressor, 0) : 0;
-}
-
 /* The first of the least busy, so that a further thread starts only when the others are behind. */
 static struct lane *choose_lane(struct compressor *compressor)
 {
@@ -233,23 +168,114 @@ static struct lane *choose_lane(struct compressor *compressor)
 	return best;
 }
 
-int compressor_flush(struct compressor *compressor, int mark)
+static void output_own(struct compressor *compressor, int mark, int rc)
 {
-	TRY(begin_batch(compressor));
-	if (!mark && !compressor->filling->in.size)
-		return 0;
+	struct buf *out = &compressor->own_out;
 
+	if (out->size || mark || rc < 0)
+		compressor->options.output(compressor->options.context, out->data, out->size, mark,
+					   -rc);
+	buf_clear(out);
+}
+
+/* Returns whether the caller's thread has had more than its share. */
+static bool count_own_time(struct compressor *compressor)
+{
+	uint64_t busy_ns = encoder_take_busy_ns(compressor->lanes->encoder);
+
+	if (!busy_ns)
+		return false;
+
+	uint64_t now = clock_ns(CLOCK_MONOTONIC);
+
+	compressor->rested_ns = MAX(compressor->rested_ns, now - busy_ns) + OWN_SHARE * busy_ns;
+	return compressor->rested_ns > now + (OWN_SHARE - 1) * OWN_BURST;
+}
+
+static void flush_own(struct compressor *compressor, const void *data, size_t size, int mark)
+{
+	output_own(compressor, mark,
+		   encoder_add(compressor->lanes->encoder, data, size, true, &compressor->own_out));
+}
+
+static void add_own(struct compressor *compressor, const struct iovec *pieces, size_t count)
+{
+	struct encoder *encoder = compressor->lanes->encoder;
+	struct buf *out = &compressor->own_out;
+
+	output_own(compressor, 0,
+		   count > 1 ? encoder_add_pieces(encoder, pieces, count, out)
+			     : encoder_add(encoder, pieces->iov_base, pieces->iov_len, false, out));
+	if (count_own_time(compressor)) {
+		flush_own(compressor, NULL, 0, 0);
+		compressor->own = false;
+	}
+}
+
+static bool may_take_back(const struct compressor *compressor)
+{
+	return !compressor->options.workers_only && !compressor->oldest &&
+	       clock_ns(CLOCK_MONOTONIC) >= compressor->rested_ns;
+}
+
+static void take_back(struct compressor *compressor, int mark)
+{
+	struct batch *batch = TAKE(compressor->filling);
+
+	encoder_take_busy_ns(compressor->lanes->encoder); /* the worker's */
+	compressor->own = true;
+	compressor->backlog = 0;
+	flush_own(compressor, batch->in.data, batch->in.size, mark);
+	retire(compressor, batch);
+}
+
+static void send_off(struct compressor *compressor, int mark)
+{
 	struct batch *batch = TAKE(compressor->filling);
 	struct lane *lane = choose_lane(compressor);
 
 	batch->job = (struct job){ batch_run, batch_done };
 	batch->compressor = compressor;
 	batch->mark = mark;
-	batch->stream = lane->stream;
+	batch->encoder = lane->encoder;
 	*(compressor->oldest ? &compressor->newest->next : &compressor->oldest) = batch;
 	compressor->newest = batch;
 	worker_submit(lane->worker, &batch->job);
+}
+
+int compressor_flush(struct compressor *compressor, int mark)
+{
+	if (compressor->own) {
+		flush_own(compressor, NULL, 0, mark);
+		return 0;
+	}
+	TRY(begin_batch(compressor));
+	if (may_take_back(compressor))
+		take_back(compressor, mark);
+	else if (mark || compressor->filling->in.size)
+		send_off(compressor, mark);
 	return 0;
+}
+
+int compressor_add(struct compressor *compressor, const struct iovec *pieces, size_t count)
+{
+	if (compressor->own) {
+		add_own(compressor, pieces, count);
+		return 0;
+	}
+	TRY(begin_batch(compressor));
+
+	struct buf *in = &compressor->filling->in;
+	size_t before = in->size;
+
+	for (size_t i = 0; i < count; i++)
+		buf_add(in, pieces[i].iov_base, pieces[i].iov_len);
+	if (in->failed) {
+		in->size = before; /* only whole records may be walked */
+		return -ENOMEM;
+	}
+	compressor->backlog += in->size - before;
+	return in->size + RECORD_SIZE_MAX > BATCH_SIZE ? compressor_flush(compressor, 0) : 0;
 }
 
 void compressor_wait(struct compressor *compressor)
@@ -260,11 +286,5 @@ void compressor_wait(struct compressor *compressor)
 
 uint64_t compressor_backlog(const struct compressor *compressor)
 {
-	return compressor->backlog;
-}
-
-uint64_t compressor_bound(uint64_t size)
-{
-	/* At worst each record of 32 bytes goes alone, with 17 bytes of headers. */
-	return size + size * 2 / 3 + 32;
+	return compressor->own ? encoder_backlog(compressor->lanes->encoder) : compressor->backlog;
 }

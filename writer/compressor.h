@@ -1,28 +1,32 @@
-/* writer/compressor.h: turns records into COMPRESSED records, on workers.
- * With one worker a file is one zstd frame that never ends, flushed at the end of each record. With
- * several, each record is a frame. Either way, any prefix of the records can be decoded. */
+/* writer/compressor.h: decides which thread compresses, and keeps the output in order.
+ * Handing records to a worker costs a copy and two wake-ups, which is as much as a fast level of
+ * zstd takes itself. So the caller's own thread compresses while that needs little of its time,
+ * and workers take over when it needs more. */
 #pragma once
-#include <sys/uio.h>
-
 #include "common/loop.h"
-#include "common/schema.h"
-
-/* The most that one COMPRESSED record decodes to, as the feature must state it. */
-#define COMPRESSOR_LARGEST_OUTPUT (64 * KIB)
+#include "writer/encoder.h"
 
 struct compressor;
 
-/* Gets the output in order, as whole records, inside loop_wait() or compressor_wait(). `mark` is
- * the flush's, or 0. A `failure` is an errno. */
+/* Gets the output in order, as whole records, inside loop_wait() or any call below. `mark` is the
+ * flush's, or 0. A `failure` is an errno. */
 typedef void compressor_output_fn(void *context, const void *data, size_t size, int mark,
 				  int failure);
 
-int compressor_new(struct loop *loop, const struct schema *schema, int level, unsigned workers,
-		   compressor_output_fn *output, void *context, struct compressor **ret,
+struct compressor_options {
+	int level;
+	unsigned workers;  /* 0 is 1 */
+	bool workers_only; /* for a caller that is never idle */
+	compressor_output_fn *output;
+	void *context;
+};
+
+int compressor_new(struct loop *loop, const struct schema *schema,
+		   const struct compressor_options *options, struct compressor **ret,
 		   struct error *err);
 void compressor_free(struct compressor *compressor); /* takes NULL */
 
-/* Copies whole records, which may come in pieces. These return 0 or -ENOMEM. */
+/* Takes whole records in one piece, or one sample in several. These return 0 or -ENOMEM. */
 int compressor_add(struct compressor *compressor, const struct iovec *pieces, size_t count);
 
 /* Sends off all that was added. */
@@ -33,6 +37,3 @@ void compressor_wait(struct compressor *compressor);
 
 /* The bytes added and not yet output. */
 uint64_t compressor_backlog(const struct compressor *compressor);
-
-/* The most that `size` bytes of records can grow to. */
-uint64_t compressor_bound(uint64_t size);

@@ -48,12 +48,6 @@ static void send_chunk(struct file_sink *sink, size_t size)
 	spool_write_chunk(sink->spool, TAKE(sink->chunk), size, sink->end - sink->chunk_used);
 }
 
-static void fail(struct file_sink *sink, int code)
-{
-	if (!sink->spool->failure)
-		sink->spool->failure = code;
-}
-
 void file_sink_init(struct file_sink *sink, struct spool *spool, const struct schema *schema,
 		    uint64_t limit, bool fsync)
 {
@@ -68,7 +62,7 @@ void file_sink_init(struct file_sink *sink, struct spool *spool, const struct sc
 	 * needing a chunk. */
 	sink->hold_end = align_up(sink->end + 32 * KIB, sink->block);
 	if (sink->held.failed)
-		fail(sink, ENOMEM);
+		spool_fail(sink->spool, ENOMEM);
 }
 
 /* A direct write into reserved space needs no worker and no block allocation. */
@@ -102,7 +96,7 @@ void file_sink_add(struct file_sink *sink, const void *data, size_t size)
 
 		buf_add(&sink->held, bytes, part);
 		if (sink->held.failed) {
-			fail(sink, ENOMEM);
+			spool_fail(sink->spool, ENOMEM);
 			return;
 		}
 		sink->end += part;
@@ -117,7 +111,7 @@ void file_sink_add(struct file_sink *sink, const void *data, size_t size)
 		if (!sink->chunk)
 			sink->chunk = spool_take_chunk(sink->spool, sink->heavy);
 		if (!sink->chunk) {
-			fail(sink, ENOMEM);
+			spool_fail(sink->spool, ENOMEM);
 			return;
 		}
 		if (!sink->heavy || !copy_past_cache(sink->chunk + sink->chunk_used, bytes, part))
@@ -232,7 +226,7 @@ static bool begin_commit(struct file_sink *sink, const struct features *features
 	struct commit *commit = ending.failed ? NULL : calloc(1, sizeof(*commit));
 
 	if (!commit) {
-		fail(sink, ENOMEM);
+		spool_fail(sink->spool, ENOMEM);
 		return true;
 	}
 	write_out(sink, commit, &ending);
@@ -240,7 +234,7 @@ static bool begin_commit(struct file_sink *sink, const struct features *features
 	commit->features_at = commit->piece.bytes.size;
 	buf_add(&commit->piece.bytes, ending.data, features_size);
 	if (commit->piece.bytes.failed)
-		fail(sink, ENOMEM);
+		spool_fail(sink->spool, ENOMEM);
 	commit->before = sink->header;
 	sink->header.data.size = sink->end - sink->header.data.offset;
 	memcpy(sink->header.features, features->present, sizeof(features->present));
@@ -273,7 +267,7 @@ void file_sink_checkpoint(struct file_sink *sink, const struct features *feature
 void file_sink_finish(struct file_sink *sink, const struct features *features)
 {
 	if (sink->end + layout_features_size(features) > sink->limit)
-		fail(sink, EMSGSIZE);
+		spool_fail(sink->spool, EMSGSIZE);
 	else
 		begin_commit(sink, features, true);
 }

@@ -58,11 +58,7 @@ void layout_file_start(struct buf *out, const struct schema *schema, struct file
 
 static uint64_t table_size(const struct features *features)
 {
-	uint64_t count = 0;
-
-	for (size_t i = 0; i < ARRAY_SIZE(features->present); i++)
-		count += (uint64_t)__builtin_popcountll(features->present[i]);
-	return count * sizeof(struct file_section);
+	return feature_bits_count(features->present) * sizeof(struct file_section);
 }
 
 uint64_t layout_features_size(const struct features *features)

@@ -9,7 +9,7 @@
 bool limit_surely_fits(const struct writer *writer, uint64_t size, uint64_t slack)
 {
 	if (writer->compressor)
-		size = compressor_bound(size + compressor_backlog(writer->compressor));
+		size = encoder_bound(size + compressor_backlog(writer->compressor));
 	return writer_size(writer) + size + writer->ending_size + slack <= writer->limit;
 }
 

@@ -38,10 +38,10 @@ void pipe_end_round(struct writer *writer, uint64_t unmarked, bool may_mark)
 	if (may_mark)
 		writer_put_marker(writer);
 	if (may_mark && !unmarked)
-		writer->bytes_in_at_checkpoint = writer->bytes_in;
+		writer->bytes_in_readable = writer->bytes_in;
 	writer->flushed_ns = now;
 	writer->bytes_in_at_flush = writer->bytes_in;
-	writer_put_mark(writer, MARK_CHECKPOINT);
+	writer_put_mark(writer, MARK_FLUSH);
 }
 
 bool writer_wants_a_round(const struct writer *writer)

@@ -9,6 +9,12 @@ void spool_init(struct spool *spool, struct loop *loop)
 	*spool = (struct spool){ .loop = loop, .fd = -1, .direct_fd = -1 };
 }
 
+void spool_fail(struct spool *spool, int code)
+{
+	if (!spool->failure)
+		spool->failure = code;
+}
+
 uint8_t *spool_take_chunk(struct spool *spool, bool huge)
 {
 	if (spool->spare_count)
@@ -111,8 +117,7 @@ static bool take_result(struct spool *spool, struct piece *piece, ssize_t result
 		return false;
 	}
 	if (result < 0 || (result == 0 && request->kind == LOOP_WRITE)) {
-		if (!spool->failure)
-			spool->failure = result < 0 ? (int)-result : EIO;
+		spool_fail(spool, result < 0 ? (int)-result : EIO);
 		return false;
 	}
 	if (request->kind == LOOP_CALL || (size_t)result == request->size)
@@ -165,7 +170,7 @@ static bool push_copy(struct spool *spool, const struct piece *model)
 	struct piece *piece = model->bytes.failed ? NULL : malloc(sizeof(*piece));
 
 	if (!piece) {
-		spool->failure = spool->failure ? spool->failure : ENOMEM;
+		spool_fail(spool, ENOMEM);
 		return false;
 	}
 	*piece = *model;

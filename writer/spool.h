@@ -37,6 +37,9 @@ struct spool {
 void spool_init(struct spool *spool, struct loop *loop);
 void spool_attach(struct spool *spool, int fd);
 
+/* Takes an errno. Only the first counts. */
+void spool_fail(struct spool *spool, int code);
+
 /* Waits for the pieces in flight, and drops the rest. */
 void spool_done(struct spool *spool);
 

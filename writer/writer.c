@@ -6,12 +6,6 @@
 #define PIPE_PIECE_SIZE (256 * KIB)
 #define COMPRESSION_ZSTD 1
 
-static void fail(struct writer *writer, int code)
-{
-	if (!writer->spool.failure)
-		writer->spool.failure = code;
-}
-
 int writer_check(const struct writer *writer, struct error *err)
 {
 	const char *name = writer->name ? writer->name : "the capture";
@@ -58,14 +52,14 @@ static void gather_features(struct writer *writer)
 					 ? (uint32_t)((compressed + writer->bytes_out / 2) /
 						      writer->bytes_out)
 					 : 0,
-			.largest_output = COMPRESSOR_LARGEST_OUTPUT,
+			.largest_output = ENCODER_LARGEST_OUTPUT,
 		};
 
 		buf_add(features_begin(features, FEATURE_COMPRESSED), &compression,
 			sizeof(compression));
 	}
 	if (features_failed(features))
-		fail(writer, ENOMEM);
+		spool_fail(&writer->spool, ENOMEM);
 	writer->ending_size = writer->options.pipe ? 0 : layout_features_size(features);
 }
 
@@ -80,7 +74,7 @@ static void put_out(void *context, const void *data, size_t size, int mark, int 
 	struct writer *writer = context;
 
 	if (failed)
-		fail(writer, failed);
+		spool_fail(&writer->spool, failed);
 	if (writer->spool.failure)
 		return;
 	writer->bytes_out += size;
@@ -106,7 +100,7 @@ void writer_put_mark(struct writer *writer, enum mark mark)
 	if (!writer->compressor)
 		put_out(writer, NULL, 0, mark, 0);
 	else if (compressor_flush(writer->compressor, mark) < 0)
-		fail(writer, ENOMEM);
+		spool_fail(&writer->spool, ENOMEM);
 }
 
 /* A record in pieces is a sample, which is tallied by its fixed fields alone. */
@@ -115,7 +109,7 @@ static void put_pieces(struct writer *writer, const struct iovec *pieces, size_t
 	tally_records(&writer->tally, writer->schema, pieces[0].iov_base, size);
 	writer->bytes_in += size;
 	if (writer->compressor && compressor_add(writer->compressor, pieces, count) < 0)
-		fail(writer, ENOMEM);
+		spool_fail(&writer->spool, ENOMEM);
 	for (size_t i = 0; i < count && !writer->compressor; i++)
 		put_out(writer, pieces[i].iov_base, pieces[i].iov_len, MARK_NONE, 0);
 }
@@ -189,12 +183,16 @@ static const struct stage_ops writer_ops = { .records = take_records,
 
 static int set_up(struct writer *writer, struct loop *loop, struct error *err)
 {
+	struct compressor_options compression = { .level = writer->options.compression,
+						  .workers = writer->options.workers,
+						  .workers_only = writer->options.patient,
+						  .output = put_out,
+						  .context = writer };
+
 	if (tally_init(&writer->tally, writer->schema->count) < 0)
 		return error_no_memory(err);
-	if (writer->options.compression)
-		TRY(compressor_new(loop, writer->schema, writer->options.compression,
-				   writer->options.workers, put_out, writer, &writer->compressor,
-				   err));
+	if (compression.level)
+		TRY(compressor_new(loop, writer->schema, &compression, &writer->compressor, err));
 	gather_features(writer);
 	if (writer->options.pipe)
 		TRY(pipe_start(writer, err));
@@ -252,7 +250,7 @@ uint64_t writer_room(const struct writer *writer)
 
 bool writer_has_news(const struct writer *writer)
 {
-	return writer->bytes_in != writer->bytes_in_at_checkpoint;
+	return writer->bytes_in != writer->bytes_in_readable;
 }
 
 /* perf refuses a file whose data is empty. */
@@ -278,7 +276,7 @@ int writer_checkpoint(struct writer *writer, struct error *err)
 	if (!writer_is_checkpointing(writer) && !writer->options.pipe) {
 		writer->checkpoint_asked = true;
 		request(writer, MARK_CHECKPOINT);
-		writer->bytes_in_at_checkpoint = writer->bytes_in;
+		writer->bytes_in_readable = writer->bytes_in;
 	}
 	return failure(writer, err);
 }
@@ -325,7 +323,7 @@ void writer_free(struct writer *writer)
 {
 	if (!writer)
 		return;
-	fail(writer, ECANCELED);
+	spool_fail(&writer->spool, ECANCELED);
 	compressor_free(writer->compressor);
 	spool_settle(&writer->spool);
 	file_sink_done(&writer->file);

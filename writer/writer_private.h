@@ -9,6 +9,7 @@
 /* What to do when the compressor has output all that came before. */
 enum mark {
 	MARK_NONE,
+	MARK_FLUSH, /* of a pipe */
 	MARK_CHECKPOINT,
 	MARK_FINISH,
 };
@@ -30,7 +31,8 @@ struct writer {
 	uint32_t features_left_out;
 
 	uint64_t bytes_in, bytes_out; /* of records, before and after compression */
-	uint64_t bytes_in_at_marker, bytes_in_at_checkpoint;
+	uint64_t bytes_in_at_marker;
+	uint64_t bytes_in_readable; /* by a checkpoint, or in a pipe by a second marker */
 	uint64_t bytes_in_at_flush, flushed_ns; /* of a pipe */
 	uint64_t newest_before_marker;
 	bool checkpoint_asked, finish_asked, finish_begun;

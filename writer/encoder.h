@@ -1,0 +1,38 @@
+/* writer/encoder.h: one zstd stream, cut into COMPRESSED records. One thread at a time uses it.
+ * Any prefix of its output can be decoded, and each record decodes to at least one byte. */
+#pragma once
+#include <sys/uio.h>
+
+#include "common/buf.h"
+#include "common/error.h"
+#include "common/schema.h"
+
+/* The most that one COMPRESSED record decodes to, as the feature must state it. */
+#define ENCODER_LARGEST_OUTPUT (64 * KIB)
+
+struct encoder;
+
+/* The output is one frame that never ends, or if `framed`, a frame for each record. A reader has
+ * one decoder, so only framed encoders can take turns in a file. */
+int encoder_new(const struct schema *schema, int level, bool framed, struct encoder **ret,
+		struct error *err);
+void encoder_free(struct encoder *encoder); /* takes NULL */
+
+/* These append the records that they complete to `out`, and return 0 or -errno. */
+
+/* Takes whole records. With `flush`, it keeps nothing back. */
+int encoder_add(struct encoder *encoder, const void *data, size_t size, bool flush,
+		struct buf *out);
+
+/* Takes one sample, in pieces. */
+int encoder_add_pieces(struct encoder *encoder, const struct iovec *pieces, size_t count,
+		       struct buf *out);
+
+/* The bytes taken and kept back. */
+size_t encoder_backlog(const struct encoder *encoder);
+
+/* The time that compressing has taken since the last call. */
+uint64_t encoder_take_busy_ns(struct encoder *encoder);
+
+/* The most that `size` bytes of records can grow to. */
+uint64_t encoder_bound(uint64_t size);
