@@ -1,11 +1,20 @@
 #include "writer/encoder.h"
 
-#include <string.h>
 #include <zstd.h>
 
 #include "common/record.h"
 
-#define INPUT_MOST (63 * KIB) /* for one record, which holds it even if it does not compress */
+/* Whole records are compressed and flushed together, as a unit. A short unit fits in one COMPRESSED
+ * record even if it does not compress. A long one is an eighth faster, since zstd makes tables for
+ * each flush, but may need two. perf gives up at a record that decodes to nothing, so a long unit
+ * leads with a tiny block of its own. */
+#define PAYLOAD_MOST (RECORD_SIZE_MAX - sizeof(struct perf_event_header))
+#define SHORT_UNIT (63 * KIB)
+#define LONG_UNIT (2 * SHORT_UNIT)
+#define LEAD_SIZE sizeof(struct perf_event_header)
+
+/* After damage, decoding can resume only at the start of a frame. */
+#define FRAME_SIZE (32 * MIB)
 
 /* The fast levels look back over only 60 stack copies or so. Four times as many give a sixth less
  * output in the same time. Level 3 and those above it already look this far. */
@@ -15,13 +24,14 @@
 struct encoder {
 	const struct schema *schema;
 	ZSTD_CCtx *stream;
-	ZSTD_EndDirective record_end;
-	uint64_t busy_ns;
+	bool framed;
+uint64_t frame_size; /* of the input so far */
+uint64_t busy_ns;
 
-	/* The record under way: what zstd has taken for it, and what it has given. */
-	size_t taken;
+	/* The unit under way: what zstd has taken for it, and what it has given. */
+	size_t unit_most, taken;
 	ZSTD_outBuffer given;
-	uint8_t payload[RECORD_SIZE_MAX - sizeof(struct perf_event_header)];
+	uint8_t payload[2 * PAYLOAD_MOST];
 };
 
 static bool copies_stacks(const struct schema *schema)
@@ -54,7 +64,8 @@ int encoder_new(const struct schema *schema, int level, bool framed, struct enco
 	if (!encoder)
 		return error_no_memory(err);
 	encoder->schema = schema;
-	encoder->record_end = framed ? ZSTD_e_end : ZSTD_e_flush;
+	encoder->framed = framed;
+	encoder->unit_most = SHORT_UNIT;
 	encoder->given = (ZSTD_outBuffer){ encoder->payload, sizeof(encoder->payload), 0 };
 
 	int rc = set_up(encoder, level, err);
@@ -73,51 +84,72 @@ void encoder_free(struct encoder *encoder)
 	free(encoder);
 }
 
-/* With less than a block of 128 KiB, zstd only copies it. */
-static int extend_record(struct encoder *encoder, const void *data, size_t size)
+static int compress(struct encoder *encoder, const void *data, size_t size, ZSTD_EndDirective how)
 {
 	ZSTD_inBuffer in = { data, size, 0 };
+	size_t left;
 
+	do
+		left = ZSTD_compressStream2(encoder->stream, &encoder->given, &in, how);
+	while (!ZSTD_isError(left) && in.pos < size && encoder->given.pos < encoder->given.size);
+	if (ZSTD_isError(left))
+		return -ENOMEM;
 	encoder->taken += size;
-	while (in.pos < size && encoder->given.pos < encoder->given.size)
-		if (ZSTD_isError(ZSTD_compressStream2(encoder->stream, &encoder->given, &in,
-						      ZSTD_e_continue)))
-			return -ENOMEM;
-	return in.pos < size ? -EOVERFLOW : 0;
+	return in.pos < size || (left && how != ZSTD_e_continue) ? -EOVERFLOW : 0;
 }
 
-static int end_record(struct encoder *encoder, const void *data, size_t size, struct buf *out)
+static void emit_unit(struct encoder *encoder, struct buf *out)
 {
-	if (!encoder->taken && !size)
-		return 0;
+	for (size_t at = 0; at < encoder->given.pos; at += PAYLOAD_MOST) {
+		size_t size = MIN(encoder->given.pos - at, PAYLOAD_MOST);
+		struct perf_event_header header = { RECORD_COMPRESSED, 0,
+						    (uint16_t)(sizeof(header) + size) };
 
-	ZSTD_inBuffer in = { data, size, 0 };
-	uint64_t start_ns = clock_ns(CLOCK_MONOTONIC);
-	size_t left =
-		ZSTD_compressStream2(encoder->stream, &encoder->given, &in, encoder->record_end);
-	struct perf_event_header header = { RECORD_COMPRESSED, 0,
-					    (uint16_t)(sizeof(header) + encoder->given.pos) };
-
-	if (left)
-		return ZSTD_isError(left) ? -ENOMEM : -EOVERFLOW;
-	buf_add(out, &header, sizeof(header));
-	buf_add(out, encoder->payload, encoder->given.pos);
+		buf_add(out, &header, sizeof(header));
+		buf_add(out, encoder->payload + at, size);
+	}
 	encoder->taken = encoder->given.pos = 0;
+}
+
+/* Adds to the unit, which zstd only copies until it is told to `end`. */
+static int put(struct encoder *encoder, const uint8_t *data, size_t size, bool end, struct buf *out)
+{
+	if (!size && (!end || !encoder->taken))
+		return 0;
+	if (!encoder->taken && encoder->unit_most == LONG_UNIT) {
+		TRY(compress(encoder, data, LEAD_SIZE, ZSTD_e_flush));
+		data += LEAD_SIZE;
+		size -= LEAD_SIZE;
+	}
+	if (!end)
+		return compress(encoder, data, size, ZSTD_e_continue);
+
+	uint64_t start_ns = clock_ns(CLOCK_MONOTONIC);
+bool ends_frame = encoder->framed || encoder->frame_size >= FRAME_SIZE;
+
+TRY(compress(encoder, data, size, ends_frame ? ZSTD_e_end : ZSTD_e_flush));
+encoder->frame_size = ends_frame ? 0 : encoder->frame_size + encoder->taken;
 	encoder->busy_ns += clock_ns(CLOCK_MONOTONIC) - start_ns;
+	/* A frame whose size zstd knows from the start needs smaller tables. */
+	encoder->unit_most =
+		encoder->taken > SHORT_UNIT / 2 && !encoder->framed ? LONG_UNIT : SHORT_UNIT;
+	emit_unit(encoder, out);
 	return out->failed ? -ENOMEM : 0;
 }
 
-/* Only the very largest records are split between two COMPRESSED ones. */
-static int put(struct encoder *encoder, const uint8_t *data, size_t size, bool end, struct buf *out)
+static bool fits(const struct encoder *encoder, size_t size)
 {
-	size_t room = INPUT_MOST - encoder->taken;
+	return encoder->taken + size <= encoder->unit_most;
+}
 
-	if (size > room) {
-		TRY(end_record(encoder, data, room, out));
-		data += room;
-		size -= room;
-	}
-	return end ? end_record(encoder, data, size, out) : extend_record(encoder, data, size);
+/* Ends the unit with `run`, and makes the next one large enough for `record`. */
+static int end_before(struct encoder *encoder, const void *run,
+		      const struct perf_event_header *record, struct buf *out)
+{
+	TRY(put(encoder, run, (size_t)((const char *)record - (const char *)run), true, out));
+	if (!fits(encoder, record->size))
+		encoder->unit_most = LONG_UNIT;
+	return 0;
 }
 
 /* Some readers ignore a compressed FINISHED_ROUND, or shuffle compressed records of time 0. */
@@ -133,27 +165,25 @@ static bool stays_plain(const struct schema *schema, const struct perf_event_hea
 
 int encoder_add(struct encoder *encoder, const void *data, size_t size, bool flush, struct buf *out)
 {
-	const uint8_t *run = data;
-	size_t run_size = 0;
+	size_t put_up_to = 0;
 
-	if (!size)
-		return flush ? end_record(encoder, NULL, 0, out) : 0;
-	record_for_each(record, data, size) {
+	for (size_t at = 0; at < size; at += record_at(data, at)->size) {
+		const struct perf_event_header *record = record_at(data, at);
 		bool plain = stays_plain(encoder->schema, record);
 
-		if (plain || encoder->taken + run_size + record->size > INPUT_MOST) {
-			TRY(put(encoder, run, run_size, true, out));
-			run += run_size;
-			run_size = 0;
+		if (plain || !fits(encoder, at - put_up_to + record->size)) {
+			TRY(end_before(encoder, record_at(data, put_up_to), record, out));
+			put_up_to = at;
 		}
 		if (plain) {
 			buf_add(out, record, record->size);
-			run += record->size;
-		} else {
-			run_size += record->size;
+			put_up_to += record->size;
 		}
 	}
-	return out->failed ? -ENOMEM : put(encoder, run, run_size, flush, out);
+	if (out->failed)
+		return -ENOMEM;
+	return put(encoder, size ? (const uint8_t *)data + put_up_to : NULL, size - put_up_to,
+		   flush, out);
 }
 
 int encoder_add_pieces(struct encoder *encoder, const struct iovec *pieces, size_t count,
@@ -161,11 +191,16 @@ int encoder_add_pieces(struct encoder *encoder, const struct iovec *pieces, size
 {
 	const struct perf_event_header *sample = pieces[0].iov_base;
 
-	if (encoder->taken + sample->size > INPUT_MOST)
-		TRY(end_record(encoder, NULL, 0, out));
+	if (!fits(encoder, sample->size))
+		TRY(end_before(encoder, sample, sample, out));
 	for (size_t i = 0; i < count; i++)
 		TRY(put(encoder, pieces[i].iov_base, pieces[i].iov_len, false, out));
 	return 0;
+}
+
+bool encoder_may_continue(const struct perf_event_header *record)
+{
+	return record->type == RECORD_COMPRESSED && record->size == RECORD_SIZE_MAX;
 }
 
 size_t encoder_backlog(const struct encoder *encoder)
@@ -183,6 +218,6 @@ uint64_t encoder_take_busy_ns(struct encoder *encoder)
 
 uint64_t encoder_bound(uint64_t size)
 {
-	/* At worst each record of 32 bytes goes alone, with 17 bytes of headers. */
+	/* At worst each record of 32 bytes goes alone, with 20 bytes of headers. */
 	return size + size * 2 / 3 + 32;
 }

@@ -8,12 +8,12 @@
 #include "common/schema.h"
 
 /* The most that one COMPRESSED record decodes to, as the feature must state it. */
-#define ENCODER_LARGEST_OUTPUT (64 * KIB)
+#define ENCODER_LARGEST_OUTPUT (128 * KIB)
 
 struct encoder;
 
-/* The output is one frame that never ends, or if `framed`, a frame for each record. A reader has
- * one decoder, so only framed encoders can take turns in a file. */
+/* A frame runs on over many records, unless `framed`. A reader has one decoder, so only framed
+ * encoders can take turns in a file. */
 int encoder_new(const struct schema *schema, int level, bool framed, struct encoder **ret,
 		struct error *err);
 void encoder_free(struct encoder *encoder); /* takes NULL */
@@ -27,6 +27,10 @@ int encoder_add(struct encoder *encoder, const void *data, size_t size, bool flu
 /* Takes one sample, in pieces. */
 int encoder_add_pieces(struct encoder *encoder, const struct iovec *pieces, size_t count,
 		       struct buf *out);
+
+/* Whether the output must not be cut after this record, since what it holds may go on in the next.
+ */
+bool encoder_may_continue(const struct perf_event_header *record);
 
 /* The bytes taken and kept back. */
 size_t encoder_backlog(const struct encoder *encoder);

@@ -1,50 +1,19 @@
 #include "writer/file_sink.h"
 
 #include <string.h>
-#ifdef __x86_64__
-#include <emmintrin.h>
-#endif
 
 #include "common/file.h"
 #include "common/spare.h"
 #include "writer/layout.h"
+#include "writer/uncached.h"
 
 #define DIRECT_LEAST (256 * KIB) /* less than this is not worth a trip to the disk */
 #define RESERVE_LEAST (16 * MIB)
-#define RESERVE_MOST                                                                 \
-	(128 * MIB) /* with half as much again, the most that a kill leaves reserved \
-		     */
-
-/* Only the disk will read a chunk. Streaming stores spare the CPU from reading its old contents,
- * and the workload from losing its cache to them. Returns false if they cannot be used. */
-static bool copy_past_cache(uint8_t *to UNUSED, const uint8_t *from UNUSED, size_t size UNUSED)
-{
-#ifdef __x86_64__
-	size_t at = 0;
-
-	if (((uintptr_t)to | (uintptr_t)from | size) % 8)
-		return false;
-	if ((uintptr_t)to % 16) {
-		_mm_stream_si64((long long *)to, *(const long long *)from);
-		at = 8;
-	}
-#pragma GCC unroll 4
-	for (; at + 16 <= size; at += 16)
-		_mm_stream_si128((__m128i *)(to + at),
-				 _mm_loadu_si128((const __m128i *)(from + at)));
-	if (at < size)
-		_mm_stream_si64((long long *)(to + at), *(const long long *)(from + at));
-	return true;
-#else
-	return false;
-#endif
-}
+#define RESERVE_MOST (128 * MIB) /* a kill leaves at most half as much again reserved */
 
 static void send_chunk(struct file_sink *sink, size_t size)
 {
-#ifdef __x86_64__
-	_mm_sfence(); /* streaming stores are not ordered before the submission otherwise */
-#endif
+	uncached_fence();
 	spool_write_chunk(sink->spool, TAKE(sink->chunk), size, sink->end - sink->chunk_used);
 }
 
@@ -114,8 +83,7 @@ void file_sink_add(struct file_sink *sink, const void *data, size_t size)
 			spool_fail(sink->spool, ENOMEM);
 			return;
 		}
-		if (!sink->heavy || !copy_past_cache(sink->chunk + sink->chunk_used, bytes, part))
-			memcpy(sink->chunk + sink->chunk_used, bytes, part);
+		(sink->heavy ? uncached_copy : memcpy)(sink->chunk + sink->chunk_used, bytes, part);
 		sink->chunk_used += part;
 		sink->end += part;
 		bytes += part;

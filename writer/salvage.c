@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "common/file.h"
+#include "writer/encoder.h"
 #include "writer/file_sink.h"
 #include "writer/layout.h"
 
@@ -56,7 +57,7 @@ static uint64_t fill_gaps(const struct file_sink *sink)
 static uint64_t last_boundary(int fd, uint64_t at, uint64_t end)
 {
 	uint8_t window[16 * KIB];
-	uint64_t window_at = 0, window_end = 0;
+	uint64_t window_at = 0, window_end = 0, boundary = at;
 	struct perf_event_header header;
 
 	for (; at + sizeof(header) <= end; at += header.size) {
@@ -69,8 +70,10 @@ static uint64_t last_boundary(int fd, uint64_t at, uint64_t end)
 		memcpy(&header, window + (at - window_at), sizeof(header));
 		if (header.size < sizeof(header) || at + header.size > end)
 			break;
+		if (!encoder_may_continue(&header))
+			boundary = at + header.size;
 	}
-	return at;
+	return boundary;
 }
 
 static int write_ending(const struct file_sink *sink, const struct file_header *header,
