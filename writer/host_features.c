@@ -213,7 +213,8 @@ int host_features(struct features *features, struct error *err)
 	if (uname(&names) < 0 || sysinfo(&memory) < 0)
 		return error_set(err, errno, "cannot describe this machine");
 	TRY(cpuset_online(&online, err));
-	TRY(cpuset_read(CPU_PATH "/present", &present, err));
+	if (cpuset_read(CPU_PATH "/present", &present, &(struct error){ 0 }) < 0)
+		present = online; /* without sysfs */
 
 	int available = MAX(cpuset_last(&present), cpuset_last(&online)) + 1;
 	uint32_t counts[] = { (uint32_t)available, (uint32_t)cpuset_count(&online) };
