@@ -1,5 +1,6 @@
 """What a row of scripts/bench is made from. Each rows_*.py registers its rows with @row."""
 import os
+import shutil
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,14 +26,23 @@ def show(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
+def clear_captures() -> None:
+    for old in Path().glob(f"{CAPTURE}*"):
+        shutil.rmtree(old) if old.is_dir() else old.unlink()
+    os.sync()
+
+
+def capture_size() -> int:
+    """perf record --threads writes a folder."""
+    return sum(file.stat().st_size for file in [CAPTURE, *CAPTURE.glob("*")] if file.is_file())
+
+
 def record(recorder: Sequence[str], *args: object, rss: bool = False) -> Figures:
     """Records into a new CAPTURE. An earlier one, left in the page cache, would slow this run."""
-    for old in Path().glob(f"{CAPTURE}*"):
-        old.unlink()
-    os.sync()
+    clear_captures()
     cost = measure([*recorder, "-o", CAPTURE, *args], rss=rss)
     figures = {"CPU ms": cost.cpu * 1e3, "wall ms": cost.wall * 1e3,
-               "machine CPU ms": cost.machine_cpu * 1e3, "file bytes": CAPTURE.stat().st_size}
+               "machine CPU ms": cost.machine_cpu * 1e3, "file bytes": capture_size()}
     return {**figures, "RSS MB": cost.rss / 1e6} if rss else figures
 
 

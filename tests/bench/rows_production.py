@@ -90,12 +90,15 @@ def dwarf_compressed(bench: Bench) -> None:
     def run(*recorder: str) -> Figures:
         figures = record(recorder, *RING, "-z", "-e", "cpu-clock", "-c", "50000", "--call-graph",
                          "dwarf", *command)
-        return {**figures, "samples": count_samples(CAPTURE)}
+        samples = count_samples(CAPTURE)
+        return {**figures, "samples": samples, "us a sample": figures["CPU ms"] * 1e3 / samples,
+                "bytes a sample": figures["file bytes"] / samples}
 
     results = bench.compare({"lrec": partial(run, LREC), "tuned perf": partial(run, *TUNED_PERF)})
     ours, theirs = results["lrec"], results["tuned perf"]
-    bench.at_most("CPU / tuned perf's", ours["CPU ms"] / theirs["CPU ms"], 0.6)
-    bench.at_most("file / tuned perf's", ours["file bytes"] / theirs["file bytes"], 1)
+    # The same work takes a different time in each run, and so gives more samples or fewer.
+    for what, key, target in (("CPU", "us a sample", 0.6), ("file", "bytes a sample", 1)):
+        bench.at_most(f"{what} for each sample / tuned perf's", ours[key] / theirs[key], target)
 
 
 def check_flat(bench: Bench, readings: Sequence[tuple[int, int]]) -> None:

@@ -1,15 +1,23 @@
 """The cost of plain recording: heavy captures, start-up, rare events and many rings."""
 import json
+import math
 import os
+import re
+import statistics
 import sys
 from functools import partial
 from pathlib import Path
 from typing import Sequence
 
-from bench import BUILD, CAPTURE, LREC, RECORDERS, Bench, Figures, record, row, workload
+from bench import (BUILD, CAPTURE, LREC, RECORDERS, TUNED_PERF, Bench, Figures, clear_captures,
+                   record, row, workload)
 from measure import count_samples, measure
 
 RING = ["-m", "1024"]
+FLOOR = "rings released unread"
+PEERS = {**RECORDERS, "tuned perf --aio": [*TUNED_PERF, "--aio"],
+         "tuned perf --threads": [*TUNED_PERF, "--threads"],
+         FLOOR: [str(BUILD / "tests/bench/bench_floor")]}
 
 
 def busy_python(seconds: float) -> list[str]:
@@ -23,16 +31,18 @@ def timed(recorder: Sequence[str], options: Sequence[str], command: Sequence[str
     figures = record(recorder, *RING, *options, "--", workload("timed"), "times", *command)
     wall, cpu = map(float, Path("times").read_text().split())
     return {**figures, "command ms": wall * 1e3, "command CPU ms": cpu * 1e3,
-            "samples": count_samples(CAPTURE)}
+            "samples": count_samples(CAPTURE) if CAPTURE.exists() else 0}
 
 
 def heavy(bench: Bench, options: Sequence[str], command: Sequence[str]) -> tuple[Figures, Figures]:
     """Returns lrec's figures and perf's."""
     results = bench.compare({name: partial(timed, recorder, options, command)
-                             for name, recorder in RECORDERS.items()})
+                             for name, recorder in PEERS.items()})
     ours, theirs = results["lrec"], results["tuned perf"]
     bench.at_most("CPU / tuned perf's", ours["CPU ms"] / theirs["CPU ms"], 1 / 5)
-    bench.note("with --io=sync", results["lrec --io=sync"]["CPU ms"] / theirs["CPU ms"])
+    for name in PEERS:
+        if name not in ("lrec", "tuned perf"):
+            bench.note(f"the same for {name}", results[name]["CPU ms"] / theirs["CPU ms"])
     bench.at_most("command's time / under tuned perf", ours["command ms"] / theirs["command ms"], 1)
     bench.note("machine CPU / tuned perf's", ours["machine CPU ms"] / theirs["machine CPU ms"])
     return ours, theirs
@@ -55,6 +65,42 @@ def faults(bench: Bench) -> None:
                          [workload("minor_faults"), "1500000"])
     # Starting the command takes a few faults more or fewer each time.
     bench.at_least("samples / perf's", ours["samples"] / theirs["samples"], 0.9999)
+
+
+def steady_run(recorder: Sequence[str], options: Sequence[str], rate: int) -> tuple[float, bool]:
+    """Takes faults for a second or so. Returns the rate reached, and whether all were kept."""
+    clear_captures()
+    said = measure([*recorder, "-o", CAPTURE, "-e", "page-faults:u", "-c", 1, *options,
+                    workload("steady_faults"), rate, rate]).output
+    reached, = re.findall(r"^(\d+) faults a second", said, re.M)
+    stats = measure(["perf", "report", "--stats", "-i", CAPTURE]).output
+    return float(reached), "LOST" not in stats and count_samples(CAPTURE) >= rate
+
+
+@row("rate")
+def highest_rate(bench: Bench) -> None:
+    """the highest rate of page faults that is sampled without loss, at the default ring size"""
+    recorders = {"lrec": [LREC], "tuned perf": TUNED_PERF}
+    for options in (["--call-graph", "dwarf"], ["-g"]):
+        held = dict.fromkeys(recorders, 0.0)
+        climbing, rate = list(recorders), 2000
+        while climbing:
+            turns = [{name: steady_run(recorders[name], options, rate) for name in climbing}
+                     for _ in range(3)]
+            for name in list(climbing):
+                reached = statistics.median(turn[name][0] for turn in turns)
+                # One run in three may meet a stall of the machine, which no recorder could help.
+                whole = sum(turn[name][1] for turn in turns) >= 2
+                held[name] = max(held[name], reached * whole)
+                if not whole or reached < rate * 0.7:
+                    climbing.remove(name)
+                    why = "the workload goes no faster" if whole else f"it loses at {reached:,.0f}"
+                    bench.note(f"{' '.join(options)}, samples a second by {name} ({why})",
+                               held[name])
+                    held[name] = math.inf if whole else held[name]
+            rate *= 2
+        bench.check(f"{' '.join(options)}: lrec holds no lower a rate than perf",
+                    held["lrec"] >= held["tuned perf"])
 
 
 @row("true")

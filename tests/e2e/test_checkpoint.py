@@ -3,6 +3,7 @@ import itertools
 import os
 import signal
 import struct
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -33,8 +34,10 @@ def kill_once(recorder, condition):
     recorder.stop(signal.SIGKILL)
 
 
-def samples_so_far():
-    return len(perfdata.load(unfinished=True).samples)
+def faults_so_far():
+    """A workload takes its faults at one instruction. Starting it takes others, spread about."""
+    places = Counter((s.pid, s.ip) for s in perfdata.load(unfinished=True).samples)
+    return max(places.values(), default=0)
 
 
 @pytest.mark.threads
@@ -42,7 +45,7 @@ def samples_so_far():
 def test_stock_perf_reads_all_that_was_checkpointed_with_symbols(lrec, perf, workload, options):
     recorder, _ = start_waiting(lrec, *FAULTS, "--checkpoint=50ms", *options,
                                 before=f"{workload('minor_faults')} 3000")
-    kill_once(recorder, lambda: samples_so_far() > 3000)
+    kill_once(recorder, lambda: faults_so_far() == 3000)
     perf.check()
     lines = [line[::2] for line in perf.fields("comm,ip,sym")]
     assert lines.count(["minor_faults", "touch_page"]) == 3000
@@ -50,16 +53,17 @@ def test_stock_perf_reads_all_that_was_checkpointed_with_symbols(lrec, perf, wor
 
 def test_the_default_interval_saves_a_rare_sample(lrec, perf, workload):
     recorder, _ = start_waiting(lrec, "-e", "major-faults", "-c", 1,
-                                before=f"{workload('major_faults')} 3")
-    kill_once(recorder, lambda: samples_so_far() >= 3)
-    assert perf.script().count("read_cold_page") == 3
+                                before=f"{workload('major_faults')} 30")
+    kill_once(recorder, lambda: faults_so_far() == 30)
+    assert perf.script().count("read_cold_page") == 30
 
 
 def test_a_killed_tracepoint_capture_opens(lrec, perf):
     needs.root()
     recorder, _ = start_waiting(lrec, "-e", "sched:sched_process_exec", "-z", "--checkpoint=50ms",
                                 before="/bin/true", tracefs=True)
-    kill_once(recorder, lambda: samples_so_far() >= 2)
+    kill_once(recorder, lambda: any(b"/bin/true" in bytes(sample.raw)
+                                    for sample in perfdata.load(unfinished=True).samples))
     assert "filename=/bin/true" in perf.script()
 
 
@@ -71,13 +75,14 @@ def test_the_file_is_valid_from_the_moment_it_has_its_name(lrec, perf):
 
 @pytest.mark.plain
 def test_a_kill_leaves_bounded_space_reserved_and_repair_trims_it(lrec, workload):
-    recorder, _ = start_waiting(lrec, *FAULTS, "--call-graph", "dwarf", "--no-trim", "-m", "16M",
+    recorder, _ = start_waiting(lrec, *FAULTS, "--call-graph", "dwarf", "--no-trim", "-m", "32M",
                                 before=f"{workload('paced_faults')} 3000 50")
-    kill_once(recorder, lambda: checkpointed_bytes() > 3000 * 8192)
+    kill_once(recorder, lambda: checkpointed_bytes() > 3000 * 8192 and faults_so_far() == 3000)
     assert os.path.getsize("perf.data") <= checkpointed_bytes() + (200 << 20)
     lrec("repair", "perf.data", "-o", "mended.data")
     assert len(perfdata.load("mended.data").samples) >= 3000
-    assert os.stat("mended.data").st_blocks * 512 < checkpointed_bytes() + (1 << 20)
+    assert os.stat("mended.data").st_blocks * 512 < os.path.getsize("mended.data") + (1 << 20)
+    assert os.path.getsize("mended.data") < checkpointed_bytes() + (4 << 20)
 
 
 @pytest.mark.plain

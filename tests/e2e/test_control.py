@@ -114,7 +114,7 @@ def test_ready_fd_stays_silent_when_recording_never_begins(lrec):
 
 
 def test_a_delay_leaves_out_the_start_and_keeps_names(lrec, perf, workload):
-    recorder = lrec.start(*FAULTS, "-D", 300, workload("paced_faults"), 10 ** 7, 2)
+    recorder = lrec.start(*FAULTS, "-D", 700, workload("paced_faults"), 10 ** 7, 2)
     recorder.wait_for(lambda: "Events enabled" in recorder.stderr)
     recorder.wait_for(lambda: checkpointed_bytes() > 2000)
     recorder.stop()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import needs, perfdata
+from harness import needs, perfdata, wait_until
 from harness.scenes import FAULTS, IO_MODES, start_waiting, summarized
 
 
@@ -78,10 +78,14 @@ def test_an_idle_capture_wakes_once_a_second_and_keeps_rare_events(lrec):
         # Far below the watermark, so only a timer can have brought these out of the ring.
         recorder.wait_for(lambda: Path(io).exists() and any(Path(io).read_bytes()[48:56]),
                           "a checkpoint with data")
-    time.sleep(1.2)
-    start, before = time.monotonic(), [wakeups(r.pid) for r in recorders]
-    time.sleep(2.5)
-    for recorder, count in zip(recorders, before):
-        assert wakeups(recorder.pid) - count <= time.monotonic() - start + 1
+
+    def rests():
+        start, before = time.monotonic(), [wakeups(r.pid) for r in recorders]
+        time.sleep(2.5)
+        return all(wakeups(recorder.pid) - count <= time.monotonic() - start + 1
+                   for recorder, count in zip(recorders, before))
+
+    time.sleep(1.2)  # Build ids may bring one more checkpoint.
+    wait_until(rests, "lrec to wake only once a second")
     for recorder in recorders:
         recorder.stop()

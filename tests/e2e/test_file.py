@@ -75,7 +75,9 @@ def test_symbols_are_those_of_perfs_own_capture(lrec, perf, workload):
     hot = [place for place, count in theirs.items() if count >= 30]
     assert {place[-1] for place in hot} >= {"([kernel.kallsyms])", f"({workload('minor_faults')})"}
     for place in hot:
-        assert abs(ours[place] - theirs[place]) <= 10, place
+        # Where the libraries land moves the faults of starting a program.
+        assert theirs[place] / 2 <= ours[place] <= theirs[place] * 2, place
+    assert ours["minor_faults", "touch_page", f"({workload('minor_faults')})"] == 100
 
 
 @pytest.mark.threads

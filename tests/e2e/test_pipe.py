@@ -20,7 +20,8 @@ def can_record():
 
 @pytest.mark.parametrize("options", [[], ["-z"], ["--io=sync"], ["-e", "minor-faults"]])
 def test_readers_take_the_stream(lrec, perf, workload, scratch, options):
-    stream = lrec("-o", "-", *FAULTS, "-g", *options, workload("minor_faults"), 3000).stdout_bytes
+    stream = lrec("-o", "-", "-m", "1M", *FAULTS, "-g", *options, workload("minor_faults"),
+                  3000).stdout_bytes
     capture = perfdata.load(stream)
     assert capture.pipe and len(capture.samples) >= 3000
     assert not list(scratch.iterdir())
