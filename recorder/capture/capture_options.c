@@ -1,12 +1,10 @@
 #include "recorder/capture/capture_options.h"
 
-#include <ctype.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <string.h>
 
 #include "common/buf.h"
 #include "common/units.h"
+#include "recorder/capture/control.h"
 #include "recorder/cli/say.h"
 
 #define RING_SIZE_MAX (16 * GIB)
@@ -58,15 +56,10 @@ static int parse_delay(void *field, const struct option_use *use, struct error *
 
 static int parse_ready_fd(void *field, const struct option_use *use, struct error *err)
 {
-	uint64_t fd;
+	int fd = parse_descriptor(use->text, true, err);
 
-	TRY(parse_number(use->text, &fd, err));
-
-	int flags = fd < INT_MAX ? fcntl((int)fd, F_GETFL) : -1;
-
-	if (flags < 0 || (flags & O_ACCMODE) == O_RDONLY)
-		return error_usage(err, "descriptor %s is not open for writing", use->text);
-	*(int *)field = (int)fd + 1;
+	TRY(fd);
+	*(int *)field = fd + 1;
 	return 0;
 }
 

@@ -26,7 +26,7 @@ static int open_fifo(const char *path, bool for_writing UNUSED, struct error *er
 	return fd < 0 ? error_set(err, errno, "cannot open %s", path) : fd;
 }
 
-static int copy_descriptor(const char *text, bool for_writing, struct error *err)
+int parse_descriptor(const char *text, bool for_writing, struct error *err)
 {
 	uint64_t number;
 
@@ -37,8 +37,16 @@ static int copy_descriptor(const char *text, bool for_writing, struct error *err
 	if (flags < 0 || (flags & O_ACCMODE) == (for_writing ? O_RDONLY : O_WRONLY))
 		return error_usage(err, "descriptor %s is not open for %s", text,
 				   for_writing ? "writing" : "reading");
+	return (int)number;
+}
 
-	int fd = fcntl((int)number, F_DUPFD_CLOEXEC, 3);
+static int copy_descriptor(const char *text, bool for_writing, struct error *err)
+{
+	int number = parse_descriptor(text, for_writing, err);
+
+	TRY(number);
+
+	int fd = fcntl(number, F_DUPFD_CLOEXEC, 3);
 
 	return fd < 0 ? error_set(err, errno, "cannot use descriptor %s", text) : fd;
 }

@@ -38,3 +38,6 @@ void control_done(struct control *control);
 /* Takes the next whole request, without blocking. Unknown ones are said, and get no answer. */
 bool control_next(struct control *control, struct control_request *ret);
 void control_acknowledge(const struct control *control);
+
+/* Returns the number in `text`, if that descriptor is open for the purpose. */
+int parse_descriptor(const char *text, bool for_writing, struct error *err);

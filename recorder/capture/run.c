@@ -241,14 +241,25 @@ static uint64_t time_to_wait(const struct session *session, const struct schedul
 /* An image in a container, or one that is deleted, can be opened only while its process lives, and
  * only a drained sample shows that it is wanted. So rings are looked at sooner while there is life.
  */
-static uint64_t next_look(const struct session *session, uint64_t now, bool had_records)
+static bool wants_haste(const struct session *session)
 {
-	bool opens_images = stacks_are_unwound(session->stacks) ||
-			    (!session->flight && (session->plan.sideband_written & SIDEBAND_MMAP));
+	return stacks_are_unwound(session->stacks) ||
+	       (!session->flight && (session->plan.sideband_written & SIDEBAND_MMAP));
+}
 
-	if (!had_records || !opens_images)
-		return NEVER;
-	return now < BUSY_LOOK ? MAX(2 * now, FIRST_LOOK) : next_multiple(now, BUSY_LOOK);
+static void plan_look(const struct session *session, struct schedule *schedule, uint64_t now,
+		      bool had_records)
+{
+	bool early = now < schedule->look;
+
+	if (early && !had_records)
+		return;
+	if (!wants_haste(session) || (!had_records && now >= BUSY_LOOK / 2))
+		schedule->look = NEVER;
+	else if (now < BUSY_LOOK)
+		schedule->look = MAX(2 * now, FIRST_LOOK);
+	else /* While the rings wake the loop by themselves, the look keeps being put off. */
+		schedule->look = next_multiple(early ? now + BUSY_LOOK : now, BUSY_LOOK);
 }
 
 static int turn(struct session *session, struct schedule *schedule, struct error *err)
@@ -267,12 +278,7 @@ static int turn(struct session *session, struct schedule *schedule, struct error
 
 	uint64_t now = elapsed(session);
 
-	/* While the rings wake the loop by themselves, the look keeps being put off. */
-	if (session->drain.bytes != drained || now >= schedule->look)
-		schedule->look = next_look(
-			session, now < schedule->look && now > BUSY_LOOK ? now + BUSY_LOOK : now,
-			session->drain.bytes != drained || now < BUSY_LOOK / 2);
-
+	plan_look(session, schedule, now, session->drain.bytes != drained);
 	if (duration && now >= duration)
 		session_stop(session, ENDING_DURATION);
 	TRY(toggle_events(session, schedule, now, err));
@@ -287,7 +293,6 @@ static int run(struct session *session, struct error *err)
 	const struct output_options *output = &session->options->output;
 	struct schedule schedule = {
 		.tick = TICK,
-		.look = next_look(session, 0, true),
 		.checkpoint = next_multiple(0, output->checkpoint_ns),
 		.switching = next_multiple(0, output->triggers.interval_ns),
 	};
@@ -299,6 +304,7 @@ static int run(struct session *session, struct error *err)
 			       session, err));
 	if (stacks_are_unwound(session->stacks))
 		TRY(loop_watch(session->loop, stacks_fd(session->stacks), on_ring, NULL, err));
+	plan_look(session, &schedule, 0, true);
 	set_switch_size(session, &schedule);
 	TRY(watch_rings(session, &schedule, err));
 	while (!session->ending)
