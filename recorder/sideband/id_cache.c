@@ -7,14 +7,42 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "common/file.h"
 #include "recorder/sideband/image_open.h"
 
-#define CHUNK (256 * KIB)
+/* A copy costs by its requests, not its bytes, and a huge page reaches the disk as one piece. */
+#define SMALL_CHUNK (256 * KIB)
+#define HUGE_CHUNK (2 * MIB)
 #define DIRECT_ALIGNMENT 4096
 #define LABEL_MAX 1024
+
+struct chunk {
+	uint8_t *data;
+	size_t size;
+};
+
+struct id_cache *id_cache_new(const char *folder, uint64_t cap)
+{
+	size_t size = strlen(folder) + 1;
+	struct id_cache *cache = calloc(1, sizeof(*cache) + size);
+
+	if (!cache)
+		return NULL;
+	cache->cap = cap;
+	pthread_mutex_init(&cache->lock, NULL);
+	memcpy(cache->folder, folder, size);
+	return cache;
+}
+
+void id_cache_free(struct id_cache *cache)
+{
+	if (cache)
+		pthread_mutex_destroy(&cache->lock);
+	free(cache);
+}
 
 bool id_cache_has(const struct id_cache *cache, const struct build_id *id, const char *name)
 {
@@ -39,6 +67,33 @@ static uint64_t measure(char *folder)
 			bytes += (uint64_t)entry->fts_statp->st_size;
 	fts_close(tree);
 	return bytes;
+}
+
+/* Raises a copy's share of the cap, *claimed, to `size`. Returns 0 or -EFBIG. */
+static int claim(struct id_cache *cache, uint64_t *claimed, uint64_t size)
+{
+	uint64_t more = size - MIN(size, *claimed);
+
+	pthread_mutex_lock(&cache->lock);
+	if (!cache->measured)
+		cache->used = measure(cache->folder);
+	cache->measured = true;
+
+	bool fits = cache->used <= cache->cap && more <= cache->cap - cache->used;
+
+	if (fits) {
+		cache->used += more;
+		*claimed += more;
+	}
+	pthread_mutex_unlock(&cache->lock);
+	return fits ? 0 : -EFBIG;
+}
+
+static void give_back(struct id_cache *cache, uint64_t claimed)
+{
+	pthread_mutex_lock(&cache->lock);
+	cache->used -= claimed;
+	pthread_mutex_unlock(&cache->lock);
 }
 
 /* Makes and opens folders below `base`, or AT_FDCWD. Only the user's own path may follow links. */
@@ -85,13 +140,35 @@ static void set_direct(int fd, bool direct)
 	fcntl(fd, F_SETFL, direct ? O_DIRECT : 0);
 }
 
-/* Returns the bytes read, fewer than CHUNK only at the end. */
-static ssize_t read_chunk(int fd, uint8_t *chunk, uint64_t offset)
+/* Its data is NULL without memory. Linux aligns such a mapping for a huge page since 6.7. */
+static struct chunk chunk_for(uint64_t file_size)
+{
+	size_t size = file_size > SMALL_CHUNK ? HUGE_CHUNK : SMALL_CHUNK;
+	void *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (data == MAP_FAILED)
+		return (struct chunk){ 0 };
+	if (size == HUGE_CHUNK)
+		madvise(data, size, MADV_HUGEPAGE);
+	/* A fork during a direct read must not share these pages. */
+	madvise(data, size, MADV_DONTFORK);
+	return (struct chunk){ data, size };
+}
+
+static void chunk_done(struct chunk *chunk)
+{
+	if (chunk->data)
+		munmap(chunk->data, chunk->size);
+}
+
+/* Returns the bytes read, which fill the chunk except at the end. */
+static ssize_t read_chunk(int fd, struct chunk chunk, uint64_t offset)
 {
 	size_t size = 0;
 
-	for (bool retried = false; size < CHUNK;) {
-		ssize_t got = pread(fd, chunk + size, CHUNK - size, (off_t)(offset + size));
+	for (bool retried = false; size < chunk.size;) {
+		ssize_t got =
+			pread(fd, chunk.data + size, chunk.size - size, (off_t)(offset + size));
 
 		if (got < 0 && errno == EINVAL && !retried) {
 			set_direct(fd, false);
@@ -119,41 +196,30 @@ static int write_chunk(int fd, uint8_t *chunk, size_t size, uint64_t offset)
 	return file_write_at(fd, chunk, size, offset);
 }
 
-static int copy(struct id_cache *cache, int from, int to)
+/* *claimed starts as the file's size, which for one in /proc is 0. */
+static int copy(struct id_cache *cache, int from, int to, uint64_t *claimed)
 {
-	struct stat status;
-
-	if (fstat(from, &status) < 0)
-		return -errno;
-	if (cache->used + (uint64_t)status.st_size > cache->cap)
-		return -EFBIG;
-	if (status.st_size && ioctl(to, FICLONE, from) == 0) {
-		cache->used += (uint64_t)status.st_size;
+	if (*claimed && ioctl(to, FICLONE, from) == 0)
 		return 0;
-	}
 
-	AUTO_FREE uint8_t *chunk = aligned_alloc(DIRECT_ALIGNMENT, CHUNK);
+	AUTO(chunk_done) struct chunk chunk = chunk_for(*claimed);
 	uint64_t size = 0;
 
-	if (!chunk)
+	if (!chunk.data)
 		return -ENOMEM;
 	set_direct(from, true);
 	set_direct(to, true);
-	for (ssize_t got = CHUNK; got == CHUNK; size += (uint64_t)got) {
+	for (ssize_t got = (ssize_t)chunk.size; got == (ssize_t)chunk.size; size += (uint64_t)got) {
 		got = cache->cancelled ? -ECANCELED : read_chunk(from, chunk, size);
 		TRY((int)got);
-		if (cache->used + size + (uint64_t)got > cache->cap)
-			return -EFBIG;
-		TRY(write_chunk(to, chunk, (size_t)got, size));
+		TRY(claim(cache, claimed, size + (uint64_t)got));
+		TRY(write_chunk(to, chunk.data, (size_t)got, size));
 	}
-	if (ftruncate(to, (off_t)size) < 0)
-		return -errno;
-	cache->used += size;
-	return 0;
+	return ftruncate(to, (off_t)size) < 0 ? -errno : 0;
 }
 
 /* The file gets its name only once it is whole. */
-static int store(struct id_cache *cache, int folder, const char *name, int from)
+static int store(struct id_cache *cache, int folder, const char *name, int from, uint64_t *claimed)
 {
 	/* An unnamed file can be linked only through /proc. */
 	AUTO_CLOSE int to = access("/proc/self/fd", F_OK) == 0
@@ -162,19 +228,19 @@ static int store(struct id_cache *cache, int folder, const char *name, int from)
 	char temporary[32];
 
 	if (to >= 0) {
-		TRY(copy(cache, from, to));
+		TRY(copy(cache, from, to, claimed));
 		(void)snprintf(temporary, sizeof(temporary), "/proc/self/fd/%d", to);
 		return linkat(AT_FDCWD, temporary, folder, name, AT_SYMLINK_FOLLOW) < 0 &&
 				       errno != EEXIST
 			       ? -errno
 			       : 0;
 	}
-	(void)snprintf(temporary, sizeof(temporary), ".part-%d", getpid());
+	(void)snprintf(temporary, sizeof(temporary), ".part-%d", gettid());
 	to = openat(folder, temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600);
 	if (to < 0)
 		return -errno;
 
-	int rc = copy(cache, from, to);
+	int rc = copy(cache, from, to, claimed);
 
 	if (rc == 0 && renameat(folder, temporary, folder, name) < 0)
 		rc = -errno;
@@ -193,37 +259,46 @@ static int link_entry(int root, const char *hex, const char *label)
 
 	TRY(links);
 	(void)snprintf(path, sizeof(path), "../../%s", label);
+	if (symlinkat(path, links, hex + 2) == 0)
+		return 0;
 	/* A link that is there leads to a folder without this image. */
 	unlinkat(links, hex + 2, 0);
 	return symlinkat(path, links, hex + 2) < 0 && errno != EEXIST ? -errno : 0;
 }
 
-int id_cache_add(struct id_cache *cache, const struct build_id *id, const char *name,
-		 const char *path, int fd)
+static int add_entry(struct id_cache *cache, const char *hex, const char *name, const char *path,
+		     int fd, uint64_t *claimed)
 {
-	struct build_id_text hex = build_id_format(id);
 	AUTO(buf_done) struct buf label = { 0 };
-
-	if (id->size < 2) /* it could not be split into a folder and a name */
-		return -EINVAL;
-	if (id_cache_has(cache, id, name))
-		return 0;
-
 	AUTO_CLOSE int root = make_folders(AT_FDCWD, cache->folder, 0);
 
 	TRY(root);
-	if (!cache->measured)
-		cache->used = measure(cache->folder);
-	cache->measured = true;
-	if (cache->used >= cache->cap)
-		return -EFBIG;
-	make_label(&label, path, hex.text);
+	make_label(&label, path, hex);
 	if (label.failed)
 		return -ENOMEM;
 
 	AUTO_CLOSE int folder = make_folders(root, buf_text(&label), O_NOFOLLOW);
 
 	TRY(folder);
-	TRY(store(cache, folder, name, fd));
-	return link_entry(root, hex.text, buf_text(&label));
+	TRY(store(cache, folder, name, fd, claimed));
+	return link_entry(root, hex, buf_text(&label));
+}
+
+int id_cache_add(struct id_cache *cache, const struct build_id *id, const char *name,
+		 const char *path, int fd)
+{
+	struct stat status;
+	uint64_t claimed = 0;
+
+	if (id->size < 2) /* it could not be split into a folder and a name */
+		return -EINVAL;
+	if (fstat(fd, &status) < 0)
+		return -errno;
+	TRY(claim(cache, &claimed, (uint64_t)status.st_size));
+
+	int rc = add_entry(cache, build_id_format(id).text, name, path, fd, &claimed);
+
+	if (rc < 0)
+		give_back(cache, claimed);
+	return rc;
 }

@@ -5,6 +5,7 @@
 #define TRIES_MAX 8
 #define DESCRIPTORS_MAX 128 /* kept open from the reading of an id to the copy */
 #define CANCEL_WAIT_MS 200
+#define COPIER_BEHIND 16 /* jobs */
 
 /* A worker uses only the job and the cache, so that it can be left behind. */
 struct image_job {
@@ -26,13 +27,30 @@ int images_init(struct images *images, const char *cache_folder, uint64_t cache_
 	TRY(worker_new("lrec-ids", &images->reader, err));
 	if (!cache_folder)
 		return 0;
-	TRY(worker_new("lrec-cache", &images->copier, err));
-	images->cache = calloc(1, sizeof(*images->cache));
-	if (!images->cache)
-		return error_no_memory(err);
-	images->cache->cap = cache_cap;
-	images->cache->folder = strdup(cache_folder);
-	return images->cache->folder ? 0 : error_no_memory(err);
+	for (size_t i = 0; i < IMAGE_COPIERS; i++)
+		TRY(worker_new("lrec-cache", &images->copiers[i], err));
+	images->cache = id_cache_new(cache_folder, cache_cap);
+	return images->cache ? 0 : error_no_memory(err);
+}
+
+static size_t copies_pending(const struct images *images)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; images->cache && i < IMAGE_COPIERS; i++)
+		count += worker_pending(images->copiers[i]);
+	return count;
+}
+
+/* A copier mostly waits for the disk, so when one is behind, the next starts beside it. */
+static struct worker *choose_copier(const struct images *images)
+{
+	struct worker *best = images->copiers[0];
+
+	for (size_t i = 1; i < IMAGE_COPIERS && worker_pending(best) >= COPIER_BEHIND; i++)
+		if (worker_pending(images->copiers[i]) < worker_pending(best))
+			best = images->copiers[i];
+	return best;
 }
 
 static bool stop(struct worker *worker)
@@ -51,10 +69,10 @@ void images_done(struct images *images)
 
 	bool stopped = stop(images->reader);
 
-	if (stop(images->copier) && stopped && images->cache) {
-		free(images->cache->folder);
-		free(images->cache);
-	}
+	for (size_t i = 0; i < IMAGE_COPIERS; i++)
+		stopped &= stop(images->copiers[i]);
+	if (stopped)
+		id_cache_free(images->cache);
 	hashmap_for_each(slot, &images->by_key)
 		free(slot->value);
 	hashmap_done(&images->by_key);
@@ -149,7 +167,7 @@ static void submit_copy(struct images *images, struct image_job *job)
 	if (job->image)
 		job->image->copy_begun = job->image->copying = true;
 	job->job = (struct job){ run_copy, finish_copy };
-	worker_submit(images->copier, &job->job);
+	worker_submit(choose_copier(images), &job->job);
 }
 
 static bool needs_copy(const struct images *images, const struct image *image)
@@ -198,9 +216,8 @@ static void begin_read(struct images *images, struct image *image)
 	image->error = job ? ETIMEDOUT : ENOMEM;
 	if (!job)
 		return;
-	job->keep_open =
-		images->cache && image->wanted &&
-		worker_pending(images->reader) + worker_pending(images->copier) < DESCRIPTORS_MAX;
+	job->keep_open = images->cache && image->wanted &&
+			 worker_pending(images->reader) + copies_pending(images) < DESCRIPTORS_MAX;
 	job->job = (struct job){ run_read, finish_read };
 	images->wanted_reading += image->wanted;
 	worker_submit(images->reader, &job->job);
@@ -251,15 +268,22 @@ void images_collect(struct images *images)
 {
 	if (worker_pending(images->reader))
 		worker_collect(images->reader);
-	if (images->copier && worker_pending(images->copier))
-		worker_collect(images->copier);
+	for (size_t i = 0; images->cache && i < IMAGE_COPIERS; i++)
+		if (worker_pending(images->copiers[i]))
+			worker_collect(images->copiers[i]);
 }
 
 void images_wait(struct images *images, int ids_ms, int copies_ms)
 {
 	worker_wait(images->reader, ids_ms);
-	if (images->copier)
-		worker_wait(images->copier, copies_ms);
+
+	uint64_t start = clock_ns(CLOCK_MONOTONIC);
+
+	for (size_t i = 0; images->cache && i < IMAGE_COPIERS; i++) {
+		int spent_ms = (int)((clock_ns(CLOCK_MONOTONIC) - start) / NS_PER_MS);
+
+		worker_wait(images->copiers[i], MAX(copies_ms - spent_ms, 0));
+	}
 }
 
 static void count(struct image_stats *stats, const struct image *image)
@@ -292,8 +316,8 @@ struct image_stats images_stats(const struct images *images)
 
 	hashmap_for_each(slot, &images->by_key)
 		count(&stats, slot->value);
-	if (images->copier && worker_pending(images->copier)) {
-		stats.uncached += worker_pending(images->copier);
+	if (copies_pending(images)) {
+		stats.uncached += copies_pending(images);
 		stats.cache_error = stats.cache_error ? stats.cache_error : ETIMEDOUT;
 	}
 	return stats;

@@ -7,6 +7,7 @@
 #include "recorder/sideband/image_open.h"
 
 #define IMAGES_MAX 16384 /* known at one time */
+#define IMAGE_COPIERS 3
 
 enum image_state {
 	IMAGE_UNREAD,
@@ -36,11 +37,11 @@ struct image_stats {
 	int cache_error; /* the first cause of `uncached` */
 };
 
-/* A zeroed set has no cache and no images. */
+/* Zero it for images_init(). */
 struct images {
 	struct hashmap by_key;
 	struct id_cache *cache;
-	struct worker *reader, *copier;
+	struct worker *reader, *copiers[IMAGE_COPIERS];
 	size_t wanted_reading;    /* wanted images whose ids are being read */
 	bool changed;             /* an id has become known; the owner clears it */
 	struct image_stats stats; /* without the images in `by_key` */
