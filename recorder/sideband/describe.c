@@ -74,10 +74,9 @@ static uint32_t safe_parent(const struct describer *describer, const struct task
 	return process->parent;
 }
 
-/* The parent's mappings, if a FORK would give the process none where it has none of its own. */
-static const struct space *inheritance(const struct describer *describer,
-				       const struct task_table *table,
-				       const struct process *process)
+const struct space *describe_inheritance(const struct describer *describer,
+					 const struct task_table *table,
+					 const struct process *process)
 {
 	const struct process *parent =
 		task_table_process(table, safe_parent(describer, table, process));
@@ -136,8 +135,9 @@ int describe_process(struct describer *describer, const struct task_table *table
 		     struct error *err)
 {
 	const struct space *space = parts & DESCRIBE_MAPPINGS ? process->space : NULL;
-	const struct space *inherited =
-		parts & DESCRIBE_FROM_PARENT ? inheritance(describer, table, process) : NULL;
+	const struct space *inherited = parts & DESCRIBE_FROM_PARENT
+						? describe_inheritance(describer, table, process)
+						: NULL;
 	const struct task *task;
 
 	if (!inherited)

@@ -26,6 +26,12 @@ int describe_process(struct describer *describer, const struct task_table *table
 		     const struct process *process, unsigned parts, uint64_t time,
 		     struct error *err);
 
+/* What DESCRIBE_FROM_PARENT would hand down: the parent's mappings, or NULL if that would give the
+ * process one where it has none of its own. */
+const struct space *describe_inheritance(const struct describer *describer,
+					 const struct task_table *table,
+					 const struct process *process);
+
 /* Adds a copy of a record, with `time` in its trailer. */
 int describe_copy(struct describer *describer, const struct schema_event *event,
 		  const struct perf_event_header *record, uint64_t time, struct error *err);

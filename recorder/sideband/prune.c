@@ -230,6 +230,15 @@ int prune_stage_open(const struct prune_setup *setup, struct stage *next, struct
 	return 0;
 }
 
+/* Events that watch CPUs are not inherited either, but their samples always give the CPU. */
+static bool follows_no_children(const struct schema *schema)
+{
+	for (size_t i = 0; i < schema->count; i++)
+		if (schema->events[i]->attr.perf.inherit || schema->events[i]->cpu_at)
+			return false;
+	return true;
+}
+
 int prune_stage_new(const struct schema *schema, struct stage *next, struct stage **ret,
 		    struct error *err)
 {
@@ -237,7 +246,8 @@ int prune_stage_new(const struct schema *schema, struct stage *next, struct stag
 				     .kinds = SIDEBAND_ALL,
 				     .samples = next,
 				     .table_cap = PRUNE_TABLE_CAP,
-				     .queue_cap = PRUNE_QUEUE_CAP };
+				     .queue_cap = PRUNE_QUEUE_CAP,
+				     .children_unseen = follows_no_children(schema) };
 
 	return prune_stage_open(&setup, next, ret, err);
 }

@@ -18,8 +18,8 @@ struct prune_stats {
  * "because", or NULL if it can be pruned. */
 const char *prune_refusal(const struct schema *schema);
 
-/* `schema` is borrowed, and must have no refusal. Free the stage by its `free` hook, as
- * stage_free_chain() does. */
+/* For one file. `schema` is borrowed, and must have no refusal. Free the stage by its `free` hook,
+ * as stage_free_chain() does. */
 int prune_stage_new(const struct schema *schema, struct stage *next, struct stage **ret,
 		    struct error *err);
 
@@ -54,6 +54,7 @@ struct prune_setup {
 	enum prune_touch touch;
 	size_t table_cap, queue_cap;
 	bool children_unseen; /* as in struct task_table */
+	bool segmented;       /* stage_segment() will be called */
 };
 
 int prune_stage_open(const struct prune_setup *setup, struct stage *next, struct stage **ret,

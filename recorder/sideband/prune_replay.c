@@ -7,6 +7,10 @@
 #include "recorder/sideband/kinds.h"
 #include "recorder/sideband/pruner.h"
 
+/* A parent with no sample is not worth describing to spare its children fewer mappings than this.
+ */
+#define REPEATS_LEAST 32
+
 static uint64_t just_before(uint64_t time)
 {
 	return time ? time - 1 : 0;
@@ -17,32 +21,62 @@ static bool is_written(const struct pruner *pruner, const struct process *proces
 	return process && process->notes.written_in == pruner->file;
 }
 
-/* Otherwise each sampled child of a forking server would repeat all the server's mappings. */
-static bool reader_knows_parent(const struct pruner *pruner, const struct process *process,
-				uint64_t time)
+/* The process's parent, if a reader could be given its mappings as the table has them. */
+static struct process *lender_of(const struct pruner *pruner, const struct process *process)
 {
-	const struct process *parent = task_table_process(&pruner->table, process->parent);
+	struct process *parent = task_table_process(&pruner->table, process->parent);
 
-	return !pruner->kept_parts && !pruner->spilling && parent != process &&
-	       is_written(pruner, parent) && parent->notes.written_at < time &&
-	       !parent->leader.exited && !parent->leader.lingering && !parent->partial &&
-	       !parent->notes.unsure;
+	if (pruner->kept_parts || pruner->spilling || !parent || parent == process ||
+	    parent->leader.exited || parent->leader.lingering || parent->partial ||
+	    parent->notes.unsure)
+		return NULL;
+	return parent;
+}
+
+static int describe(struct pruner *pruner, struct process *process, uint64_t time,
+		    struct error *err)
+{
+	unsigned parts = (DESCRIBE_TASKS | DESCRIBE_MAPPINGS) & ~pruner->kept_parts;
+	const struct process *parent = lender_of(pruner, process);
+
+	process->notes.written_in = pruner->file;
+	process->notes.written_at = pruner->spilling ? 0 : time;
+	if (process->notes.cloned_in == pruner->file)
+		parts |= DESCRIBE_CLONED;
+	else if (is_written(pruner, parent) && parent->notes.written_at < time)
+		parts |= DESCRIBE_FROM_PARENT;
+	return describe_process(&pruner->describer, &pruner->table, process, parts, time, err);
+}
+
+/* Each sampled child of a forking server repeats the server's mappings, until the server is in the
+ * file too. Counts this child's, and tells whether they have by now cost more than that would. */
+static bool is_worth_describing(const struct pruner *pruner, struct process *parent,
+				const struct process *child)
+{
+	const struct space *inherited =
+		describe_inheritance(&pruner->describer, &pruner->table, child);
+	size_t count = 0;
+
+	space_for_each(mapping, inherited)
+	{
+		parent->notes.repeats += space_has(child->space, mapping);
+		count++;
+	}
+	return count && parent->notes.repeats >= MAX(2 * count, REPEATS_LEAST);
 }
 
 static int write_process(struct pruner *pruner, struct process *process, uint64_t time,
 			 struct error *err)
 {
-	unsigned parts = (DESCRIBE_TASKS | DESCRIBE_MAPPINGS) & ~pruner->kept_parts;
-
 	if (!process || is_written(pruner, process))
 		return 0;
-	process->notes.written_in = pruner->file;
-	process->notes.written_at = pruner->spilling ? 0 : time;
-	if (process->notes.cloned_in == pruner->file)
-		parts |= DESCRIBE_CLONED;
-	else if (reader_knows_parent(pruner, process, time))
-		parts |= DESCRIBE_FROM_PARENT;
-	return describe_process(&pruner->describer, &pruner->table, process, parts, time, err);
+	TRY(describe(pruner, process, time, err));
+
+	struct process *parent = lender_of(pruner, process);
+
+	if (!parent || is_written(pruner, parent) || !is_worth_describing(pruner, parent, process))
+		return 0;
+	return describe(pruner, parent, time, err);
 }
 
 static void report(const struct pruner *pruner, uint32_t pid, const struct mapping *mapping,
@@ -174,6 +208,15 @@ static void note_certainty(const struct pruner *pruner, struct process *process,
 		process->notes.unsure = false;
 }
 
+/* The dead stay in the table for a while. The mappings of one that is in the file are needed again
+ * only to open another file, or to tell which images its last samples lie in. */
+static void after_exit(struct pruner *pruner, struct process *process)
+{
+	if (!pruner->setup.segmented && !pruner->setup.on_mapping && process->leader.exited &&
+	    is_written(pruner, process))
+		task_table_shed(&pruner->table, process);
+}
+
 int pruner_apply(struct pruner *pruner, const struct perf_event_header *record, uint64_t time,
 		 struct error *err)
 {
@@ -202,6 +245,8 @@ int pruner_apply(struct pruner *pruner, const struct perf_event_header *record, 
 	if (!process)
 		return 0;
 	note_certainty(pruner, process, record);
+	if (record->type == PERF_RECORD_EXIT)
+		after_exit(pruner, process);
 	return record_is_mapping(record)
 		       ? after_mapping(pruner, process, (const void *)record, time, err)
 		       : 0;

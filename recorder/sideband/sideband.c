@@ -220,7 +220,8 @@ static int add_pruner(struct sideband *sideband, const struct wishes *wishes, st
 				     .samples = &sideband->gate,
 				     .context = sideband->build_ids,
 				     .table_cap = PRUNE_TABLE_CAP,
-				     .queue_cap = PRUNE_QUEUE_CAP };
+				     .queue_cap = PRUNE_QUEUE_CAP,
+				     .segmented = sideband->setup.segmented };
 	const struct target *target = sideband->setup.target;
 
 	setup.children_unseen = target->kind != TARGET_CPUS && !target->inherit;

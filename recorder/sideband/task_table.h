@@ -40,6 +40,7 @@ struct process {
 	/* For the table's owner. A new process has zeros. */
 	struct process_notes {
 		uint64_t written_at;
+		size_t repeats; /* of its mappings, in the descriptions of its children */
 		uint32_t written_in, cloned_in, sampled_in;
 		bool unsure;
 	} notes;

@@ -10,11 +10,13 @@
 
 #define RINGS 3
 #define SEEDS 150
+#define CODE 0x10000 /* where the model's pages begin */
 
 struct trial {
 	struct history_rules rules;
 	unsigned kinds;
 	bool forget_on_exit, keep_all, keep_names, segments, no_rounds;
+	bool no_images; /* nothing asks which mappings are touched */
 	size_t table_cap, queue_cap;
 };
 
@@ -146,7 +148,7 @@ static void compare(uint64_t seed, const struct trial *trial, const struct buf *
 				 " became %s %s+%" PRIx64,
 				 seed, want[i].time, want[i].name, file, want[i].offset,
 				 got[i].name, got[i].file, got[i].offset);
-		if (file[0] == '/' && !trial->queue_cap &&
+		if (file[0] == '/' && !trial->queue_cap && !trial->no_images &&
 		    !hashmap_get(&sink->touched, hash_bytes(file, strlen(file))))
 			fail_msg("seed %" PRIu64 ": %s was never reported", seed, file);
 	}
@@ -159,15 +161,15 @@ static struct prune_stats run_one(uint64_t number, const struct trial *trial)
 	AUTO(buf_done) struct buf unpruned = { 0 };
 	AUTO(buf_done) struct buf expected = { 0 };
 	AUTO(sink_done) struct sink sink = { { &sink_ops }, &schema, trial };
-	struct prune_setup setup = { &schema,
-				     trial->kinds,
-				     trial->keep_all,
-				     &sink.stage,
-				     note_touch,
-				     &sink,
-				     PRUNE_TOUCH_PAGES,
-				     trial->table_cap ? trial->table_cap : PRUNE_TABLE_CAP,
-				     trial->queue_cap ? trial->queue_cap : PRUNE_QUEUE_CAP };
+	struct prune_setup setup = { .schema = &schema,
+				     .kinds = trial->kinds,
+				     .keep_all = trial->keep_all,
+				     .samples = &sink.stage,
+				     .on_mapping = trial->no_images ? NULL : note_touch,
+				     .context = &sink,
+				     .table_cap = trial->table_cap ?: PRUNE_TABLE_CAP,
+				     .queue_cap = trial->queue_cap ?: PRUNE_QUEUE_CAP,
+				     .segmented = trial->segments };
 	uint64_t seed = number;
 	struct stage *stage;
 	struct error err;
@@ -223,6 +225,13 @@ UNIT(also_for_a_reader_that_forgets_tasks_at_their_exit)
 	run((struct trial){ { .reuse_ids = true }, SIDEBAND_ALL, .forget_on_exit = true });
 }
 
+UNIT(also_when_the_mappings_of_the_dead_are_shed)
+{
+	run((struct trial){ wild, SIDEBAND_ALL, .no_images = true });
+	run((struct trial){
+		{ .reuse_ids = true }, SIDEBAND_ALL, .forget_on_exit = true, .no_images = true });
+}
+
 UNIT(with_every_list_of_kinds)
 {
 	/* Without FORK records a reader gives a reused id the name of the dead. */
@@ -275,13 +284,14 @@ struct bench {
 	struct buf batch;
 };
 
-static void bench_open(struct bench *bench)
+static void bench_open(struct bench *bench, bool inherit)
 {
 	struct error err;
 
 	*bench = (struct bench){ .trial.kinds = SIDEBAND_ALL,
 				 .sink = { { &sink_ops }, &bench->schema, &bench->trial } };
 	history_schema(&bench->schema, &bench->trial.rules);
+	bench->schema.events[0]->attr.perf.inherit = inherit;
 	assert_int_equal(prune_stage_new(&bench->schema, &bench->sink.stage, &bench->stage, &err),
 			 0);
 }
@@ -310,10 +320,23 @@ static void add_task(struct bench *bench, uint32_t type, uint32_t pid, uint64_t 
 		   &(struct record_origin){ pid, pid, .time = time });
 }
 
+static void add_mappings(struct bench *bench, uint32_t pid, uint64_t count, uint64_t time)
+{
+	struct mmap2_record record = { { PERF_RECORD_MMAP2, PERF_RECORD_MISC_USER },
+				       pid,
+				       pid,
+				       .start = CODE,
+				       .length = 4096 };
+
+	for (; count--; record.start += record.length)
+		record_add(&bench->batch, bench->schema.events[0], &record, sizeof(record), "/lib",
+			   &(struct record_origin){ pid, pid, .time = time });
+}
+
 static void add_sample(struct bench *bench, uint32_t pid, uint64_t time)
 {
 	buf_add(&bench->batch, &(struct perf_event_header){ PERF_RECORD_SAMPLE, 0, 32 }, 8);
-	buf_add_u64(&bench->batch, 1);
+	buf_add_u64(&bench->batch, CODE);
 	buf_add(&bench->batch, (uint32_t[]){ pid, pid }, 8);
 	buf_add_u64(&bench->batch, time);
 }
@@ -337,7 +360,7 @@ UNIT(a_sample_sees_the_record_before_it_that_has_its_time)
 {
 	AUTO(bench_done) struct bench bench;
 
-	bench_open(&bench);
+	bench_open(&bench, true);
 	add_name(&bench, 7, "before", 10);
 	add_name(&bench, 7, "tied", 20);
 	add_sample(&bench, 7, 20);
@@ -350,7 +373,7 @@ UNIT(a_straggler_is_not_undone_by_the_description)
 {
 	AUTO(bench_done) struct bench bench;
 
-	bench_open(&bench);
+	bench_open(&bench, true);
 	add_task(&bench, PERF_RECORD_FORK, 7, 10);
 	add_sample(&bench, 7, 30);
 	end_round(&bench, 31);
@@ -363,7 +386,7 @@ UNIT(dead_tasks_leave_the_table)
 {
 	AUTO(bench_done) struct bench bench;
 
-	bench_open(&bench);
+	bench_open(&bench, true);
 	for (uint32_t pid = 2; pid < 5 * TASKS_LINGERING; pid++) {
 		add_task(&bench, PERF_RECORD_FORK, pid, (uint64_t)pid * 10);
 		add_task(&bench, PERF_RECORD_EXIT, pid, (uint64_t)pid * 10 + 1);
@@ -377,8 +400,7 @@ UNIT(so_do_children_whose_exit_will_not_be_reported)
 {
 	AUTO(bench_done) struct bench bench;
 
-	bench_open(&bench);
-	CONTAINER_OF(bench.stage, struct pruner, stage)->table.children_unseen = true;
+	bench_open(&bench, false);
 	add_name(&bench, 1, "parent", 5);
 	for (uint32_t pid = 2; pid < 5 * TASKS_LINGERING; pid++)
 		add_task(&bench, PERF_RECORD_FORK, pid, (uint64_t)pid * 10);
@@ -388,12 +410,46 @@ UNIT(so_do_children_whose_exit_will_not_be_reported)
 	assert_string_equal(first_name(&bench), "parent");
 }
 
+UNIT(the_dead_that_are_in_the_file_keep_no_mappings)
+{
+	AUTO(bench_done) struct bench bench;
+
+	bench_open(&bench, true);
+	add_mappings(&bench, 7, 20, 10);
+	add_sample(&bench, 7, 20);
+	add_task(&bench, PERF_RECORD_EXIT, 7, 30);
+	end_round(&bench, 40);
+	assert_int_equal(prune_stage_table(bench.stage)->pool.bytes, 0);
+}
+
+UNIT(children_stop_repeating_the_mappings_of_a_parent_that_has_no_sample)
+{
+	AUTO(bench_done) struct bench bench;
+	size_t mappings = 0;
+
+	bench_open(&bench, true);
+	add_name(&bench, 1, "server", 5);
+	add_mappings(&bench, 1, 20, 5);
+	for (uint32_t pid = 2; pid < 50; pid++) {
+		add_task(&bench, PERF_RECORD_FORK, pid, (uint64_t)pid * 10);
+		add_sample(&bench, pid, (uint64_t)pid * 10 + 5);
+	}
+	end_round(&bench, 1000);
+	record_for_each(record, bench.sink.file.data, bench.sink.file.size)
+		mappings += record_is_mapping(record);
+	assert_int_equal(mappings, 3 * 20);
+	assert_string_equal(first_name(&bench), "server");
+	for (size_t i = 0; i < 48; i++)
+		assert_string_equal(
+			((const struct attribution *)bench.sink.attributions.data)[i].file, "/lib");
+}
+
 UNIT(a_refresh_names_the_living_and_retires_the_rest)
 {
 	AUTO(bench_done) struct bench bench;
 	struct error err;
 
-	bench_open(&bench);
+	bench_open(&bench, true);
 	add_name(&bench, 7, "stale", 10);
 	add_name(&bench, 8, "gone", 11);
 	end_round(&bench, 20);
@@ -412,6 +468,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(samples_resolve_as_without_pruning),
 		cmocka_unit_test(also_for_a_reader_that_forgets_tasks_at_their_exit),
+		cmocka_unit_test(also_when_the_mappings_of_the_dead_are_shed),
 		cmocka_unit_test(with_every_list_of_kinds),
 		cmocka_unit_test(with_every_name_kept),
 		cmocka_unit_test(in_a_file_without_rounds),
@@ -423,6 +480,9 @@ int main(void)
 		cmocka_unit_test(a_straggler_is_not_undone_by_the_description),
 		cmocka_unit_test(dead_tasks_leave_the_table),
 		cmocka_unit_test(so_do_children_whose_exit_will_not_be_reported),
+		cmocka_unit_test(the_dead_that_are_in_the_file_keep_no_mappings),
+		cmocka_unit_test(
+			children_stop_repeating_the_mappings_of_a_parent_that_has_no_sample),
 		cmocka_unit_test(a_refresh_names_the_living_and_retires_the_rest),
 	};
 
