@@ -12,6 +12,7 @@
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
+#include "common/shortage.h"
 #include "recorder/target/privilege.h"
 
 size_t image_path_length(const char *path)
@@ -77,7 +78,7 @@ static int reopen(int handle, const struct stat *status, const char *path)
 	AUTO_CLOSE int fd = open(name, flags);
 
 	if (fd >= 0 || errno != ENOENT)
-		return fd < 0 ? -errno : fd_take(&fd);
+		return fd < 0 ? shortage_note(-errno) : fd_take(&fd);
 	/* Without /proc there is only the path, which may lead elsewhere by now. */
 	fd = open(path, flags);
 	if (fd < 0 || fstat(fd, &again) < 0)
@@ -94,7 +95,7 @@ static int open_candidate(const struct image_place *place, const char *path)
 	struct stat status;
 
 	if (handle < 0 || fstat(handle, &status) < 0)
-		return -errno;
+		return shortage_note(-errno);
 	if (!S_ISREG(status.st_mode) ||
 	    (!place->by_build_id && !is_same_inode(handle, &status, &place->identity)))
 		return -ESTALE;

@@ -271,10 +271,14 @@ static struct sighting *sighting_in(const struct perf_event_header *record)
 
 int pruner_advance(struct pruner *pruner, uint64_t horizon, struct error *err)
 {
+	/* A sighting that is applied twice would be in the active list twice, as a loop. */
+	if (pruner->replaying)
+		return error_plain(err, ECANCELED, "pruning cannot go on after a failure");
 	TRY(queue_sightings(pruner, err));
 
 	size_t count = timeline_sort(&pruner->queue, horizon);
 
+	pruner->replaying = true;
 	for (size_t i = 0; i < count; i++) {
 		const struct perf_event_header *record = timeline_record(&pruner->queue, i);
 		uint64_t time = pruner->queue.entries[i].time;
@@ -287,6 +291,7 @@ int pruner_advance(struct pruner *pruner, uint64_t horizon, struct error *err)
 	}
 	if (timeline_drop(&pruner->queue, count) < 0)
 		return error_no_memory(err);
+	pruner->replaying = false;
 	sightings_expire(&pruner->sightings, horizon);
 	if (horizon != UINT64_MAX)
 		pruner->now = MAX(pruner->now, just_before(horizon));

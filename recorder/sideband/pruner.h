@@ -25,8 +25,9 @@ struct pruner {
 	uint64_t horizon; /* the latest given */
 	uint32_t file;    /* counts segments, from 1 */
 	bool held;
-	bool spilling; /* the queue overflowed, so all is written until `spilled_until` has passed
-			*/
+	bool replaying; /* stays set if a replay fails part of the way */
+	bool spilling;  /* the queue overflowed, so all is written until `spilled_until` has passed
+			 */
 	uint64_t spilled_until;
 
 	struct timeline queue;

@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 
 #include "common/file.h"
+#include "common/shortage.h"
 #include "recorder/sideband/synth.h"
 #include "recorder/target/privilege.h"
 
@@ -30,6 +31,8 @@ static FILE *open_with_addresses(const char *path)
 	FILE *stream = fopen(path, "re");
 
 	privilege_lower(PRIVILEGE_KERNEL_SYMBOLS);
+	if (!stream)
+		shortage_note(-errno);
 	return stream;
 }
 
@@ -252,6 +255,8 @@ static bool find_cgroup_root(char root[static PATH_MAX])
 	struct mntent mount;
 	char line[2 * PATH_MAX];
 
+	if (!mounts)
+		shortage_note(-errno);
 	root[0] = '\0';
 	while (mounts && getmntent_r(mounts, &mount, line, sizeof(line))) {
 		bool own = !strcmp(mount.mnt_type, "cgroup") && hasmntopt(&mount, "perf_event");

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "common/file.h"
+#include "common/shortage.h"
 #include "recorder/sideband/kinds.h"
 #include "recorder/sideband/synth.h"
 #include "recorder/target/privilege.h"
@@ -169,6 +170,8 @@ static pid_t add_other_threads(struct synth *synth, pid_t pid)
 
 	AUTO(directory_close) DIR *threads = opendir(path);
 
+	if (!threads)
+		shortage_note(-errno);
 	for (pid_t tid; (tid = next_id(threads));) {
 		if (tid == pid || file_read(&synth->text, "%s/%d/comm", path, tid) < 0 ||
 		    !synth->text.size)
