@@ -34,6 +34,8 @@ static int skip_mark(FILE *file, struct error *err)
 {
 	int first = getc(file);
 
+	if (first == EOF && !ferror(file))
+		return damaged(err, "it is empty");
 	if (first == 0xff || first == 0xfe) {
 		int rc = damaged(err, "it is in UTF-16 or UTF-32");
 
@@ -65,7 +67,7 @@ static int check_format(const json_t *document, struct error *err)
 		return rc;
 	}
 	if (version != FORMAT_VERSION)
-		return damaged(err, "it lacks \"version\": %d", FORMAT_VERSION);
+		return damaged(err, "its \"version\" is not the number %d", FORMAT_VERSION);
 	if (!json_is_object(json_object_get(document, "benchmarks")))
 		return damaged(err, "it has no object \"benchmarks\"");
 	return 0;

@@ -102,7 +102,13 @@ static int add_defaults(struct probes *probes, struct error *err)
  * measured yet is added. */
 static int apply_rule(struct probes *probes, struct rule *rule, struct error *err)
 {
-	const char *wanted = strcmp(rule->event, "syscalls") ? rule->event : SYSCALLS_EVENT;
+	AUTO(buf_done) struct buf spelled = { 0 };
+
+	probes_spell_out(&spelled, rule->event);
+	if (spelled.failed)
+		return error_no_memory(err);
+
+	const char *wanted = buf_text(&spelled);
 
 	for (int by_event = 0; by_event < 2; by_event++) {
 		bool found = false;

@@ -10,12 +10,14 @@
 
 #include "common/file.h"
 #include "common/units.h"
+#include "recorder/gate/session.h"
 #include "recorder/target/privilege.h"
 
 #define PADDING_NAME "LREC_GATE_PADDING"
 #define PADDING_STEP (16 * KIB)
 #define EXEC_STACK (16 * KIB) /* more than execvp() needs */
 #define CALLER_STACK KIB      /* more than command_fork() needs */
+#define SURVIVOR_POLL_MS 20
 #define PERSONALITY_QUERY 0xffffffff
 
 /* What the child had used before its exec, which wait4 would charge to the command. */
@@ -24,8 +26,7 @@ struct prelude {
 	uint64_t ready_at;
 };
 
-/* A personality takes effect at an exec, so lrec can set its own and let the children inherit it.
- */
+/* A personality takes effect at an exec, so lrec sets its own for the children to inherit. */
 static void settle_aslr(struct launcher *launcher)
 {
 	int current = personality(PERSONALITY_QUERY);
@@ -147,44 +148,54 @@ static void prepare_measured(void *context)
 	getrusage(RUSAGE_SELF, &launcher->prelude->usage);
 }
 
+/* Waits for any signal, at most `ms` (-1 is for ever). Returns whether one asks lrec to stop. */
+static bool is_interrupted(struct launcher *launcher, int ms)
+{
+	poll(&(struct pollfd){ launcher->signals.fd, POLLIN }, 1, ms);
+	for (int number; (number = signals_next(&launcher->signals));) {
+		if (number != SIGCHLD && number != SIGUSR2) {
+			launcher->interruption = number;
+			return true;
+		}
+	}
+	return false;
+}
+
 /* Waits until the command ends, `limit` ns pass (0 is for ever), or a signal asks lrec to stop. */
 static void await(struct launcher *launcher, struct command *command, uint64_t limit)
 {
-	struct pollfd signals = { launcher->signals.fd, POLLIN };
 	uint64_t start = clock_ns(CLOCK_MONOTONIC);
 
 	for (uint64_t spent = 0; !limit || spent < limit;
 	     spent = clock_ns(CLOCK_MONOTONIC) - start) {
 		uint64_t left_ms = MIN((limit - spent) / NS_PER_MS + 1, (uint64_t)INT32_MAX);
 
-		poll(&signals, 1, limit ? (int)left_ms : -1);
-		for (int number; (number = signals_next(&launcher->signals));) {
-			if (number != SIGCHLD && number != SIGUSR2) {
-				launcher->interruption = number;
-				return;
-			}
-		}
-		if (command_reap(command))
+		if (is_interrupted(launcher, limit ? (int)left_ms : -1) || command_reap(command))
 			return;
 	}
 }
 
-/* The command has not been reaped, so its number still names its group. */
+/* Ends all that a run started, and names what is left after the grace, or after another signal.
+ * Only the command is lrec's child, so nothing reports the end of the others. */
 static int stop(struct launcher *launcher, struct command *command, const char *what,
 		struct error *err)
 {
+	AUTO(buf_done) struct buf survivors = { 0 };
+	uint64_t deadline = clock_ns(CLOCK_MONOTONIC) + COMMAND_GRACE;
 	int rc = launcher->interruption
 			 ? error_plain(err, EINTR, "interrupted by a signal (%s)",
 				       strsignal(launcher->interruption))
 			 : error_plain(err, ETIMEDOUT, "%s ran past the --timeout of %s", what,
 				       format_duration(launcher->options->timeout).text);
 
-	kill(-command->pid, SIGTERM);
-	kill(-command->pid, SIGCONT);
-	await(launcher, command, COMMAND_GRACE);
-	if (!command_reap(command))
-		error_hint(err, "process %d did not end on SIGTERM, and is still running",
-			   command->pid);
+	session_signal(command->pid, SIGTERM);
+	session_signal(command->pid, SIGCONT);
+	while (session_list(command->pid, &survivors) && clock_ns(CLOCK_MONOTONIC) < deadline)
+		if (is_interrupted(launcher, SURVIVOR_POLL_MS))
+			break;
+	if (session_list(command->pid, &survivors))
+		error_hint(err, "still running after SIGTERM: %s", buf_text(&survivors));
+	command_reap(command);
 	return rc;
 }
 

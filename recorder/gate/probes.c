@@ -12,6 +12,7 @@
 
 #define ALL_LEVELS "user+kernel"
 #define MANY_EVENTS 64
+#define SYSCALLS_WORD "syscalls"
 
 static const struct {
 	const char *name;
@@ -167,6 +168,15 @@ static int try_part(struct probes *probes, struct probe *probe, struct event *pa
 	return 0;
 }
 
+/* Every system call is made by user code, but the tracepoint fires in the kernel, where :u would
+ * see none. */
+static void count_users_calls(struct event *part)
+{
+	if (part->tracepoint && !strcmp(part->tracepoint, SYSCALLS_EVENT) &&
+	    !part->attr.perf.exclude_user)
+		part->attr.perf.exclude_kernel = 0;
+}
+
 static int open_witness(struct probes *probes, struct error *why)
 {
 	struct probe *witness = &probes->witness;
@@ -195,6 +205,7 @@ static int try_counter(struct probes *probes, struct candidate *candidate)
 		return error_plain(&candidate->why, ENOTSUP,
 				   "--source wait4 was given, and wait4 does not report %s",
 				   probe->parts->name);
+	count_users_calls(probe->parts);
 	for (size_t i = 0; i < probe->part_count; i++)
 		TRY(try_part(probes, probe, &probe->parts[i], &candidate->why));
 	return probes->witness.part_count ? 0 : open_witness(probes, &candidate->why);
@@ -321,6 +332,19 @@ static int add_own(struct probes *probes, const char *word, const struct selecti
 	return 0;
 }
 
+void probes_spell_out(struct buf *out, const char *item)
+{
+	size_t before = strspn(item, " {");
+	const char *rest = item + before + strnlen(item + before, strlen(SYSCALLS_WORD));
+	/* After a colon come modifiers, or the name of a tracepoint such as sys_enter_read. */
+	const char *end = *rest == ':' ? rest + 1 + strspn(rest + 1, EVENT_MODIFIERS) : rest;
+
+	if (!strncmp(item + before, SYSCALLS_WORD, strlen(SYSCALLS_WORD)) && strchr(" }/", *end))
+		buf_printf(out, "%.*s" SYSCALLS_EVENT "%s", (int)before, item, rest);
+	else
+		buf_printf(out, "%s", item);
+}
+
 /* The gate's own words are taken out of the list, and the rest goes to the recorder's parser. */
 int probes_add(struct probes *probes, const struct selection *selection, struct error *err)
 {
@@ -330,12 +354,13 @@ int probes_add(struct probes *probes, const struct selection *selection, struct 
 	size_t words = 0;
 
 	for (char *rest = copy, *word; (word = strsep(&rest, ","));) {
-		int own = add_own(probes, word, selection, err);
+		int own = add_own(probes, word + strspn(word, " "), selection, err);
 
 		TRY(own);
-		if (!own)
-			buf_printf(&list, "%s%s", words++ ? "," : "",
-				   strcmp(word, "syscalls") ? word : SYSCALLS_EVENT);
+		if (own)
+			continue;
+		buf_printf(&list, "%s", words++ ? "," : "");
+		probes_spell_out(&list, word);
 	}
 	if (!copy || list.failed)
 		return error_no_memory(err);

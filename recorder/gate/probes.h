@@ -44,6 +44,9 @@ struct selection {
 	void *context;
 };
 
+/* Appends one item of a list of events, with the word `syscalls` spelled out. */
+void probes_spell_out(struct buf *out, const char *item);
+
 /* An event that cannot be counted here is no error: it becomes a missing figure. */
 int probes_add(struct probes *probes, const struct selection *selection, struct error *err);
 void probes_done(struct probes *probes);

@@ -5,8 +5,6 @@
 
 #include "recorder/events/names.h"
 
-#define MODIFIERS "ukhGHpPISDeWb"
-
 struct name_search {
 	struct event_code code;
 	char *name;
@@ -53,7 +51,7 @@ char *trait_usual_name(const struct event *event)
 	names_for_each(match_code, &search);
 	if (search.name)
 		return search.name;
-	while (length && strchr(MODIFIERS, name[length - 1]))
+	while (length && strchr(EVENT_MODIFIERS, name[length - 1]))
 		length--;
 	if (length && name[length - 1] == ':')
 		return strndup(name, length - 1);

@@ -3,6 +3,8 @@
 #include "recorder/events/plan.h"
 #include "recorder/gate/launch.h"
 
+#define EVENT_MODIFIERS "ukhGHpPISDeWb"
+
 /* Its name with no alias and no modifiers. The caller frees it. NULL without memory. */
 char *trait_usual_name(const struct event *event);
 

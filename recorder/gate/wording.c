@@ -134,7 +134,10 @@ void wording_finding(const struct figure *figure, struct buf *out)
 	wording_cell(figure, COLUMN_NOW, out);
 	if (figure_is_gated(figure)) {
 		buf_printf(out, " (");
-		add_interval(out, figure);
+		if (figure->change.low == figure->change.high)
+			add_change(out, figure->change.low, figure);
+		else
+			add_interval(out, figure);
 		buf_printf(out, "), where ");
 		add_increase(out, figure);
 		buf_printf(out, " is allowed");

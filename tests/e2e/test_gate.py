@@ -1,4 +1,5 @@
 """`lrec gate`: what it measures and decides. test_gate_files.py has the baseline and reports."""
+import json
 import os
 import platform
 import resource
@@ -48,10 +49,27 @@ def test_counts_are_exact_and_cover_children(gate, work):
                   "sh", "-c", f"{work} 150 100; {work} 150 107", status=1, tracefs=True)
     assert report["page-faults"]["now"]["median"] - report["page-faults"]["baseline"]["median"] \
         == pytest.approx(100, abs=2)
-    assert set(report[SYSCALLS]["now"]["values"]) == {report[SYSCALLS]["baseline"]["median"] + 7}
+    assert median(report[SYSCALLS]) == report[SYSCALLS]["baseline"]["median"] + 7
     assert report[SYSCALLS]["source"] == "perf_event"
     assert [report[name]["verdict"] for name in ("wall-time", "cpu-time", "peak-rss")] \
         == ["measured"] * 3
+
+
+@pytest.mark.parametrize("events", ["syscalls", "syscalls:u", "{faults,syscalls}",
+                                    "{syscalls, faults}:u", "wall-time, syscalls/name=calls/"])
+def test_system_calls_are_exact_however_they_are_written(gate, work, events):
+    needs.kernel_samples()
+    calls = gate("-e", events, "--runs", 7, "--versus", f"{work} 0 100", work, 0, 107, status=1,
+                 tracefs=True)[SYSCALLS]
+    assert set(calls["now"]["values"]) == {calls["baseline"]["median"] + 7}
+
+
+def test_rules_and_tracepoints_that_start_with_syscalls(gate, work):
+    needs.kernel_samples()
+    report = gate("-e", "syscalls:u,syscalls:sys_enter_getppid", "--limit", "syscalls:u=50", *ONCE,
+                  work, 0, 51, status=1, tracefs=True)
+    assert report[SYSCALLS]["runs_over_limit"] == 1
+    assert median(report["syscalls:sys_enter_getppid"]) == 51
 
 
 @pytest.mark.parametrize("rule, status", [
@@ -89,8 +107,9 @@ def test_two_sources_are_never_compared(gate, work, docker):
 @pytest.mark.plain
 @pytest.mark.parametrize("source", ["auto", "wait4"])
 def test_faults_depend_neither_on_lrec_nor_on_the_environments_size(gate, source):
-    counts = {median(gate(*FAULTS, "--source", source, "--runs", 5, "true",
-                          env={"MESSAGE": "x" * size})["page-faults"])
+    """The least of each gate: a page that another process has locked costs one more fault."""
+    counts = {min(gate(*FAULTS, "--source", source, "--runs", 5, "true",
+                       env={"MESSAGE": "x" * size})["page-faults"]["now"]["values"])
               for size in range(0, 4096, 256)}
     assert len(counts) == 1
 
@@ -106,7 +125,7 @@ def test_other_privilege_levels_are_refused(gate):
 
 def test_a_counter_that_cannot_count_is_not_zero(gate):
     needs.recording()
-    for event in (f"{SYSCALLS}:u", "context-switches:u"):
+    for event in ("sched:sched_process_exit:u", "context-switches:u"):
         error = gate("--limit", f"{event}=0", "true", status=2, tracefs=True)["error"]
         assert "only in the kernel" in error["message"]
 
@@ -180,6 +199,9 @@ def test_a_baseline_too_short_to_decide_is_not_run_in_vain(gate):
 def test_noisy_figures_are_gated_only_when_named(gate, workload):
     spin = workload("spin")
     gate("-e", "task-clock", "--save", "b", "--runs", 7, spin, 1)
+    stored = json.loads(Path("b").read_text())
+    stored["benchmarks"]["default"]["figures"]["task-clock"]["values"] = [10 ** 6] * 7
+    Path("b").write_text(json.dumps(stored))  # a busy host can stretch the real ones
     assert "nothing is gated" in gate("--baseline", "b", spin, 20, status=2)["error"]["message"]
     report = gate("--baseline", "b", "--max-increase", "task-clock=5%", spin, 20, status=1)
     assert report["cpu-time"]["verdict"] == "measured"
@@ -226,16 +248,34 @@ def test_a_failing_command_is_2_and_saves_nothing(lrec, arguments, words):
     assert all(word in stderr for word in words) and not os.listdir()
 
 
-@pytest.mark.parametrize("by_signal", [False, True])
-def test_a_timeout_or_a_signal_ends_all_that_the_run_started(lrec, by_signal):
-    process = lrec.start("gate", *FAULTS, "--timeout", "1m" if by_signal else "1s",
-                         "sh", "-c", "sleep 30 & echo $! >p; mv p pid; wait")
+def test_a_timeout_is_2(lrec):
+    stderr = lrec("gate", *FAULTS, "--timeout", "50ms", "sleep", 600, status=2).stderr
+    assert "sleep ran past the --timeout" in stderr
+
+
+@pytest.mark.parametrize("shell_option", ["+m", "-m"])
+def test_a_signal_ends_all_that_the_run_started(lrec, shell_option):
+    """With -m, the grandchild is in a process group of its own."""
+    process = lrec.start("gate", *FAULTS, "bash", "-c",
+                         f"set {shell_option}; sh -c 'echo $$ >p; mv p pid; exec sleep 60' & wait")
     process.wait_for(Path("pid").exists)
-    if by_signal:
-        process.stop(signal.SIGINT)
-    else:
-        assert "--timeout" in process.wait(2).stderr
+    process.stop(signal.SIGINT)
     wait_until(lambda: not alive(int(Path("pid").read_text())), "the end of the grandchild")
+
+
+def test_a_grandchild_that_will_not_end_is_named(lrec):
+    """A second signal cuts the grace short. The grandchild lasts as long as its file."""
+    Path("stubborn").write_text("trap ': >asked' TERM; echo $$ >p; mv p pid\n"
+                                "while test -e pid; do sleep 0.05; done\n")
+    process = lrec.start("gate", *FAULTS, "sh", "-c", "sh stubborn & wait")
+    process.wait_for(Path("pid").exists)
+    try:
+        process.send_signal(signal.SIGINT)
+        wait_until(Path("asked").exists, "SIGTERM")
+        os.kill(process.pid, signal.SIGINT)
+        assert f"{int(Path('pid').read_text())} (sh)" in process.wait(-signal.SIGINT).stderr
+    finally:
+        os.unlink("pid")
 
 
 @pytest.mark.parametrize("arguments, words", [

@@ -66,9 +66,10 @@ def test_damage_is_2_and_is_never_overwritten(gate, saved):
     whole_file = {
         text[:len(text) // 2]: "line", "[]": "format", text + text: "line",
         text.replace('"version": 1', '"version": 2'): "upgrade",
+        text.replace('"version": 1', '"version": "1"'): "not the number 1",
         text.replace('"noisy"', '"noisy": true, "noisy"', 1): "duplicate"}
     one_figure = {
-        "": "line", text.replace('"values": [', '"values": [-1,', 1): "value 1",
+        "": "empty", text.replace('"values": [', '"values": [-1,', 1): "value 1",
         text.replace('"values": [', '"values": ["7",', 1): "value 1",
         text.replace('"values": [', '"values": [], "old": [', 1): "values",
         text.replace('"levels"', '"level"', 1): "levels",
