@@ -1,9 +1,31 @@
 #include "recorder/profile/command.h"
 
+#include <string.h>
+#include <sys/ioctl.h>
+
 #include "recorder/cli/say.h"
 #include "recorder/profile/difference.h"
 #include "recorder/profile/options.h"
 #include "recorder/target/privilege.h"
+
+/* The first sample is known only as the files are read, so a later file must not move it. */
+static int gather_next(struct profile *profile, const char *path,
+		       const struct sample_choice *choice, struct resolver *resolver,
+		       struct error *err)
+{
+	uint64_t origin = profile->first_seen;
+
+	TRY(gather(profile, path, choice, resolver, err));
+	if (profile->first_seen >= origin ||
+	    !(choice->time.from.relative || choice->time.to.relative))
+		return 0;
+
+	int rc = error_usage(err, "--time counts from the first sample, and %s has an earlier one",
+			     path);
+
+	error_hint(err, "name the earliest file first, or give timestamps");
+	return rc;
+}
 
 static int gather_all(struct profile *profile, const struct path_list *paths,
 		      const struct sample_choice *choice, struct resolver *resolver,
@@ -12,7 +34,7 @@ static int gather_all(struct profile *profile, const struct path_list *paths,
 	uint64_t counted = 0;
 
 	for (size_t i = 0; i < paths->count; i++)
-		TRY(gather(profile, paths->items[i], choice, resolver, err));
+		TRY(gather_next(profile, paths->items[i], choice, resolver, err));
 	for (size_t i = 0; i < profile->event_count; i++)
 		counted += profile->events[i]->samples;
 	if (!counted && profile->seen && (choice->time.from.given || choice->time.to.given))
@@ -127,20 +149,31 @@ static int show(const struct profile_options *options, const struct view *view, 
 			    : outfile_replace("-", 0666, table.data, table.size, err);
 }
 
+static size_t terminal_width(void)
+{
+	struct winsize window;
+
+	return ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 ? window.ws_col : 0;
+}
+
 static int run(const struct profile_options *options, struct error *err)
 {
 	AUTO(labels_done) struct labels labels = { 0 };
 	AUTO(profile_done) struct profile profile = { &labels };
 	AUTO(profile_done) struct profile base = { &labels };
 	AUTO(resolver_done) struct resolver resolver = { 0 };
-	struct view view = { &profile,
-			     options->bases.count ? &base : NULL,
-			     options->choice.event,
-			     options->choice.by,
-			     options->order,
-			     options->top,
-			     options->normalize };
+	struct view view = { .profile = &profile,
+			     .base = options->bases.count ? &base : NULL,
+			     .event = options->choice.event,
+			     .by = options->choice.by,
+			     .order = options->order,
+			     .top = options->top,
+			     .width = terminal_width(),
+			     .normalize = options->normalize };
 
+	if (options->cache && access(options->cache, X_OK) < 0)
+		profile_warn(&profile, "the build-id cache %s cannot be used: %s", options->cache,
+			     strerror(errno));
 	resolver_init(&resolver, &labels, options->cache);
 	TRY(gather_all(&profile, &options->inputs, &options->choice, &resolver, err));
 	TRY(gather_all(&base, &options->bases, &options->choice, &resolver, err));

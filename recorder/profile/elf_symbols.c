@@ -3,10 +3,40 @@
 #include <string.h>
 
 #include "recorder/profile/locate.h"
+#include "recorder/profile/xz.h"
+
+#define TABLES_SIZE_MAX (2 * GIB)
 
 static void elf_release(Elf **elf)
 {
 	elf_end(*elf);
+}
+
+/* libelf allocates whatever the headers claim, and a sparse file can claim much at no cost. */
+static int check_claims(int fd)
+{
+	AUTO(elf_headers_done) struct elf_headers headers = { 0 };
+	uint64_t sum = 0;
+
+	TRY(elf_read_segments(fd, &headers));
+	elf_read_sections(fd, &headers);
+	for (size_t i = 0; i < headers.section_count; i++) {
+		const Elf64_Shdr *section = &headers.sections[i];
+
+		if (section->sh_type == SHT_SYMTAB || section->sh_type == SHT_DYNSYM ||
+		    section->sh_type == SHT_STRTAB || section->sh_type == SHT_RELA)
+			sum += MIN(section->sh_size, TABLES_SIZE_MAX);
+	}
+	return sum < TABLES_SIZE_MAX && (headers.section_count || !headers.file.e_shoff) ? 0
+											 : -EFBIG;
+}
+
+/* Not mapped: a file that is cut short meanwhile would raise SIGBUS. */
+static int open_elf(int fd, Elf **ret)
+{
+	TRY(check_claims(fd));
+	*ret = elf_begin(fd, ELF_C_READ, NULL);
+	return elf_kind(*ret) == ELF_K_ELF ? 0 : -ENOEXEC;
 }
 
 /* Among aliases, the one that perf shows: with a size, strong, global, the least private, long. */
@@ -62,28 +92,37 @@ static bool add_section(Elf *elf, uint32_t type, struct symbols *table)
 	return false;
 }
 
-static struct debug_link read_debug_link(Elf *elf)
+/* The contents of the section of that name, or NULL. */
+static const Elf_Data *find_contents(Elf *elf, const char *name)
 {
-	struct debug_link link = { 0 };
 	GElf_Shdr header;
 
 	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
 		if (!gelf_getshdr(section, &header) ||
-		    strcmp(elf_section_name(elf, &header), ".gnu_debuglink") != 0)
+		    strcmp(elf_section_name(elf, &header), name) != 0)
 			continue;
 
 		const Elf_Data *data = elf_getdata(section, NULL);
 
-		if (!data || !data->d_buf || data->d_size < 8 ||
-		    !memchr(data->d_buf, 0, data->d_size - 4))
-			break;
+		return data && data->d_buf ? data : NULL;
+	}
+	return NULL;
+}
+
+static struct debug_link read_debug_link(Elf *elf)
+{
+	const Elf_Data *data = find_contents(elf, ".gnu_debuglink");
+	struct debug_link link = { 0 };
+
+	if (data && data->d_size >= 8 && memchr(data->d_buf, 0, data->d_size - 4)) {
 		link.name = data->d_buf;
 		memcpy(&link.checksum, link.name + data->d_size - 4, 4);
 	}
 	return link;
 }
 
-static void add_debug_file(Elf *elf, int fd, const char *path, const char *cache,
+/* Returns whether there is one, with symbols. */
+static bool add_debug_file(Elf *elf, int fd, const char *path, const char *cache,
 			   struct symbols *table)
 {
 	struct build_id id = { 0 };
@@ -91,10 +130,22 @@ static void add_debug_file(Elf *elf, int fd, const char *path, const char *cache
 	elf_build_id(fd, &id);
 
 	AUTO_CLOSE int debug_fd = locate_debug_file(path, &id, read_debug_link(elf), cache);
-	AUTO(elf_release) Elf *debug = debug_fd < 0 ? NULL : elf_begin(debug_fd, ELF_C_READ, NULL);
+	AUTO(elf_release) Elf *debug = NULL;
 
-	if (debug)
-		add_section(debug, SHT_SYMTAB, table);
+	return debug_fd >= 0 && open_elf(debug_fd, &debug) == 0 &&
+	       add_section(debug, SHT_SYMTAB, table);
+}
+
+/* Fedora and its kin keep the functions that .dynsym lacks in a small image, packed by xz. */
+static void add_packed_image(Elf *elf, struct symbols *table)
+{
+	const Elf_Data *data = find_contents(elf, ".gnu_debugdata");
+	size_t size = 0;
+	AUTO_FREE char *image = data ? xz_unpack(data->d_buf, data->d_size, &size) : NULL;
+	AUTO(elf_release) Elf *packed = image ? elf_memory(image, size) : NULL;
+
+	if (packed)
+		add_section(packed, SHT_SYMTAB, table);
 }
 
 static void read_segments(Elf *elf, struct elf_symbols *symbols)
@@ -113,14 +164,13 @@ int elf_symbols_read(struct elf_symbols *symbols, int fd, const char *path, cons
 {
 	elf_version(EV_CURRENT);
 
-	/* Not mapped: a file that is cut short meanwhile would raise SIGBUS. */
-	AUTO(elf_release) Elf *elf = elf_begin(fd, ELF_C_READ, NULL);
+	AUTO(elf_release) Elf *elf = NULL;
 
-	if (!elf || elf_kind(elf) != ELF_K_ELF)
-		return -ENOEXEC;
+	TRY(open_elf(fd, &elf));
 	read_segments(elf, symbols);
-	if (!add_section(elf, SHT_SYMTAB, &symbols->table))
-		add_debug_file(elf, fd, path, cache, &symbols->table);
+	if (!add_section(elf, SHT_SYMTAB, &symbols->table) &&
+	    !add_debug_file(elf, fd, path, cache, &symbols->table))
+		add_packed_image(elf, &symbols->table);
 	add_section(elf, SHT_DYNSYM, &symbols->table);
 	symbols_sort(&symbols->table);
 	elf_add_plt_stubs(elf, &symbols->table);

@@ -18,7 +18,8 @@ struct elf_symbols {
 };
 
 /* Reads the image in `fd`, and its separate debug file, which is looked for by build id and
- * around `path`. `cache` may be NULL. Returns 0 or -ENOEXEC. */
+ * around `path`. `cache` may be NULL. Returns 0, -ENOEXEC, or -EFBIG for tables that are too large
+ * or lie outside the file. */
 int elf_symbols_read(struct elf_symbols *symbols, int fd, const char *path, const char *cache);
 
 /* The name at an offset in the file, or NULL. */

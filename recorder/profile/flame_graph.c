@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "common/text.h"
 #include "recorder/cli/xml.h"
+#include "recorder/profile/fit.h"
 #include "recorder/profile/tree.h"
 
 /* In pixels. The script knows the first three. */
@@ -88,23 +88,14 @@ static void add_figures(const struct picture *picture, const char *word, uint64_
 	buf_printf(picture->out, ")");
 }
 
-/* As much of the name as fits, cut between characters. */
 static void add_caption(struct buf *out, const char *name, double width)
 {
 	AUTO(buf_done) struct buf text = { 0 };
 	double room = floor((width - 6) / LETTER);
-	size_t letters = 0, cut = 0;
 
 	if (room < 3)
 		return;
-	text_add_printable(&text, name);
-	for (size_t i = 0; i < text.size; i++)
-		if ((text.data[i] & 0xc0) != 0x80 && (double)++letters == room)
-			cut = i;
-	if ((double)letters > room) {
-		text.size = cut;
-		buf_printf(&text, "\xe2\x80\xa6");
-	}
+	add_fitted(&text, name, (size_t)room);
 	xml_add_text(out, buf_text(&text));
 	out->failed |= text.failed;
 }

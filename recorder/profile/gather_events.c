@@ -78,6 +78,7 @@ static int add_event(struct gatherer *gatherer, size_t index, struct hashmap *us
 	if (!event)
 		return -ENOMEM;
 	event->in_ns = counts_time(&source->attr.perf);
+	event->asks_chains |= !!(source->attr.perf.sample_type & PERF_SAMPLE_CALLCHAIN);
 	if (event_is_chosen(gatherer->choice->event, event->name))
 		gatherer->events[index] = event;
 	return 0;

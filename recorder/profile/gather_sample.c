@@ -28,8 +28,7 @@ static uint32_t resolve(struct gatherer *gatherer, const struct context *context
 {
 	if (context->marker == PERF_CONTEXT_USER)
 		return resolve_user(gatherer->resolver, context->process, address, is_return);
-	/* An interrupt puts an exact address amid a kernel chain, so these are taken as they are.
-	 */
+	/* An interrupt puts an exact address amid a kernel chain, so none is adjusted. */
 	if (context->marker == PERF_CONTEXT_KERNEL)
 		return resolve_kernel(gatherer->resolver, address);
 	return labels_add(gatherer->profile->labels,
@@ -72,11 +71,22 @@ static uint64_t marker_of(const struct perf_event_header *record)
 	}
 }
 
+/* The user part is the last. What looks like a marker there, or is none that the kernel writes, is
+ * a word that it read from the stack of a program without frame pointers. */
+static bool starts_a_part(uint64_t word, uint64_t previous)
+{
+	return previous != PERF_CONTEXT_USER &&
+	       (word == PERF_CONTEXT_USER || word == PERF_CONTEXT_KERNEL ||
+		word == PERF_CONTEXT_HV || word == PERF_CONTEXT_GUEST ||
+		word == PERF_CONTEXT_GUEST_KERNEL || word == PERF_CONTEXT_GUEST_USER);
+}
+
 static void name_frames(struct gatherer *gatherer, const struct perf_event_header *record,
 			const struct sample *sample, struct process *process)
 {
 	struct context context = { .process = process };
 	uint32_t *frames = gatherer->stack->frames, depth = 1;
+	uint64_t marker = 0;
 	bool is_return = false, is_first = true;
 
 	enter(gatherer, &context, marker_of(record));
@@ -85,7 +95,10 @@ static void name_frames(struct gatherer *gatherer, const struct perf_event_heade
 		uint64_t address = sample->chain[i];
 
 		if (address >= PERF_CONTEXT_MAX) {
-			enter(gatherer, &context, address);
+			if (!starts_a_part(address, marker))
+				break;
+			marker = address;
+			enter(gatherer, &context, marker);
 			is_return = false;
 		} else if (address) {
 			frames[depth] = name_address(gatherer, &context, address, is_return);
@@ -185,8 +198,7 @@ static int count_readings(struct gatherer *gatherer, const struct perf_event_att
 			}
 		}
 		if (wanted && value > *last)
-			TRY(count(gatherer, hashmap_get(&gatherer->schema->by_id, id),
-				  value - *last));
+			TRY(count(gatherer, schema_find(gatherer->schema, id), value - *last));
 		*last = value;
 	}
 	return 0;

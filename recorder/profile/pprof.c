@@ -1,4 +1,5 @@
 /* pprof's profile.proto, gzipped. It needs only two of protobuf's wire types. */
+#include <ctype.h>
 #include <string.h>
 #define ZLIB_CONST
 #include <zlib.h>
@@ -130,6 +131,18 @@ static void add_sample(struct encoder *encoder, const struct stack *stack)
 	add_body(&encoder->profile, PROFILE_SAMPLE, &encoder->message);
 }
 
+/* Profile stores know CPU time by "cpu", and make a metric's name of any other type. Pyroscope
+ * refuses one with a dash, and a colon divides its own names. */
+static uint32_t type_of(struct encoder *encoder, const struct profile_event *event)
+{
+	AUTO(buf_done) struct buf name = { 0 };
+
+	for (const char *at = event->in_ns ? "cpu" : event->name; *at; at++)
+		buf_add(&name, isalnum((unsigned char)*at) ? at : "_", 1);
+	encoder->profile.failed |= name.failed;
+	return string(encoder, buf_text(&name));
+}
+
 static void encode(struct encoder *encoder, const struct profile *profile,
 		   const struct profile_event *event)
 {
@@ -138,8 +151,7 @@ static void encode(struct encoder *encoder, const struct profile *profile,
 	string(encoder, "");      /* must be the first */
 	get_mapping(encoder, ""); /* pprof takes the first for the program, and there may be many */
 
-	/* Profile stores know CPU time by these two words. */
-	uint32_t type = string(encoder, event->in_ns ? "cpu" : event->name);
+	uint32_t type = type_of(encoder, event);
 	uint32_t unit = string(encoder, event->in_ns ? "nanoseconds" : "count");
 	uint32_t samples = string(encoder, "samples");
 

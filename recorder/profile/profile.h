@@ -28,8 +28,9 @@ struct stack {
 
 struct profile_event {
 	char *name;
-	bool in_ns;      /* its weights are CPU time */
-	bool has_chains; /* some sample has a caller */
+	bool in_ns;       /* its weights are CPU time */
+	bool asks_chains; /* as -g does */
+	bool has_chains;  /* some sample has a caller */
 	uint64_t weight, samples;
 	struct hashmap stacks;
 };

@@ -1,12 +1,13 @@
 /* The profile for a terminal. What limits trust in the figures comes before them. */
-#include <stdio.h>
 #include <string.h>
 
 #include "common/text.h"
+#include "recorder/profile/fit.h"
 #include "recorder/profile/gather.h"
 #include "recorder/profile/rows.h"
 
 #define DETAIL_WIDTH_MAX 24
+#define NAME_WIDTH_MIN 40
 
 static const struct {
 	const char *name, *detail;
@@ -76,6 +77,19 @@ static const char *detail_of(const struct label *label)
 	return path_tail(label->detail);
 }
 
+/* A C++ name can fill many lines of a terminal. `out` ends with the start of its row. */
+static size_t room_for_name(const struct view *view, const struct buf *out)
+{
+	const uint8_t *end = view->width && out->size ? memrchr(out->data, '\n', out->size) : NULL;
+
+	if (!end)
+		return SIZE_MAX;
+
+	size_t used = (size_t)(out->data + out->size - (end + 1));
+
+	return MAX(view->width, used + NAME_WIDTH_MIN) - used;
+}
+
 /* The name is last, since it can be of any length. */
 static void add_names(const struct layout *layout, const char *detail, const char *name,
 		      struct buf *out)
@@ -88,7 +102,7 @@ static void add_names(const struct layout *layout, const char *detail, const cha
 		buf_printf(out, "%*s", (int)(end - MIN(end, out->size)), "");
 	}
 	buf_printf(out, "  ");
-	text_add_printable(out, name);
+	add_fitted(out, name, room_for_name(layout->view, out));
 	buf_printf(out, "\n");
 }
 
@@ -175,18 +189,32 @@ static void add_event(const struct view *view, const struct profile_event *event
 			   format_count(rows.count - count).text);
 }
 
+/* Why Total and Self are equal throughout, or "". */
+static const char *why_equal(const struct profile *profile)
+{
+	const char *why = "";
+
+	for (size_t i = 0; i < profile->event_count; i++) {
+		const struct profile_event *event = profile->events[i];
+
+		if (event->has_chains)
+			return "";
+		if (event->samples)
+			why = event->asks_chains
+				      ? " No callers were found: try --call-graph unwind."
+				      : " They are equal without call chains: record with -g.";
+	}
+	return why;
+}
+
 static void add_legend(const struct view *view, struct buf *out)
 {
-	bool has_chains = false;
-
-	for (size_t i = 0; i < view->profile->event_count; i++)
-		has_chains |= view->profile->events[i]->has_chains;
 	buf_printf(out, "Total includes callees, Self does not.");
 	if (view->base)
 		buf_printf(out, " Each is the change, as a share of the whole base%s.",
 			   view->normalize ? ", scaled" : "");
-	else if (!has_chains && view->by <= BY_FILE)
-		buf_printf(out, " They are equal without call chains: record with -g.");
+	else if (view->by <= BY_FILE)
+		buf_printf(out, "%s", why_equal(view->profile));
 	buf_printf(out, "\n");
 }
 

@@ -25,6 +25,7 @@ struct view {
 	enum grouping by;
 	enum ordering order;
 	uint64_t top;   /* rows for each event; 0 for all */
+	size_t width;   /* of the terminal that the table is for, or 0 */
 	bool normalize; /* scale the base to the same weight */
 };
 

@@ -2,36 +2,74 @@
 import json
 import re
 import shlex
+import sys
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from bench import LREC, TUNED_PERF, Bench, row, workload
-from measure import measure
+from bench import LREC, ROOT, TUNED_PERF, Bench, row, workload
+from measure import BenchError, measure
 from rows_reading import cost
+
+sys.path.append(str(ROOT / "tests/e2e/harness"))
+
+import chains  # noqa: E402
 
 PERF_RECORD = ["perf", "record", "--no-bpf-event", "-m", "1024"]
 PERF_REPORT = ["perf", "report", "--stdio", "-g", "none"]
-PERF_ROW = re.compile(r"^ +([\d.]+)% +([\d.]+)% +\[.\] (.+?) *$", re.M)
+# By symbol alone, perf can split a function over rows. Without -v, it merges files of one name.
+BY_FUNCTION = ["-v", "--no-inline", "--sort", "dso,sym", "-t", "|"]
+PERF_ROW = re.compile(r"^ *([\d.]+)% *\| *([\d.]+)% *\|(.+?) *\|\w+ +\S \[.\] (?!0x|0{8})(.+?) *$",
+                      re.M)
+
+
+def output_of(*argv: str) -> str:
+    """Standard output alone."""
+    measure(["sh", "-c", '"$@" >output', "sh", *argv])
+    return Path("output").read_text(errors="replace")
+
+
+def perfs_shares(section: str) -> dict[tuple[str, str], tuple[float, float]]:
+    """Total and Self by file and name. Static functions of one name are summed, as lrec does."""
+    shares: dict[tuple[str, str], tuple[float, float]] = defaultdict(lambda: (0, 0))
+    for total, own, file, name in PERF_ROW.findall(section):
+        key = (file.replace("[kernel.kallsyms]", "[kernel]"), name)
+        shares[key] = (shares[key][0] + float(total), shares[key][1] + float(own))
+    return shares
 
 
 def check_agreement(bench: Bench, what: str, path: str) -> None:
     """Over the top 20 named functions of each event, by Total and by Self."""
-    measure(["sh", "-c", '"$0" profile --json --top 0 "$1" >profile.json', LREC, path])
-    ours = [event for event in json.loads(Path("profile.json").read_text())["events"]
-            if event["samples"]]
-    report = measure([*PERF_REPORT, "--no-inline", "--sort", "sym", "-i", path]).output
-    sections = [part for part in report.split("# Samples: ")[1:] if PERF_ROW.search(part)]
+    ours = [event for event in json.loads(output_of(LREC, "profile", "--json", "--top", "0", path))
+            ["events"] if event["samples"]]
+    sections = output_of(*PERF_REPORT, *BY_FUNCTION, "-i", path).split("# Samples: ")[1:]
     worst = (0.0, "")
-    for event, section in zip(ours, sections, strict=True):
-        theirs = [(name, float(total), float(own)) for total, own, name in PERF_ROW.findall(section)
-                  if not name.startswith("0")]
-        for column in (1, 2):
-            for name, total, own in sorted(theirs, key=lambda found: found[column])[-20:]:
-                # Several files may have a function of one name, and perf shows no parameters.
+    for event, theirs in zip(ours, filter(None, map(perfs_shares, sections)), strict=True):
+        for column in (0, 1):
+            for file, name in sorted(theirs, key=lambda key: theirs[key][column])[-20:]:
+                total, own = theirs[file, name]
+                # perf puts its return type before a C++ template.
                 gaps = [max(abs(line["total_percent"] - total), abs(line["self_percent"] - own))
-                        for line in event["rows"] if (line["name"] + "(").startswith(name + "(")]
+                        for line in event["rows"]
+                        if line["file"] == file and f" {name}".endswith(f" {line['name']}")]
                 worst = max(worst, (min(gaps, default=total), name))
     bench.at_most(f"points from perf report, {what} (in {worst[1]})", worst[0], 0.1)
+
+
+def keep_whole_stacks(bench: Bench, source: str, target: str) -> None:
+    """Copies a capture, giving a period of 0 to each sample that perf cannot unwind to its root."""
+    samples = chains.parse(output_of("perf", "script", *chains.SCRIPT_OPTIONS, "-i", source))
+    short = [int(time.strip(":").replace(".", "")) for (_, time), frames in samples.items()
+             if not chains.reaches_root(frames)]
+    data = bytearray(Path(source).read_bytes())
+    if "IP|TID|TIME|ADDR|CALLCHAIN|PERIOD" not in output_of("perf", "evlist", "-v", "-i", source):
+        raise BenchError("this perf's samples have other fields")
+    for time in short:
+        # The time identifies a sample. Its address comes next, and then its period.
+        period_at = data.index(time.to_bytes(8, sys.byteorder)) + 16
+        data[period_at:period_at + 8] = bytes(8)
+    Path(target).write_bytes(data)
+    bench.note("percent of stacks that perf leaves short", 100 * len(short) / len(samples))
 
 
 @row("profile-accuracy")
@@ -39,19 +77,19 @@ def accuracy(bench: Bench) -> None:
     """Total and Self of the top 20, on perf's captures"""
     work = ["sh", "-c", '"$0" 200000; "$1" turns 5000000; "$1" calls 10000',
             workload("call_tree"), workload("planted")]
-    for name, options in {"-a -g": "-a -g", "DWARF": "--call-graph dwarf",
+    for name, options in {"-a -g": "-a -g",
                           "several events": "-g -e cpu-clock,page-faults/period=50/"}.items():
-        # perf keeps a shell's mappings across exec, and then often cannot unwind.
-        command = [workload("call_tree"), "200000"] if name == "DWARF" else work
-        measure([*PERF_RECORD, *options.split(), "-o", "theirs.data", "--", *command])
+        measure([*PERF_RECORD, *options.split(), "-o", "theirs.data", "--", *work])
         check_agreement(bench, name, "theirs.data")
-        if name == "DWARF":
-            # This leaves out the stacks that only one of the two unwinders can finish.
-            measure([LREC, "prune", "--unwind", "-o", "chains.data", "theirs.data"])
-            check_agreement(bench, "DWARF unwound by lrec", "chains.data")
+    # With no shell: perf keeps its mappings across the exec, and then often cannot unwind.
+    measure([*PERF_RECORD, "--call-graph", "dwarf", "-e", "cpu-clock", "-o", "theirs.data", "--",
+             workload("call_tree"), 200000])
+    check_agreement(bench, "DWARF, all samples", "theirs.data")
+    keep_whole_stacks(bench, "theirs.data", "whole.data")
+    check_agreement(bench, "DWARF, the samples that perf unwinds whole", "whole.data")
 
 
-def chains(count: int) -> Path:
+def record_chains(count: int) -> Path:
     path = Path(f"{count}.data")
     measure([*TUNED_PERF, "-m", 1024, "-e", "page-faults", "-c", 1, "-g", "-o", path,
              workload("call_tree"), count])
@@ -61,7 +99,7 @@ def chains(count: int) -> Path:
 @row("profile-speed")
 def speed(bench: Bench) -> None:
     """a million call chains to a table, and a tenth of that"""
-    small, large = chains(10 ** 5), chains(10 ** 6)
+    small, large = record_chains(10 ** 5), record_chains(10 ** 6)
     tenth, ours, theirs = bench.compare({
         "lrec, 100,000": partial(cost, [LREC, "profile"], small),
         "lrec": partial(cost, [LREC, "profile"], large),

@@ -1,6 +1,11 @@
 """`lrec profile`: the table, its filters, and the difference."""
+import fcntl
+import os
+import pty
 import re
+import shutil
 import struct
+import termios
 
 import handmade
 import made_profile as made
@@ -45,11 +50,52 @@ def test_groups_filters_and_merging(lrec, args, expected):
     ("--time 8,9", 0, "run from 1.000000 to 3.000000"), ("--comm other", 0, "no sample passed"),
     ("--folded perf.data", 129, "would destroy"), ("--folded a --pprof a", 129, "two outputs"),
     ("--json --folded -", 129, "standard output"), ("absent.data", 255, "absent.data"),
+    ("--buildid-dir absent", 0, "cache absent cannot be used"),
     ("--normalize", 129, "needs --versus")])
 def test_mistakes_are_explained(lrec, scratch, args, status, message):
     before = (scratch / made.capture("perf.data", STACKS)).read_bytes()
     assert message in lrec("profile", *args.split(), status=status).stderr
     assert (scratch / "perf.data").read_bytes() == before
+
+
+def test_a_relative_time_needs_the_earliest_file_first(lrec):
+    made.capture("early", STACKS[:1])
+    made.capture("late", STACKS[1:])
+    assert column(lrec, "self", "--time", "+1.5s,", "early", "late") == {"main": 10}
+    assert "earliest file first" in lrec("profile", "--time", "+1.5s,", "late", "early",
+                                         status=129).stderr
+
+
+@pytest.mark.parametrize("word", [-1, -160, -128, -512, -640])
+def test_stack_contents_are_not_taken_for_a_marker(lrec, word):
+    """Without frame pointers, the kernel puts any word of the user's stack into a chain."""
+    made.write("perf.data", made.mmap(100, 0x1000, 0x1000, "/leaf")
+               + made.mmap(100, 0x2000, 0x1000, "/caller")
+               + made.sample([0x1010, 0x2010, 2 ** 64 + word, 0x3010], mode=made.USER))
+    assert column(lrec, "total", "--by", "file") == {"leaf": 1, "caller": 1}
+
+
+def test_the_legend_says_how_to_get_callers(lrec, workload):
+    made.capture("perf.data", [(["main"], 1)])
+    assert "--call-graph unwind" in lrec("profile").stdout
+    assert "--call-graph" not in lrec("profile", "--pid", 1).stdout
+    needs.recording()
+    lrec("-e", "page-faults:u", "-c", 1, workload("call_tree"), 1)
+    assert "record with -g" in lrec("profile").stdout
+
+
+def test_only_a_terminal_gets_long_names_cut(lrec):
+    made.capture("perf.data", [(["é" * 200], 1)])
+    assert "é" * 200 in lrec("profile").stdout
+    ours, theirs = pty.openpty()
+    with open(ours, "rb", buffering=0) as screen, open(theirs, "wb"):
+        fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
+        lrec("profile", stdout=theirs)
+        shown = b""
+        while not re.search(rb"kernel.*\n", shown):
+            shown += screen.read(65536)
+    row = shown.decode().splitlines()[-1]
+    assert len(row) == 100 and row.endswith("é…")
 
 
 def test_loss_and_unknown_symbols_come_first(lrec):
@@ -91,43 +137,42 @@ def test_versus_ranks_by_change(lrec):
     assert set(twice.values()) == {0}
 
 
-def perfs_top(perf, file):
-    """For each event, (name, Total, Self) of the first 20 functions."""
-    report = perf.report("-g", "none", "--children", "--no-inline", "--no-group", "--sort", "sym",
-                         file=file, allow=".")
-    return [[(name, float(total), float(own)) for total, own, name in
-             re.findall(r"^ +([\d.]+)% +([\d.]+)% +\[.\] ([a-z]\w+) *$", section, re.M)[:20]]
-            for section in report.split("# Samples: ")[1:]]
+@pytest.fixture
+def tree(workload):
+    """perf merges programs of one name, and other tests run this one meanwhile."""
+    return shutil.copy(workload("call_tree"), f"./tree-{os.getpid()}")
 
 
-def assert_agrees(lrec, file, theirs, event=0):
-    ours = lrec("profile", "--json", "--top", 0, file).json()["events"][event]["rows"]
-    assert len(theirs) >= 3
-    for name, total, own in theirs:
-        # Several files may have a function of one name, and perf shows no parameters.
-        found = [(row["total_percent"], row["self_percent"]) for row in ours
-                 if row["name"].split("(")[0] == name]
-        assert pytest.approx((total, own), abs=0.1) in found, name
+def assert_agrees(lrec, perf, file, program, functions):
+    """For each event. Sorted by symbol alone, perf can split a function over several rows."""
+    report = perf.report("-g", "none", "--children", "--no-inline", "--no-group",
+                         "--sort", "dso,sym", file=file, allow=".")
+    pattern = rf"^ +([\d.]+)% +([\d.]+)% +{program[2:]} +\[\.\] (\w+) *$"
+    events = lrec("profile", "--json", "--top", 0, file).json()["events"]
+    for event, section in zip(events, report.split("# Samples: ")[1:], strict=True):
+        theirs = {name: (float(total), float(own))
+                  for total, own, name in re.findall(pattern, section, re.M)}
+        ours = {row["name"]: (row["total_percent"], row["self_percent"]) for row in event["rows"]
+                if row["file"] == os.path.abspath(program)}
+        for name in functions:
+            assert ours[name] == pytest.approx(theirs[name], abs=0.011), name
 
 
-@pytest.mark.parametrize("options, events", [("-a -g", 1),
-                                             ("-g -e cpu-clock,page-faults/period=20/", 2),
-                                             ("-g -e {cpu-clock,page-faults}:S", 2)])
-def test_percentages_are_perfs(lrec, perf, workload, options, events):
-    (needs.system_wide if "-a" in options.split() else needs.recording)()
-    file = perf.record(*options.split(), "--", workload("call_tree"), 20000)
-    tables = perfs_top(perf, file)
-    for event in range(events):
-        assert_agrees(lrec, file, tables[event], event)
+@pytest.mark.parametrize("options", ["-a -g", "-g -e cpu-clock,page-faults/period=21/",
+                                     "-g -e {cpu-clock,page-faults}:S"])
+def test_percentages_are_perfs(lrec, perf, tree, options):
+    needs.kernel_samples()  # where nearly all of its time goes
+    if "-a" in options.split():
+        needs.system_wide()
+    file = perf.record(*options.split(), "--", tree, 40000)
+    assert_agrees(lrec, perf, file, tree, ["main", "go_left", "go_right", "touch"])
 
 
-def test_dwarf_percentages_are_perfs(lrec, perf, workload):
+def test_dwarf_percentages_are_perfs(lrec, perf, tree):
     """Faults, since perf's unwinder gives up in an epilogue, where a timer can land."""
     needs.recording()
-    file = perf.record("--call-graph", "dwarf", "-e", "page-faults:u", "-c", 23, "--",
-                       workload("call_tree"), 5000)
-    (theirs,) = perfs_top(perf, file)
-    assert_agrees(lrec, file, [row for row in theirs if row[1] > 10])
+    file = perf.record("--call-graph", "dwarf", "-e", "page-faults:u", "-c", 23, "--", tree, 5000)
+    assert_agrees(lrec, perf, file, tree, ["go_left", "go_right", "touch"])
 
 
 def test_a_pipe_and_an_event_with_no_samples(lrec, shell, workload):

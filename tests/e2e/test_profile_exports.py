@@ -62,7 +62,7 @@ def test_an_empty_profile_exports(lrec, scratch):
     made.capture("perf.data", [])
     lrec("profile", "--flamegraph", "out.svg", "--folded", "out.txt", "--pprof", "out.gz")
     assert frames("out.svg") == {} and not (scratch / "out.txt").read_text()
-    assert b"page-faults" in gzip.decompress((scratch / "out.gz").read_bytes())
+    assert b"page_faults" in gzip.decompress((scratch / "out.gz").read_bytes())
 
 
 def test_a_difference_is_coloured(lrec):
@@ -118,5 +118,5 @@ def test_the_real_pprof_agrees(lrec, shell):
     found = re.findall(r"^ *(\d+) +\S+% +\S+% +(\d+) +\S+% +(.+)$", done.stdout, re.M)
     assert {name: (int(total), int(own)) for own, total, name in found} == {
         name: (row["total"], row["self"]) for name, row in made.rows(lrec).items()}
-    assert "Type: page-faults" in done.stdout
+    assert "Type: page_faults" in done.stdout  # Pyroscope refuses a dash
     assert "app" in shell.run(go, "tool", "pprof", "-tags", "-symbolize=none", "out.gz").stdout

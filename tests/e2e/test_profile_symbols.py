@@ -1,7 +1,11 @@
 """Where `lrec profile` finds names, and that it never gives a wrong one."""
+import ctypes
+import lzma
 import os
+import platform
 import re
 import shutil
+import struct
 from pathlib import Path
 
 import made_profile as made
@@ -56,30 +60,79 @@ def test_nothing_is_fetched(lrec, shell, workload, scratch):
     assert "/app" in calls and not re.search(r"debuginfod|/store|socket\(|connect\(", calls)
 
 
-def test_plt_stubs_are_those_that_objdump_finds(lrec, shell, workload):
+def test_the_packed_symbols_of_a_stripped_file(lrec, shell, workload, scratch):
+    """As Fedora ships its programs."""
     needs.recording()
-    program = workload("planted")
-    lrec(*FAULTS, program, "calls", 1)
-    listing = shell.run(needs.program("objdump"), "-dF", program).stdout
+    objcopy = needs.program("objcopy")
+    shell.run(objcopy, "--only-keep-debug", workload("call_tree"), "symbols")
+    packed = lzma.compress((scratch / "symbols").read_bytes())
+    for contents, name in ((packed, "touch"), (packed[:len(packed) // 2], "[unknown]")):
+        (scratch / "packed").write_bytes(contents)
+        shell.run(objcopy, "--strip-all", "--add-section", ".gnu_debugdata=packed",
+                  workload("call_tree"), "app")
+        lrec(*FAULTS, "-N", "./app", 200)
+        heaviest = lrec("profile", "--json").json()["events"][0]["rows"][0]
+        assert (heaviest["name"], heaviest["file"]) == (name, str(scratch / "app"))
+
+
+def test_a_file_that_claims_huge_tables_is_not_read(lrec, workload, scratch):
+    image = bytearray(Path(workload("call_tree")).read_bytes())
+    (table,), (count,) = struct.unpack_from("=Q", image, 40), struct.unpack_from("=H", image, 60)
+    for header in range(table, table + 64 * count, 64):
+        if image[header + 4] == 2:  # SHT_SYMTAB
+            struct.pack_into("=Q", image, header + 32, 24 << 28)
+    Path("app").write_bytes(image)
+    os.truncate("app", 8 << 30)
+    assert_named(lrec, lrec.shell, workload("call_tree"), str(scratch / "app"),
+                 {"[unknown]": 0x1100})
+    assert lrec("profile", "--json").json()["events"][0]["unknown"] == {"no_file": 1}
+
+
+def assert_named(lrec, shell, image, path, offsets):
+    """`offsets` gives a place in the image for each name. A capture maps the image as `path`."""
+    start = 0x7f0000000000
+    identity = re.search(r"Build ID: (\w+)", shell.run("readelf", "-n", image).stdout)[1]
+    data = made.mmap(100, start, 0x100000, path)
+    for weight, offset in enumerate(offsets.values(), 1):
+        data += made.sample([start + offset], weight, mode=made.USER)
+    made.write("perf.data", data, {2: made.build_id(path, bytes.fromhex(identity))})
+    assert column(lrec, "self") == {name: weight for weight, name in enumerate(offsets, 1)}
+
+
+@pytest.mark.parametrize("prefix, options", [
+    ("", ""), ("", "-fcf-protection -Wl,-z,ibtplt,-z,now"), ("aarch64-linux-gnu-", "-shared"),
+    ("aarch64-linux-gnu-", "-no-pie -Wl,-z,force-bti,-z,pac-plt")])
+def test_plt_stubs_are_those_that_objdump_finds(lrec, shell, scratch, prefix, options):
+    needs.that(prefix or not options or platform.machine() == "x86_64", "not x86-64")
+    program = str(scratch / "app")
+    Path("app.c").write_text("int getpid(void), getppid(void), getuid(void);\n"
+                             "int main(void) { return getpid() + getppid() + getuid(); }\n")
+    shell.run(needs.program(prefix + "gcc"), "-fPIC", *options.split(), "-o", program, "app.c")
+    listing = shell.run(needs.program(prefix + "objdump"), "-dF", program).stdout
     stubs = re.findall(r"^\w+ <(\w+@plt)> \(File Offset: (\w+)\):", listing, re.M)
-    identity = re.search(r"Build ID: (\w+)", shell.run("readelf", "-n", program).stdout)[1]
-    data = made.mmap(100, 0x10000, 0x100000, program)
-    for weight, (_, offset) in enumerate(stubs, 1):
-        data += made.sample([0x10000 + int(offset, 16) + 4], weight, mode=made.USER)
-    made.write("perf.data", data, {2: made.build_id(program, bytes.fromhex(identity))})
     assert "getppid@plt" in dict(stubs)
-    assert column(lrec, "self") == {name: weight for weight, (name, _) in enumerate(stubs, 1)}
+    for inside in (0, 4):
+        assert_named(lrec, shell, program, program,
+                     {name: int(offset, 16) + inside for name, offset in stubs})
 
 
 def test_the_vdso(lrec, shell):
-    needs.recording()
-    lrec("-e", "cpu-clock:u", "-c", 50000, "/usr/bin/python3", "-c",
-         "import time\nfor _ in range(300000): time.monotonic()")
-    found = [row for row in lrec("profile", "--json", "--top", 0).json()["events"][0]["rows"]
-             if row["file"] == "[vdso]"]
-    needs.that(found, "this host's clock does not use the vDSO")
-    assert "other_build" not in lrec("profile", "--json").json()["events"][0]["unknown"]
-    assert all(re.search("clock_gettime|unknown", row["name"]) for row in found)
+    found = re.search(r"^(\w+)-(\w+) .*\[vdso\]$", Path("/proc/self/maps").read_text(), re.M)
+    needs.that(found, "this host has no vDSO")
+    start, end = (int(address, 16) for address in found.groups())
+    Path("vdso").write_bytes(ctypes.string_at(start, end - start))
+    listing = shell.run(needs.program("readelf"), "-W", "--dyn-syms", "vdso").stdout
+    address, name = re.search(r": (\w+) .* (__\w+_clock_gettime)@", listing).groups()
+    assert_named(lrec, shell, "vdso", "[vdso]", {name: int(address, 16)})
+
+
+def test_the_running_kernel(lrec):
+    needs.kernel_samples()
+    with open("/proc/kallsyms") as symbols:
+        needs.that(any(int(line.split()[0], 16) for line in symbols), "its addresses are hidden")
+    lrec("-e", "context-switches", "-c", 1, "-g", "sleep", 0.2)
+    assert any(row["file"] == "[kernel]" and "nanosleep" in name
+               for name, row in rows(lrec).items())
 
 
 def test_a_jit_map_whose_later_line_wins(lrec):
