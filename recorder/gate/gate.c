@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/file.h"
+#include "common/shortage.h"
 #include "recorder/cli/say.h"
 #include "recorder/gate/choose.h"
 #include "recorder/gate/conditions.h"
@@ -62,7 +63,7 @@ static int run(const struct gate_options *options, struct launcher *launcher,
 	TRY(decide(&probes, launcher, err));
 	if (options->explain)
 		TRY(explain(launcher, &stored, result, err));
-	return result->out_of_memory ? error_no_memory(err) : 0;
+	return result->out_of_memory ? error_no_memory(err) : shortage_check(err);
 }
 
 static bool takes_standard_output(const char *path)
@@ -155,6 +156,12 @@ static int gate(const struct gate_options *options, struct error *err)
 
 	bool whole = publish(options, &result);
 
+	struct error shortage;
+
+	if (whole && rc == 0 && shortage_check(&shortage) < 0) {
+		say_error(&shortage);
+		whole = false;
+	}
 	if (launcher.interruption)
 		return EXIT_BY_SIGNAL + launcher.interruption;
 	return exit_statuses[whole || result.verdict > VERDICT_PASS ? result.verdict

@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
+#include "common/shortage.h"
 #include "recorder/events/counter.h"
 #include "recorder/gate/traits.h"
 #include "recorder/target/access.h"
@@ -92,7 +93,7 @@ static int admit(struct probes *probes, struct candidate *candidate,
 	const struct error *why = candidate->why.code ? &candidate->why : NULL;
 
 	figure->selector = figure->selector ?: strdup(selection->selector);
-	if (!figure->name || !figure->event || !figure->levels ||
+	if (!figure->name || !figure->event || !figure->selector || !figure->levels ||
 	    (selection->filter && !(figure->filter = strdup(selection->filter))) ||
 	    (why && !(figure->missing = strdup(why->message))) ||
 	    ARRAY_RESERVE(probes->items, probes->capacity, probes->count + 1) < 0)
@@ -115,8 +116,12 @@ static int admit(struct probes *probes, struct candidate *candidate,
 
 static struct figure plain_figure(const char *name)
 {
-	return (struct figure){ strdup(name), strdup(name), strdup(name), NULL,
-				strdup(ALL_LEVELS) };
+	struct figure figure = { strdup(name), strdup(name), strdup(name), NULL,
+				 strdup(ALL_LEVELS) };
+
+	if (!figure.selector) /* admit() would take it for one to fill in */
+		shortage_note(-ENOMEM);
+	return figure;
 }
 
 static int set_filter(const struct event *event, int fd, struct error *err)

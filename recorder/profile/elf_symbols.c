@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/shortage.h"
 #include "recorder/profile/locate.h"
 #include "recorder/profile/xz.h"
 
@@ -10,6 +11,13 @@
 static void elf_release(Elf **elf)
 {
 	elf_end(*elf);
+}
+
+/* Where libelf or liblzma lacks memory, it leaves malloc's errno. Call this before any step that
+ * may set another. */
+static void note_shortage(void)
+{
+	shortage_note(-errno);
 }
 
 /* libelf allocates whatever the headers claim, and a sparse file can claim much at no cost. */
@@ -34,9 +42,11 @@ static int check_claims(int fd)
 /* Not mapped: a file that is cut short meanwhile would raise SIGBUS. */
 static int open_elf(int fd, Elf **ret)
 {
-	TRY(check_claims(fd));
-	*ret = elf_begin(fd, ELF_C_READ, NULL);
-	return elf_kind(*ret) == ELF_K_ELF ? 0 : -ENOEXEC;
+	int rc = check_claims(fd);
+
+	*ret = rc < 0 ? NULL : elf_begin(fd, ELF_C_READ, NULL);
+	note_shortage();
+	return rc < 0 || elf_kind(*ret) == ELF_K_ELF ? rc : -ENOEXEC;
 }
 
 /* Among aliases, the one that perf shows: with a size, strong, global, the least private, long. */
@@ -126,10 +136,12 @@ static bool add_debug_file(Elf *elf, int fd, const char *path, const char *cache
 			   struct symbols *table)
 {
 	struct build_id id = { 0 };
+	struct debug_link link = read_debug_link(elf);
 
+	note_shortage();
 	elf_build_id(fd, &id);
 
-	AUTO_CLOSE int debug_fd = locate_debug_file(path, &id, read_debug_link(elf), cache);
+	AUTO_CLOSE int debug_fd = locate_debug_file(path, &id, link, cache);
 	AUTO(elf_release) Elf *debug = NULL;
 
 	return debug_fd >= 0 && open_elf(debug_fd, &debug) == 0 &&
@@ -163,6 +175,7 @@ static void read_segments(Elf *elf, struct elf_symbols *symbols)
 int elf_symbols_read(struct elf_symbols *symbols, int fd, const char *path, const char *cache)
 {
 	elf_version(EV_CURRENT);
+	errno = 0;
 
 	AUTO(elf_release) Elf *elf = NULL;
 
@@ -175,6 +188,7 @@ int elf_symbols_read(struct elf_symbols *symbols, int fd, const char *path, cons
 	symbols_sort(&symbols->table);
 	elf_add_plt_stubs(elf, &symbols->table);
 	symbols_sort(&symbols->table);
+	note_shortage();
 	return 0;
 }
 
