@@ -70,7 +70,9 @@ int loop_uring_refusal(const struct loop *loop)
 
 int loop_watch(struct loop *loop, int fd, loop_ready_fn *ready, void *context, struct error *err)
 {
-	if (ARRAY_RESERVE(loop->watchers, loop->watcher_capacity, (size_t)fd + 1) < 0)
+	/* Waiting must need no memory: it is how writes in flight are brought to an end. */
+	if (ARRAY_RESERVE(loop->watchers, loop->watcher_capacity, (size_t)fd + 1) < 0 ||
+	    ARRAY_RESERVE(loop->polled, loop->polled_capacity, (size_t)fd + 1) < 0)
 		return error_no_memory(err);
 	loop_unwatch(loop, fd);
 
@@ -156,7 +158,6 @@ static int poll_wait(struct loop *loop, uint64_t timeout_ns)
 				    (long)(timeout_ns % NS_PER_SEC) };
 	size_t count = 0;
 
-	TRY(ARRAY_RESERVE(loop->polled, loop->polled_capacity, loop->watcher_capacity));
 	for (size_t fd = 0; fd < loop->watcher_capacity; fd++)
 		if (loop->watchers[fd].ready)
 			loop->polled[count++] = (struct pollfd){ (int)fd, POLLIN, 0 };

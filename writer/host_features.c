@@ -9,6 +9,7 @@
 
 #include "common/cpuset.h"
 #include "common/file.h"
+#include "common/shortage.h"
 
 #define CPU_PATH "/sys/devices/system/cpu"
 #define NODE_PATH "/sys/devices/system/node"
@@ -48,7 +49,7 @@ static int read_cpuinfo(char ret[static 1024])
 	ssize_t got = fd < 0 ? -1 : read(fd, ret, 1023);
 
 	ret[MAX(got, 0)] = '\0';
-	return got < 0 ? -errno : 0;
+	return got < 0 ? shortage_note(-errno) : 0;
 }
 
 static int model_from(const char *cpuinfo, struct buf *out)
@@ -184,8 +185,10 @@ static void add_pmu_mappings(struct features *features)
 	DIR *folder = opendir(PMU_PATH);
 	uint32_t count = 0;
 
-	if (!folder)
+	if (!folder) {
+		shortage_note(-errno);
 		return;
+	}
 
 	struct buf *body = features_begin(features, FEATURE_PMU_MAPPINGS);
 

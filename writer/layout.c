@@ -84,6 +84,7 @@ void layout_features(struct buf *out, const struct features *features, uint64_t 
 	for (unsigned bit = 0; bit < FEATURE_BITS; bit++)
 		if (features_has(features, bit))
 			buf_add(out, features->bodies[bit].data, features->bodies[bit].size);
+	out->failed |= features_failed(features);
 }
 
 void layout_event_desc(struct features *features, const struct schema *schema)

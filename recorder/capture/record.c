@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/wait.h>
 
+#include "common/shortage.h"
 #include "common/units.h"
 #include "recorder/capture/session.h"
 #include "recorder/cli/say.h"
@@ -40,6 +41,15 @@ static void check_loss(struct session *session, const struct figures *figures)
 	error_fill(&err, ENOBUFS, false, "--fail-on-loss: %s records were lost",
 		   format_count(figures->lost).text);
 	session_fail(session, &err);
+}
+
+/* The samples are all there, so it does not fail the recording. */
+static void warn_of_shortage(const struct session *session)
+{
+	struct error shortage;
+
+	if (!session->failure.code && shortage_check(&shortage) < 0)
+		say_error(&shortage);
 }
 
 static int report(struct session *session, struct error *err)
@@ -86,6 +96,7 @@ static int record(struct session *session, const struct record_options *options,
 	session_end(session);
 	if (report(session, err) < 0)
 		session_fail(session, err);
+	warn_of_shortage(session);
 	if (say_tend())
 		signals_allow_death(&session->signals, true);
 	/* After a signal, nothing waits long for a reader of messages. */
