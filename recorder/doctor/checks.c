@@ -89,8 +89,8 @@ static void check_capabilities(struct finding *finding)
 		bool held;
 	} wanted[] = {
 		{ "CAP_PERFMON", "any task or CPU", privilege_may_monitor() },
-		{ "CAP_IPC_LOCK", "rings of any size", privilege_permitted(CAP_IPC_LOCK) },
-		{ "CAP_SYSLOG", "kernel addresses", privilege_permitted(CAP_SYSLOG) },
+		{ "CAP_IPC_LOCK", "rings of any size", privilege_permitted_on_host(CAP_IPC_LOCK) },
+		{ "CAP_SYSLOG", "kernel addresses", privilege_permitted_on_host(CAP_SYSLOG) },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(wanted); i++) {
@@ -112,7 +112,7 @@ static void check_locked_memory(struct finding *finding)
 	uint64_t size = 0;
 
 	getrlimit(RLIMIT_MEMLOCK, &limit);
-	if (privilege_permitted(CAP_IPC_LOCK) || limit.rlim_cur == RLIM_INFINITY ||
+	if (privilege_permitted_on_host(CAP_IPC_LOCK) || limit.rlim_cur == RLIM_INFINITY ||
 	    access_paranoid() <= PARANOID_TRACEPOINT_DATA) {
 		find(finding, VERDICT_OK, "no limit on rings", "");
 		return;
@@ -219,7 +219,7 @@ static void check_kernel_symbols(struct finding *finding)
 		   "hidden at kernel.kptr_restrict %d, so kernel samples get no names",
 		   (int)restriction);
 	/* At 1 they need CAP_SYSLOG. At 0 they need that, or a paranoid level of 1 or less. */
-	if (privilege_permitted(CAP_SYSLOG))
+	if (privilege_permitted_on_host(CAP_SYSLOG))
 		buf_printf(&finding->fix, "to show them: sudo sysctl kernel.kptr_restrict=1");
 	else
 		buf_printf(&finding->fix,

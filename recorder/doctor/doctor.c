@@ -8,6 +8,7 @@
 #include "recorder/cli/json.h"
 #include "recorder/cli/record_options.h"
 #include "recorder/doctor/checks.h"
+#include "recorder/perf/real_perf.h"
 
 #define EXIT_WOULD_FAIL 1
 #define TITLE_WIDTH 16
@@ -54,29 +55,14 @@ static int parse(struct doctor_options *options, int argc, char **argv, struct e
 	return rc ? rc : record_options_settle(&options->record, argv, first, err);
 }
 
-static bool is_program(const char *path)
+static int check_command(const char *name, struct error *err)
 {
 	struct stat status;
 
-	return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
-}
-
-/* Looks where execvp would. */
-static int check_command(const char *name, struct error *err)
-{
-	AUTO_FREE char *folders = strdup(strchr(name, '/') ? "" : getenv("PATH") ?: "/bin:/usr/bin");
-	AUTO(buf_done) struct buf path = { 0 };
-
-	if (!folders)
-		return error_no_memory(err);
-	for (char *rest = folders; rest;) {
-		const char *folder = strsep(&rest, ":");
-
-		buf_clear(&path);
-		buf_printf(&path, "%s%s%s", folder, *folder ? "/" : "", name);
-		if (is_program(buf_text(&path)))
-			return 0;
-	}
+	if (strchr(name, '/')
+		    ? stat(name, &status) == 0 && S_ISREG(status.st_mode) && access(name, X_OK) == 0
+		    : path_has_program(name))
+		return 0;
 	return error_plain(err, ENOENT, "%s is not found, or is not executable", name);
 }
 
@@ -115,7 +101,9 @@ static int rehearse(const struct record_options *given, struct buf *detail, stru
 		TRY(check_command(options.command[0], err));
 	options.general.dry_run = false;
 	options.capture.delay.delayed = true;
-	options.sideband.no_buildid_cache = CHOICE_YES;
+	/* The cache must not be made. One with an empty name is refused before that. */
+	if (!options.sideband.buildid_dir || *options.sideband.buildid_dir)
+		options.sideband.no_buildid_cache = CHOICE_YES;
 	spare_the_output(&options.output);
 
 	int rc = session_open(&session, &options, err);

@@ -58,7 +58,6 @@ static void add_container_fix(struct buf *out)
 {
 	bool lacks_others = !is_within_bounds(CAP_IPC_LOCK) || !is_within_bounds(CAP_SYSLOG);
 
-	/* In a user namespace all are there, and count for nothing. */
 	buf_printf(out, "start the container with what it lacks: docker run%s%s%s ...",
 		   !is_within_bounds(CAP_PERFMON) || !lacks_others ? " --cap-add PERFMON" : "",
 		   is_within_bounds(CAP_IPC_LOCK) ? "" : " --cap-add IPC_LOCK",
@@ -70,6 +69,11 @@ void access_fix_capabilities(struct buf *out)
 	AUTO(buf_done) struct buf word = { 0 };
 	char path[PATH_MAX] = "";
 
+	if (privilege_is_confined()) {
+		buf_printf(out, "leave this user namespace, whose capabilities do not count: "
+				"sudo docker run --userns host --cap-add PERFMON ...");
+		return;
+	}
 	/* Root that lacks a capability is confined, and file capabilities cannot lift that. */
 	if (geteuid() == 0) {
 		add_container_fix(out);

@@ -1,6 +1,9 @@
 #include "recorder/target/privilege.h"
 
+#include <sys/stat.h>
+
 #define PURPOSE_COUNT 5
+#define HOST_USER_NAMESPACE 0xeffffffd /* its inode number, which is fixed */
 
 static const struct {
 	cap_value_t capability;
@@ -97,9 +100,22 @@ bool privilege_permitted(int capability)
 	return permitted;
 }
 
+bool privilege_is_confined(void)
+{
+	struct stat status;
+
+	return stat("/proc/self/ns/user", &status) == 0 && status.st_ino != HOST_USER_NAMESPACE;
+}
+
+bool privilege_permitted_on_host(int capability)
+{
+	return privilege_permitted(capability) && !privilege_is_confined();
+}
+
 bool privilege_may_monitor(void)
 {
-	return privilege_permitted(CAP_PERFMON) || privilege_permitted(CAP_SYS_ADMIN);
+	return privilege_permitted_on_host(CAP_PERFMON) ||
+	       privilege_permitted_on_host(CAP_SYS_ADMIN);
 }
 
 void privilege_shed(void)

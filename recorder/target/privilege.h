@@ -33,6 +33,13 @@ void privilege_lower(unsigned privileges);
 /* Whether the capability of that number, such as CAP_SYSLOG, is permitted. */
 bool privilege_permitted(int capability);
 
+/* Whether lrec is in a user namespace, whose capabilities count only for what it owns. */
+bool privilege_is_confined(void);
+
+/* Whether it is permitted, and counts for events, rings and kernel addresses, which are the host's.
+ */
+bool privilege_permitted_on_host(int capability);
+
 /* Whether perf_event_paranoid does not bind this process: CAP_PERFMON, or CAP_SYS_ADMIN. */
 bool privilege_may_monitor(void);
 
