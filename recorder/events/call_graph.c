@@ -11,9 +11,10 @@
 
 int call_graph_parse_size(const char *text, struct call_graph *graph, struct error *err)
 {
+	struct error ignored;
 	uint64_t size;
 
-	if (parse_number(text, &size, err) < 0)
+	if (parse_number(text, &size, &ignored) < 0)
 		TRY(parse_size(text, &size, err));
 	if (!size || size > STACK_SIZE_MAX)
 		return error_usage(err, "the stack size must be from 1 to %d bytes, not %s",

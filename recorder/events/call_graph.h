@@ -12,8 +12,7 @@ enum call_graph_mode {
 	CALL_GRAPH_FP,
 	CALL_GRAPH_DWARF,
 	CALL_GRAPH_LBR,
-	CALL_GRAPH_UNWIND, /* the kernel gives what it does for dwarf, and lrec makes chains of it
-			    */
+	CALL_GRAPH_UNWIND, /* lrec makes chains of what the kernel gives for dwarf */
 };
 
 struct call_graph {

@@ -5,6 +5,7 @@
 
 #include "common/file.h"
 #include "recorder/cli/say.h"
+#include "recorder/events/groups.h"
 
 #define DEFAULT_FREQUENCY 4000
 #define FORMAT_TIMES (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING)
@@ -21,7 +22,6 @@ enum note {
 	NOTE_DEPTH = 2,
 	NOTE_LBR = 4,
 	NOTE_EVERY_HIT = 8,
-	NOTE_NO_INHERIT = 16,
 };
 
 struct setup {
@@ -321,32 +321,6 @@ static int set_sampling(struct setup *setup, struct draft *draft)
 	return set_call_graph(setup, draft);
 }
 
-/* :S in a group: the leader's samples carry the members' counts. */
-static void set_group_read(struct setup *setup, struct draft *draft, const struct draft *leader)
-{
-	struct perf_event_attr *attr = &draft->event.attr.perf;
-	const struct perf_event_attr *leading = &leader->event.attr.perf;
-
-	if (!((draft->modifiers.flags | leader->modifiers.flags) & MODIFIER_READ))
-		return;
-	if (attr->inherit && setup->scope->target->kind != TARGET_CPUS &&
-	    first_time(setup, NOTE_NO_INHERIT))
-		say("a group with :S does not follow new threads or child processes");
-	attr->read_format |= PERF_FORMAT_GROUP;
-	attr->inherit = 0;
-	if (draft == leader || !(leader->modifiers.flags & MODIFIER_READ))
-		return;
-	if (!draft->overrides.rate_given) {
-		attr->freq = 0;
-		attr->sample_period = 0;
-	}
-	/* Readers make the member's samples out of the leader's. */
-	attr->sample_type = leading->sample_type;
-	attr->branch_sample_type = leading->branch_sample_type;
-	attr->sample_regs_user = leading->sample_regs_user;
-	attr->sample_stack_user = leading->sample_stack_user;
-}
-
 static bool inherits(const struct plan_scope *scope, enum choice own)
 {
 	if (own != CHOICE_DEFAULT)
@@ -373,10 +347,7 @@ static int configure(struct setup *setup, struct drafts *drafts, size_t index)
 		attr->read_format = FORMAT_TIMES;
 		return 0;
 	}
-	TRY(set_sampling(setup, draft));
-	if (!leads || (index + 1 < drafts->count && draft[1].event.leader == index))
-		set_group_read(setup, draft, &drafts->items[event->leader]);
-	return 0;
+	return set_sampling(setup, draft);
 }
 
 static int check_options(const struct event_options *options, const struct plan_scope *scope,
@@ -405,7 +376,7 @@ int configure_drafts(struct drafts *drafts, const struct event_options *options,
 	TRY(check_options(options, scope, err));
 	for (size_t i = 0; i < drafts->count; i++)
 		TRY(configure(&setup, drafts, i));
-	return 0;
+	return groups_reconcile(drafts, scope, err);
 }
 
 union attr configure_dummy(const struct event_options *options, const struct plan_scope *scope)

@@ -41,6 +41,15 @@ int counter_refusal(const struct event *event, const struct counter_place *place
 /* Says what the fallbacks cost, in a line for each kind. `taken` has a mask for each event. */
 void counter_say_fallbacks(const struct event *events, const unsigned *taken, size_t count);
 
+/* Whether it is cpu-clock or task-clock, which count nanoseconds and sample on a timer. */
+static inline bool counter_is_clock(const struct perf_event_attr *attr)
+{
+	return attr->type == PERF_TYPE_SOFTWARE && attr->config <= PERF_COUNT_SW_TASK_CLOCK;
+}
+
+/* Says so if the kernel will sample a clock less often than it was asked to. */
+void counter_say_timer_limit(const struct event *event);
+
 /* Whether the processor's own counters are there. Most virtual machines hide them. */
 bool counter_has_pmu(void);
 

@@ -7,6 +7,7 @@
 #include "recorder/target/access.h"
 
 #define NAMES_SHOWN 3
+#define TIMER_PERIOD_LEAST 10000 /* ns; the kernel lengthens a shorter one without a word */
 
 static const struct {
 	unsigned fallback;
@@ -84,6 +85,16 @@ void counter_say_fallbacks(const struct event *events, const unsigned *taken, si
 	}
 }
 
+void counter_say_timer_limit(const struct event *event)
+{
+	const struct perf_event_attr *attr = &event->attr.perf;
+
+	if (counter_is_clock(attr) && !attr->freq && attr->sample_period &&
+	    attr->sample_period < TIMER_PERIOD_LEAST)
+		say("%s is sampled every %d ns, not %llu: the kernel's timer is no faster",
+		    event->name, TIMER_PERIOD_LEAST, attr->sample_period);
+}
+
 /* These tracepoints report the registers of user space. */
 static bool is_user_tracepoint(const char *name)
 {
@@ -102,7 +113,8 @@ const char *counter_why_silent(const struct event *event)
 	const struct perf_event_attr *attr = &event->attr.perf;
 
 	if (attr->type == PERF_TYPE_TRACEPOINT)
-		return attr->exclude_kernel && !is_user_tracepoint(event->name) ? in_kernel : NULL;
+		return attr->exclude_kernel && !is_user_tracepoint(event->tracepoint) ? in_kernel
+										      : NULL;
 	if (attr->type != PERF_TYPE_SOFTWARE)
 		return NULL;
 	switch (attr->config) {

@@ -42,6 +42,18 @@ static bool is_on_task(const struct counter_place *place)
 	return place->pid >= 0 && !place->cgroup;
 }
 
+/* Branches that name no level take the event's, and the hypervisor's count as the kernel's. */
+static bool sees_kernel(const struct perf_event_attr *attr)
+{
+	uint64_t levels = attr->branch_sample_type & PERF_SAMPLE_BRANCH_PLM_ALL;
+
+	if (!attr->exclude_kernel)
+		return true;
+	if (!(attr->sample_type & PERF_SAMPLE_BRANCH_STACK))
+		return false;
+	return levels ? levels != PERF_SAMPLE_BRANCH_USER : !attr->exclude_hv;
+}
+
 static enum paranoid_level level_needed(const struct refusal *refusal, const char **ret_what)
 {
 	const struct perf_event_attr *attr = &refusal->event->attr.perf;
@@ -53,7 +65,7 @@ static enum paranoid_level level_needed(const struct refusal *refusal, const cha
 	if (!is_on_task(refusal->place))
 		return PARANOID_CPUS;
 	*ret_what = "recording the kernel";
-	if (!attr->exclude_kernel || (attr->branch_sample_type & PERF_SAMPLE_BRANCH_KERNEL))
+	if (sees_kernel(attr))
 		return PARANOID_KERNEL;
 	*ret_what = "recording physical addresses";
 	return attr->sample_type & PERF_SAMPLE_PHYS_ADDR ? PARANOID_KERNEL : PARANOID_OWN_TASKS;
@@ -100,8 +112,8 @@ static int explain_permission(struct refusal *refusal, struct error *err)
 	TRY(access_check_any_event(falls_back ? PARANOID_OWN_TASKS : level, err));
 	if (privilege_may_monitor()) {
 		blame(refusal,
-		      "the kernel refuses it even with CAP_PERFMON, which counts for nothing in a "
-		      "user namespace, under lockdown, or for a few kernel-only events",
+		      "the kernel refuses it even with CAP_PERFMON, as it does under lockdown, and "
+		      "for a few kernel-only events",
 		      "run lrec as root on the host");
 	} else if (blame_owner(refusal)) {
 		return 0;

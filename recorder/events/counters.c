@@ -123,6 +123,7 @@ static void say_outcome(const struct plan *plan, const unsigned *taken)
 
 		if (reason)
 			say("%s cannot fire: %s", plan->events[i].name, reason);
+		counter_say_timer_limit(&plan->events[i]);
 	}
 }
 
@@ -254,12 +255,8 @@ int counters_read(struct counters *counters, size_t index, struct event_totals *
 		  struct error *err)
 {
 	const struct event *event = &counters->plan->events[index];
-	const struct perf_event_attr *attr = &event->attr.perf;
 	struct counter_value sum = { 0 };
-	/* In a group's read, live children overwrite the loss with 0. */
-	bool lost_known = (attr->read_format & PERF_FORMAT_LOST) &&
-			  !((attr->read_format & PERF_FORMAT_GROUP) && attr->inherit &&
-			    counters->target->kind != TARGET_CPUS);
+	bool lost_known = event->attr.perf.read_format & PERF_FORMAT_LOST;
 
 	for (size_t i = 0; i < counters->site_count; i++) {
 		int rc = site_read(counters, counters->sites[i], index, &sum);

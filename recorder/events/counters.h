@@ -37,8 +37,7 @@ uint64_t counters_record_time(const struct counters *counters,
 /* The rings, as an array that is valid until counters_refresh(). */
 struct ring *counters_rings(struct counters *counters, size_t *ret_count);
 
-/* `name` is an event's, or NULL for all. Sideband is not affected. An unknown name gives -ENOENT.
- */
+/* `name` is an event's, or NULL for all but sideband. An unknown name gives -ENOENT. */
 int counters_enable(struct counters *counters, const char *name, struct error *err);
 int counters_disable(struct counters *counters, const char *name, struct error *err);
 

@@ -55,8 +55,7 @@ static uint64_t smallest_ring(const struct plan *plan)
 	uint64_t sample = largest_sample(plan);
 	uint64_t size = page_size();
 
-	/* A sample that needs the whole ring never fits: some small record is always there first.
-	 */
+	/* Some small record is always there first, so a sample cannot have the whole ring. */
 	while (size < sample + MIN(sample, SMALL_RECORDS_ROOM))
 		size *= 2;
 	return size;

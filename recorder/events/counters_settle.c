@@ -12,12 +12,10 @@ static int first_cpu(const struct counters *counters, size_t index)
 	return -1;
 }
 
-static int open_cgroup(struct counters *counters, struct source *source, struct error *err)
+static int open_cgroup(struct source *source, struct error *err)
 {
 	if (!source->event->cgroup || source->cgroup_fd >= 0)
 		return 0;
-	if (counters->target->kind != TARGET_CPUS)
-		return error_usage(err, "-G needs -a or -C: a cgroup is recorded on whole CPUs");
 	source->cgroup_fd = target_open_cgroup(source->event->cgroup, err);
 	return MIN(source->cgroup_fd, 0);
 }
@@ -36,7 +34,7 @@ static int probe(struct counters *counters, size_t index, unsigned *taken, int *
 	};
 	bool disabled = event->attr.perf.disabled;
 
-	TRY(open_cgroup(counters, source, err));
+	TRY(open_cgroup(source, err));
 	if (place.cgroup)
 		place.pid = source->cgroup_fd;
 	event->attr.perf.disabled = event->leader == index;

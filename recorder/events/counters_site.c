@@ -106,14 +106,21 @@ static int set_filter(const struct event *event, int fd, struct error *err)
 	return rc;
 }
 
+/* Related threads swap their contexts, and a member then finds its leader in the other: EINVAL.
+ * If the thread has exited since, the leader is dead: ENODEV, where a new try gives ESRCH. */
+static bool lost_its_leader(const struct counters *counters, const struct site *site, size_t index,
+			    int rc)
+{
+	return (rc == -EINVAL || rc == -ENODEV) && site->tid > 0 &&
+	       counters->sources[index].event->leader != index;
+}
+
 int site_open(struct counters *counters, struct site *site, struct error *err)
 {
 	size_t index = 0;
 	int rc = open_events(counters, site, &index);
 
-	/* Related threads swap their contexts, and a member then finds its leader in the other. */
-	for (int tries = 1; rc == -EINVAL && site->tid > 0 && tries < GROUP_TRIES &&
-			    counters->sources[index].event->leader != index;
+	for (int tries = 1; tries < GROUP_TRIES && lost_its_leader(counters, site, index, rc);
 	     tries++) {
 		site_close(counters, site);
 		rc = open_events(counters, site, &index);

@@ -15,8 +15,7 @@ struct overrides {
 };
 
 struct draft {
-	struct event
-		event; /* attr.sample_period is the period that it has unless -c or -F is given */
+	struct event event; /* its sample_period holds unless -c or -F is given */
 	struct modifiers modifiers;
 	bool has_own_modifiers;
 	bool vendor_levels; /* libpfm4 has set the exclude bits and the precision */

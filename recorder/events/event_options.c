@@ -125,6 +125,7 @@ static int take_clock(void *field, const struct option_use *use, struct error *e
 	static const clockid_t ids[] = { CLOCK_MONOTONIC, CLOCK_MONOTONIC_RAW, CLOCK_REALTIME,
 					 CLOCK_BOOTTIME, CLOCK_TAI }; /* one for each two names */
 	struct event_clock *clock = field;
+	struct error ignored;
 	uint64_t number;
 
 	clock->given = !use->negated;
@@ -132,7 +133,7 @@ static int take_clock(void *field, const struct option_use *use, struct error *e
 		return 0;
 
 	const char *name = use->text + (strncasecmp(use->text, "CLOCK_", 6) == 0 ? 6 : 0);
-	bool numeric = parse_number(name, &number, err) == 0;
+	bool numeric = parse_number(name, &number, &ignored) == 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
 		clock->id = ids[i / 2];

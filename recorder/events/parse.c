@@ -13,6 +13,7 @@
 #define FOREIGN_LETTERS "bRX"          /* perf stat's */
 #define PRECISE_MAX 3
 #define SPACE " \t\n"
+#define CONTEXT 60 /* the bytes shown on each side of a mistake */
 
 struct parser {
 	const char *text;
@@ -25,9 +26,6 @@ struct parser {
 
 int error_point(struct error *err, const char *text, size_t at)
 {
-	enum {
-		CONTEXT = 60
-	}; /* the bytes shown on each side */
 	size_t first = at > CONTEXT ? at - CONTEXT : 0;
 	size_t length = strnlen(text + first, at - first + CONTEXT);
 	size_t used = strnlen(err->message, sizeof(err->message) / 2);
@@ -227,16 +225,18 @@ static bool modifiers_follow(const struct parser *parser, const char *name)
 	const char *word = parser->at + 1;
 	size_t length = word_length(word);
 	struct event_code code;
+	struct error ignored;
 
 	if (length == strspn(word, "p" MODIFIER_LETTERS FOREIGN_LETTERS))
 		return word[length] != ':' && word[length] != '/';
 	/* After a generic name a short word is mistyped modifiers, as in cycles:x. */
-	return length <= 4 && !memchr(word, '*', length) &&
-	       names_find(name, &code, parser->err) != 0;
+	return length <= 4 && !memchr(word, '*', length) && names_find(name, &code, &ignored) != 0;
 }
 
 static int take_head(struct parser *parser, struct event_syntax *event)
 {
+	struct error ignored;
+
 	TRY(take_word(parser, "an event", &event->name));
 	if (*parser->at != ':')
 		return 0;
@@ -244,7 +244,7 @@ static int take_head(struct parser *parser, struct event_syntax *event)
 		parser->at++;
 		return take_breakpoint(parser, event);
 	}
-	if (parse_number(event->name, &event->type, parser->err) == 0) {
+	if (parse_number(event->name, &event->type, &ignored) == 0) {
 		if (event->type > UINT32_MAX) {
 			parser->at = parser->text + event->at;
 			return REFUSE(parser, "an event's type must fit in 32 bits");

@@ -8,10 +8,15 @@
 int vendor_encode(const char *name, union attr *attr, struct error *err)
 {
 	union attr encoded = { 0 };
-	int rc = pfm_encode(name, false, &encoded, err);
+	struct error failure;
+	int rc = pfm_encode(name, false, &encoded, &failure);
 
-	if (rc < 0)
-		return rc == -ENOENT || (rc == -ENOSYS && !strchr(name, '.')) ? 0 : rc;
+	if (rc == -ENOENT || (rc == -ENOSYS && !strchr(name, '.')))
+		return 0;
+	if (rc < 0) {
+		*err = failure;
+		return rc;
+	}
 	attr->perf.type = encoded.perf.type;
 	attr->perf.config = encoded.perf.config;
 	attr->perf.config1 = encoded.perf.config1;

@@ -1,5 +1,4 @@
-/* recorder/events/vendor.h: events by the CPU vendor's names, such as br_inst_retired.near_taken.
- */
+/* recorder/events/vendor.h: events by the CPU vendor's names, as in inst_retired.any_p. */
 #pragma once
 #include "recorder/events/draft.h"
 #include "recorder/events/pmu.h"

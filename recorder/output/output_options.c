@@ -36,15 +36,16 @@ static int parse_trigger(struct switch_triggers *triggers, const char *word, str
 {
 	size_t length = strlen(word);
 	bool has_unit = length && strspn(word, "0123456789.") < length;
+	struct error ignored;
 	uint64_t value = 0;
 
 	if (strcmp(word, "signal") == 0) {
 		triggers->on_signal = true;
-	} else if (has_unit && parse_duration(word, &value, err) == 0 &&
+	} else if (has_unit && parse_duration(word, &value, &ignored) == 0 &&
 		   value >= SHORTEST_INTERVAL) {
 		triggers->interval_ns = value;
 	} else if (has_unit && !strchr("smhd", word[length - 1]) &&
-		   parse_size(word, &value, err) == 0 && value) {
+		   parse_size(word, &value, &ignored) == 0 && value) {
 		triggers->size = value;
 	} else {
 		return error_usage(err,
@@ -52,7 +53,6 @@ static int parse_trigger(struct switch_triggers *triggers, const char *word, str
 				   "10ms or more, such as 30s or 5m",
 				   word);
 	}
-	err->code = 0;
 	return 0;
 }
 

@@ -1,5 +1,4 @@
-/* recorder/output/output_options.h: the options that say where a capture goes, and in what parts.
- */
+/* recorder/output/output_options.h: the options that say where a capture goes, in what parts. */
 #pragma once
 #include "recorder/cli/option.h"
 

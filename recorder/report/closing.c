@@ -4,20 +4,14 @@
 
 #include "common/units.h"
 #include "recorder/cli/say.h"
+#include "recorder/events/counter.h"
 
-#define RARE_PER_SECOND                                                          \
-	1000 /* up to this rate, sampling every occurrence costs next to nothing \
-	      */
+/* Up to this rate, sampling every occurrence costs next to nothing. */
+#define RARE_PER_SECOND 1000
 
 static const char *plural(uint64_t count)
 {
 	return count == 1 ? "" : "s";
-}
-
-static bool is_clock(const struct perf_event_attr *attr)
-{
-	return attr->type == PERF_TYPE_SOFTWARE && (attr->config == PERF_COUNT_SW_CPU_CLOCK ||
-						    attr->config == PERF_COUNT_SW_TASK_CLOCK);
 }
 
 static void say_file(const struct figures *figures)
@@ -60,7 +54,7 @@ static void say_events(const struct figures *figures)
 		say("  %-*s  %*s sample%s, count %s%s%s%s%s%s", name_width, row->event->name,
 		    samples_width, format_count(row->samples).text, plural(row->samples),
 		    totals->overcounts ? "at most " : "", format_count(totals->count).text,
-		    is_clock(&row->event->attr.perf) ? " ns" : "", totals->lost ? ", " : "",
+		    counter_is_clock(&row->event->attr.perf) ? " ns" : "", totals->lost ? ", " : "",
 		    totals->lost ? format_count(totals->lost).text : "",
 		    totals->lost ? " lost" : "");
 	}
@@ -120,7 +114,7 @@ static void advise(const struct figures *figures, const struct event_figures *ro
 	uint64_t count = row->totals.count;
 	uint64_t taken = row->samples + row->totals.lost;
 	bool every_time = !attr->freq && attr->sample_period == 1;
-	bool rare = !is_clock(attr) &&
+	bool rare = !counter_is_clock(attr) &&
 		    count <= (figures->duration_ns / NS_PER_SEC + 1) * RARE_PER_SECOND;
 
 	if (!attr->sample_period || count <= taken || row->totals.overcounts)
