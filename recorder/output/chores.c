@@ -91,6 +91,8 @@ static void chore_done(struct job *job)
 		after_seal(output);
 	else if (chore->segment)
 		say("kept the unfinished file of an earlier run as %s", chore->segment);
+	else if (output->place.earlier_is_segment && !chore->failure.code)
+		say("removed the unfinished file of an earlier run, which held no samples");
 	chore->steps = 0;
 	output->published |= !chore->failure.code;
 	if (chore->segment)

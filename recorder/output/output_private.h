@@ -38,8 +38,7 @@ struct output {
 	struct segment *current;
 	struct segment *closing; /* finishing, while `current` waits in memory for its file */
 	bool published;
-	bool whole_but_misplaced; /* a file was finished, and then a rename or the next file failed
-				   */
+	bool whole_but_misplaced; /* a file was finished, but a rename or the next file failed */
 	struct error failure;
 
 	struct worker *worker;

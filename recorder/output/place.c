@@ -8,10 +8,11 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-#include "common/file.h"
-#include "common/format.h"
+#include "recorder/output/leftover.h"
 
 #define CAPTURE_MODE 0600
+#define LOCK_TRIES 20
+#define LOCK_PAUSE_US 10000
 
 static int refuse_second_writer(const char *path, struct error *err)
 {
@@ -21,29 +22,16 @@ static int refuse_second_writer(const char *path, struct error *err)
 	return rc;
 }
 
-/* A filesystem without locks is no reason not to record. */
+/* A killed lrec's lock can outlive it by a moment, while the kernel takes its io_uring down.
+ * A filesystem without locks is no reason not to record. */
 static bool is_locked_by_another(int fd)
 {
-	return flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK;
-}
-
-/* A finished file ends where its last feature does. */
-static bool is_unfinished_capture(int fd, uint64_t size)
-{
-	struct file_header header;
-	struct file_section last;
-	uint64_t count = 0;
-
-	if (file_read_at(fd, &header, sizeof(header), 0) < 0 || header.magic != FILE_MAGIC ||
-	    header.size != sizeof(header))
-		return false;
-	for (size_t i = 0; i < ARRAY_SIZE(header.features); i++)
-		count += (uint64_t)__builtin_popcountll(header.features[i]);
-	return !count || !header.data.size ||
-	       file_read_at(fd, &last, sizeof(last),
-			    header.data.offset + header.data.size + (count - 1) * sizeof(last)) <
-		       0 ||
-	       last.offset + last.size != size;
+	for (int tries = 0; tries < LOCK_TRIES; tries++) {
+		if (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+			return false;
+		usleep(LOCK_PAUSE_US);
+	}
+	return true;
 }
 
 /* Why a rename of `path` is bound to fail, or NULL. */
@@ -136,7 +124,7 @@ static int examine_earlier(struct place *place, bool segments, struct error *err
 	TRY(check_movable(path, err));
 	if (segments && fstat(place->earlier_fd, &status) == 0)
 		place->earlier_is_segment =
-			is_unfinished_capture(place->earlier_fd, (uint64_t)status.st_size);
+			leftover_is_unfinished(place->earlier_fd, (uint64_t)status.st_size);
 	return place->earlier_is_segment ? 0 : old_name(place, old, err);
 }
 
@@ -222,17 +210,22 @@ static int rename_with_time(struct place *place, uint64_t wall_ns, char **ret, s
 	return *ret ? 0 : error_no_memory(err);
 }
 
-/* Space that was reserved and never written reads as a hole. Left on, it would be shipped, and
- * would push real segments out. It is no failure if it has to stay. */
-static void trim_reserved_space(const char *path, const struct stat *status)
+static int remove_earlier(const char *path, struct error *err)
 {
-	AUTO_CLOSE int fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-	off_t end = 0;
+	return unlink(path) < 0 ? error_set(err, errno, "cannot replace %s", path) : 0;
+}
 
-	for (off_t data; end >= 0 && (data = lseek(fd, end, SEEK_DATA)) >= 0;)
-		end = lseek(fd, data, SEEK_HOLE);
-	if (errno == ENXIO && end > 0 && end < status->st_size && ftruncate(fd, end) == 0)
-		futimens(fd, (struct timespec[]){ status->st_atim, status->st_mtim });
+/* One without samples, as --overwrite leaves, would only be shipped and push real segments out. */
+static int keep_leftover(struct place *place, const struct stat *status, char **ret_segment,
+			 struct error *err)
+{
+	uint64_t written_ns =
+		(uint64_t)status->st_mtim.tv_sec * NS_PER_SEC + (uint64_t)status->st_mtim.tv_nsec;
+
+	leftover_trim(place->file.path, status);
+	if (leftover_is_empty(place->earlier_fd))
+		return remove_earlier(place->file.path, err);
+	return rename_with_time(place, written_ns, ret_segment, err);
 }
 
 static int move_earlier(struct place *place, char **ret_segment, struct error *err)
@@ -245,18 +238,12 @@ static int move_earlier(struct place *place, char **ret_segment, struct error *e
 	    !S_ISREG(status.st_mode))
 		return 0;
 	if (place->earlier_is_segment)
-		trim_reserved_space(path, &status);
-	if (place->earlier_is_segment)
-		return rename_with_time(place,
-					(uint64_t)status.st_mtim.tv_sec * NS_PER_SEC +
-						(uint64_t)status.st_mtim.tv_nsec,
-					ret_segment, err);
+		return keep_leftover(place, &status, ret_segment, err);
 	if (!status.st_size)
-		return unlink(path) < 0 ? error_set(err, errno, "cannot replace %s", path) : 0;
+		return remove_earlier(path, err);
 	TRY(old_name(place, old, err));
 
-	/* Freeing a large file is slow. Held open, it is freed after the renames, not inside one.
-	 */
+	/* Freeing a large file is slow. Held open, it is freed later, not inside a rename. */
 	int oldest = open(old, O_PATH | O_CLOEXEC | O_NOFOLLOW);
 
 	if (rename(path, old) < 0) { /* NOLINT(readability-suspicious-call-argument) */

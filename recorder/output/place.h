@@ -25,7 +25,7 @@ struct place {
 int place_claim(struct place *place, const char *path, bool segments, bool sync, struct error *err);
 
 /* Moves the earlier file away and gives its name to the new one. If the earlier file became a
- * segment, *ret_segment is its malloc'd path. */
+ * segment, *ret_segment is its malloc'd path. An unfinished one with no samples is removed. */
 int place_publish(struct place *place, char **ret_segment, struct error *err);
 
 /* After a publish: frees the file that the earlier one replaced, which is slow if it is large. */

@@ -9,22 +9,22 @@
 #include "common/format.h"
 #include "recorder/output/place.h"
 
-struct segment {
-	size_t path_at; /* in the listing's `paths` */
+struct found {
+	size_t path_at; /* in the inventory's `paths` */
 	struct timespec time;
 	uint64_t size;
 };
 
-struct listing {
-	struct segment *segments;
+struct inventory {
+	struct found *segments;
 	size_t count, capacity;
 	struct buf paths;
 };
 
-static void listing_done(struct listing *listing)
+static void inventory_done(struct inventory *inventory)
 {
-	free(listing->segments);
-	buf_done(&listing->paths);
+	free(inventory->segments);
+	buf_done(&inventory->paths);
 }
 
 static bool is_segment_name(const char *name, const char *output_name)
@@ -50,23 +50,23 @@ static bool is_capture(const char *path, struct stat *ret)
 	return fd >= 0 && file_read_at(fd, &magic, sizeof(magic), 0) == 0 && magic == FILE_MAGIC;
 }
 
-static int list_one(struct listing *listing, const char *folder, const char *name)
+static int list_one(struct inventory *inventory, const char *folder, const char *name)
 {
-	size_t path_at = listing->paths.size;
+	size_t path_at = inventory->paths.size;
 	struct stat status;
 
-	buf_printf(&listing->paths, "%s%s%c", folder, name, '\0');
-	if (listing->paths.failed)
+	buf_printf(&inventory->paths, "%s%s%c", folder, name, '\0');
+	if (inventory->paths.failed)
 		return -ENOMEM;
-	if (!is_capture((const char *)listing->paths.data + path_at, &status))
+	if (!is_capture((const char *)inventory->paths.data + path_at, &status))
 		return 0;
-	TRY(ARRAY_RESERVE(listing->segments, listing->capacity, listing->count + 1));
-	listing->segments[listing->count++] =
-		(struct segment){ path_at, status.st_mtim, (uint64_t)status.st_size };
+	TRY(ARRAY_RESERVE(inventory->segments, inventory->capacity, inventory->count + 1));
+	inventory->segments[inventory->count++] =
+		(struct found){ path_at, status.st_mtim, (uint64_t)status.st_size };
 	return 0;
 }
 
-static int list_segments(const char *output_path, struct listing *listing)
+static int list_segments(const char *output_path, struct inventory *inventory)
 {
 	const char *name = strrchr(output_path, '/') ? strrchr(output_path, '/') + 1 : output_path;
 	AUTO_FREE char *folder = strndup(output_path, (size_t)(name - output_path));
@@ -77,7 +77,7 @@ static int list_segments(const char *output_path, struct listing *listing)
 		return -errno;
 	for (const struct dirent *entry; rc == 0 && (entry = readdir(entries));)
 		if (is_segment_name(entry->d_name, name))
-			rc = list_one(listing, folder, entry->d_name);
+			rc = list_one(inventory, folder, entry->d_name);
 	closedir(entries);
 	return rc;
 }
@@ -85,7 +85,7 @@ static int list_segments(const char *output_path, struct listing *listing)
 /* Names are in local time, which can go back. They only settle ties. */
 static int compare_age(const void *left, const void *right, void *paths)
 {
-	const struct segment *a = left, *b = right;
+	const struct found *a = left, *b = right;
 
 	if (a->time.tv_sec != b->time.tv_sec)
 		return a->time.tv_sec < b->time.tv_sec ? -1 : 1;
@@ -112,27 +112,28 @@ static int delete_segment(const char *path, struct buf *deleted, struct error *e
 static int limit_total(uint64_t max_total, const char *output_path, const char *new_segment,
 		       struct buf *deleted, struct error *err)
 {
-	AUTO(listing_done) struct listing listing = { 0 };
+	AUTO(inventory_done) struct inventory inventory = { 0 };
 	uint64_t total = 0;
-	int rc = list_segments(output_path, &listing);
+	int rc = list_segments(output_path, &inventory);
 
 	if (rc < 0)
 		return error_set(err, -rc, "cannot list the segments of %s", output_path);
-	if (!listing.count)
+	if (!inventory.count)
 		return 0;
-	qsort_r(listing.segments, listing.count, sizeof(*listing.segments), compare_age,
-		listing.paths.data);
-	for (size_t i = 0; i < listing.count; i++)
-		total += listing.segments[i].size;
-	for (size_t i = 0; i < listing.count - !new_segment && total > max_total; i++) {
-		const char *path = (const char *)listing.paths.data + listing.segments[i].path_at;
+	qsort_r(inventory.segments, inventory.count, sizeof(*inventory.segments), compare_age,
+		inventory.paths.data);
+	for (size_t i = 0; i < inventory.count; i++)
+		total += inventory.segments[i].size;
+	for (size_t i = 0; i < inventory.count - !new_segment && total > max_total; i++) {
+		const char *path =
+			(const char *)inventory.paths.data + inventory.segments[i].path_at;
 
 		if (new_segment && strcmp(path, new_segment) == 0)
 			continue;
 		if (delete_segment(path, deleted, err) < 0)
 			rc = -err->code;
 		else
-			total -= listing.segments[i].size;
+			total -= inventory.segments[i].size;
 	}
 	return rc;
 }

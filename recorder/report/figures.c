@@ -17,18 +17,23 @@ static uint64_t status_bytes(const char *status, const char *key)
 	return at ? strtoull(at + strlen(key), NULL, 10) * KIB : 0;
 }
 
-void figures_measure_self(struct figures *figures)
+struct memory_use figures_memory(void)
 {
 	AUTO(buf_done) struct buf status = { 0 };
+
+	/* ru_maxrss would include whatever ran in this process before lrec did. */
+	file_read(&status, "/proc/self/status");
+	return (struct memory_use){ status_bytes(buf_text(&status), "\nVmRSS:"),
+				    status_bytes(buf_text(&status), "\nVmHWM:") };
+}
+
+void figures_measure_self(struct figures *figures)
+{
 	struct rusage usage = { 0 };
 
 	getrusage(RUSAGE_SELF, &usage);
 	figures->user_ns = timeval_ns(usage.ru_utime);
 	figures->system_ns = timeval_ns(usage.ru_stime);
-	/* ru_maxrss would include whatever ran in this process before lrec did. */
-	file_read(&status, "/proc/self/status");
-	figures->rss = status_bytes(buf_text(&status), "\nVmRSS:");
-	figures->peak_rss = status_bytes(buf_text(&status), "\nVmHWM:");
 }
 
 void figures_done(struct figures *figures)

@@ -41,7 +41,6 @@ struct figures {
 
 	/* lrec's own, over all its threads. */
 	uint64_t user_ns, system_ns;
-	uint64_t rss, peak_rss;
 };
 
 static inline uint64_t figures_samples(const struct figures *figures)
@@ -51,3 +50,10 @@ static inline uint64_t figures_samples(const struct figures *figures)
 
 void figures_measure_self(struct figures *figures);
 void figures_done(struct figures *figures);
+
+struct memory_use {
+	uint64_t resident, peak;
+};
+
+/* lrec's own, in bytes. It reads /proc, so it is left to those who show it. */
+struct memory_use figures_memory(void);

@@ -2,11 +2,13 @@
 
 #include <inttypes.h>
 
+#include "common/hashmap.h"
 #include "common/outfile.h"
 #include "common/text.h"
 #include "recorder/cli/say.h"
 
 #define FINISH_WAIT_MS 2000
+#define IDLE_INTERVAL (60 * NS_PER_SEC)
 
 struct metrics {
 	const char *path;
@@ -15,6 +17,7 @@ struct metrics {
 	struct buf text;
 	struct error failure;
 	bool failing;
+	uint64_t written_hash, written_ns; /* of the capture's figures, when last written */
 };
 
 static void add_heading(struct buf *out, const char *name, const char *type, const char *help)
@@ -51,15 +54,12 @@ static void add_event_value(struct buf *out, const char *name, const struct figu
 	out->failed |= label.failed;
 }
 
-static void format_metrics(struct buf *out, const struct figures *figures)
+static void add_capture(struct buf *out, const struct figures *figures)
 {
 	const struct hook_counts *hooks = &figures->hooks;
 
-	buf_clear(out);
 	add_count(out, "recording", "gauge", "1 while lrec records, 0 once it has ended.",
 		  !figures->ending);
-	add_seconds(out, "updated_timestamp_seconds", "gauge", "When this file was written.",
-		    clock_ns(CLOCK_REALTIME));
 	add_heading(out, "samples_total", "counter", "Samples written.");
 	for (size_t i = 0; i < figures->event_count; i++)
 		add_event_value(out, "samples_total", figures, i, figures->events[i].samples);
@@ -80,10 +80,17 @@ static void format_metrics(struct buf *out, const struct figures *figures)
 	add_count(out, "hooks_failed_total", "counter", "Hooks that failed.", hooks->failed);
 	add_count(out, "hooks_not_run_total", "counter", "Hooks that were given up while waiting.",
 		  hooks->skipped);
+}
+
+/* These change even while nothing is recorded. */
+static void add_recorder(struct buf *out, const struct figures *figures)
+{
+	add_seconds(out, "updated_timestamp_seconds", "gauge", "When this file was written.",
+		    clock_ns(CLOCK_REALTIME));
 	add_seconds(out, "cpu_seconds_total", "counter", "CPU time of lrec itself.",
 		    figures->user_ns + figures->system_ns);
 	add_count(out, "resident_memory_bytes", "gauge", "Resident memory of lrec itself.",
-		  figures->rss);
+		  figures_memory().resident);
 }
 
 static void write_file(struct job *job)
@@ -138,7 +145,17 @@ void metrics_update(struct metrics *metrics, const struct figures *figures)
 	worker_collect(metrics->worker);
 	if (worker_pending(metrics->worker))
 		return;
-	format_metrics(&metrics->text, figures);
+	buf_clear(&metrics->text);
+	add_capture(&metrics->text, figures);
+
+	uint64_t hash = hash_bytes(metrics->text.data, metrics->text.size);
+
+	if (hash == metrics->written_hash && !metrics->failing &&
+	    figures->duration_ns - metrics->written_ns < IDLE_INTERVAL)
+		return;
+	metrics->written_hash = hash;
+	metrics->written_ns = figures->duration_ns;
+	add_recorder(&metrics->text, figures);
 	metrics->job = (struct job){ write_file, file_written };
 	worker_submit(metrics->worker, &metrics->job);
 }

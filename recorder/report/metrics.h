@@ -9,7 +9,8 @@ struct metrics;
 int metrics_new(const char *path, struct metrics **ret, struct error *err);
 void metrics_free(struct metrics *metrics); /* takes NULL */
 
-/* Does nothing while the last update is still being written. */
+/* Does nothing while the last update is still being written. If the capture's own figures are as
+ * they were, the file is rewritten only once a minute, so that an idle capture wakes no worker. */
 void metrics_update(struct metrics *metrics, const struct figures *figures);
 
 /* The last update. Returns false if it is still being written after some seconds. */

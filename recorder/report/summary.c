@@ -65,7 +65,7 @@ static json_t *recorder_json(const struct figures *figures)
 			   { "cpu_seconds", seconds(figures->user_ns + figures->system_ns) },
 			   { "user_seconds", seconds(figures->user_ns) },
 			   { "system_seconds", seconds(figures->system_ns) },
-			   { "peak_rss_bytes", json_count(figures->peak_rss) }, );
+			   { "peak_rss_bytes", json_count(figures_memory().peak) }, );
 }
 
 int summary_write(const char *path, const struct figures *figures, const struct sideband *sideband,

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "recorder/target/privilege.h"
+
 #define KERNEL_UEVENTS 1 /* the netlink group */
 #define SUSPEND_NS_LEAST (50 * NS_PER_MS)
 
@@ -16,6 +18,8 @@ static const char prefix[] = "online@/devices/system/cpu/cpu";
 
 struct hotplug {
 	int fd;
+	bool deaf;   /* no uevents come, so sysfs must be read every time */
+	bool looked; /* `online` is older than the socket until then */
 	struct cpuset online;
 	int64_t suspended_ns;
 };
@@ -61,8 +65,14 @@ struct hotplug *hotplug_new(const struct cpuset *online)
 {
 	struct hotplug *hotplug = malloc(sizeof(*hotplug));
 
-	if (hotplug)
-		*hotplug = (struct hotplug){ open_uevents(), *online, time_suspended() };
+	if (!hotplug)
+		return NULL;
+	*hotplug = (struct hotplug){ .fd = open_uevents(),
+				     .online = *online,
+				     .suspended_ns = time_suspended() };
+	/* A network namespace gets the kernel's uevents only if the host's user namespace owns it.
+	 */
+	hotplug->deaf = hotplug->fd < 0 || privilege_is_confined();
 	return hotplug;
 }
 
@@ -112,9 +122,12 @@ void hotplug_arrivals(struct hotplug *hotplug, struct cpuset *ret)
 		   suspended_ns - hotplug->suspended_ns > (int64_t)SUSPEND_NS_LEAST;
 
 	hotplug->suspended_ns = suspended_ns;
+	*ret = (struct cpuset){ 0 };
+	if (hotplug->looked && !hotplug->deaf && !all && cpuset_next(&announced, -1) < 0)
+		return;
+	hotplug->looked = true;
 	if (cpuset_online(&online, &ignored) < 0)
 		online = hotplug->online;
-	*ret = (struct cpuset){ 0 };
 	cpuset_for_each(cpu, &online)
 		if (all || cpuset_has(&announced, cpu) || !cpuset_has(&hotplug->online, cpu))
 			cpuset_add(ret, cpu);

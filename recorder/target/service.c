@@ -7,12 +7,22 @@
 
 #include "recorder/cli/say.h"
 
+/* A process begins in its parent's session. If it has started none of its own, a parent in another
+ * is not the one that forked it, but the one that adopted it. */
+static pid_t original_parent(void)
+{
+	pid_t parent = getppid(), session = getsid(0), parents_session = getsid(parent);
+
+	return session != getpid() && parents_session >= 0 && parents_session != session ? -1
+											 : parent;
+}
+
 void service_init(struct service *service, int ready_fd)
 {
 	const char *socket_name = getenv("NOTIFY_SOCKET");
 
-	*service =
-		(struct service){ ready_fd, socket_name ? strdup(socket_name) : NULL, getppid() };
+	*service = (struct service){ ready_fd, socket_name ? strdup(socket_name) : NULL,
+				     original_parent() };
 	unsetenv("NOTIFY_SOCKET");
 	/* Whoever waits for the end of this descriptor must not wait for the command too. */
 	if (ready_fd > STDERR_FILENO)

@@ -7,7 +7,7 @@
 struct service {
 	int ready_fd;        /* --ready-fd, or -1 */
 	char *notify_socket; /* systemd's, or NULL */
-	pid_t parent;
+	pid_t parent;        /* -1 if it was gone at the start */
 };
 
 /* Call it before any fork: neither the descriptor nor the socket's name reaches a child. */
