@@ -100,10 +100,9 @@ def test_sigint_works_in_a_background_job(lrec):
 
 
 def test_duration_ends_the_command_and_gives_0(lrec):
-    recorder, pid = start_waiting(lrec, *FAULTS, "--duration", "1s", before=NOTE_TERM, then=IDLE)
-    recorder.wait(0)
-    assert Path("terminated").exists() and not alive(pid)
-    assert perfdata.load().samples
+    done = lrec(*FAULTS, "--duration", "100ms", "sleep", 600)
+    assert "still running" not in done.stderr
+    assert not any(alive(sample.pid) for sample in perfdata.load().samples)
 
 
 def test_a_stubborn_command_is_named_and_left(lrec):

@@ -53,6 +53,8 @@ def test_doctor_finds_tracefs(lrec):
     (["-e", "cpu-clock", "--summary", "no/folder", "true"], False, 1, "--summary"),
     (["-e", "cpu-clock", "--control", "fifo:absent", "true"], False, 1, "absent"),
     (["-e", "cpu-clock", "--vmlinux", "/bin/sh", "true"], False, 1, "not the running kernel"),
+    (["-e", "cpu-clock", "--buildid-dir=", "true"], False, 1, "--buildid-dir"),
+    (["-e", "cpu-clock", "--buildid-dir=cache", "true"], False, 0, "would record"),
     (["-e", "cpu-clock", "-o", "-", "touch", "ran"], False, 0, "would record cpu-clock"),
     (["-e", "cpu-clock", "--switch-output=1s", "--metrics", "m", "true"], False, 0, "would record"),
 ])
@@ -94,6 +96,24 @@ def test_a_container_is_told_the_capabilities_that_it_lacks(lrec, dropped, user,
     needs.that(held, "this root lacks a capability already")
     done = lrec("doctor", "--json", via=["setpriv", f"--bounding-set={dropped}", *user])
     assert fix in done.json()["checks"]["capabilities"]["fix"]
+
+
+def test_doctor_prints_no_error_about_options_that_it_understood(lrec):
+    done = lrec("doctor", "-k", "raw", "--call-graph=dwarf,8K", "--switch-output=1M", "-C", 8191,
+                status=1)
+    assert not done.stderr
+
+
+@pytest.mark.plain
+def test_capabilities_do_not_count_in_a_user_namespace(lrec, shell):
+    needs.recording()
+    needs.paranoid(2)
+    confined = [needs.program("unshare"), "--map-root-user"]
+    needs.that(shell.run(*confined, "true", status=None).returncode == 0, "no user namespaces")
+    checks = lrec("doctor", "--json", via=confined).json()["checks"]
+    assert "lacks CAP_PERFMON" in checks["capabilities"]["detail"]
+    assert "user namespace" in checks["capabilities"]["fix"]
+    assert "perf_event_paranoid=0" in lrec("-a", "true", via=confined, status=255).stderr
 
 
 def test_every_event_listed_as_sampled_can_be_recorded(lrec):

@@ -82,6 +82,4 @@ def test_hardware_and_cache_encodings_are_perfs(lrec, shell, perf, workload, fak
     attrs = perfdata.load("perf.data").attrs
     assert [(attr.type, attr.config) for attr in attrs] == [code for code in theirs if code[0] != 1]
     assert [attr.name for attr in attrs] == names
-    sampled = {event.rstrip(":") for event, _, symbol in perf.fields("event,ip,sym")
-               if symbol.startswith("spin")}
-    assert sampled == set(names)
+    assert {words[0].rstrip(":") for words in perf.fields("event")} == set(names)

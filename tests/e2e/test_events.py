@@ -88,6 +88,30 @@ def test_a_leader_reads_its_group(lrec, perf, workload):
     assert "of events 'both {" in perf.report("--group")
 
 
+def test_a_member_reads_its_group(lrec, perf, workload):
+    needs.recording()
+    done = lrec("-e", "{major-faults,page-faults:S}:u", "-c", 1, workload("minor_faults"), 20)
+    assert "does not follow new threads" in done.stderr
+    assert "touch_page" in perf.script()
+
+
+def test_a_renamed_tracepoint_is_known_to_fire_in_user_space(traced):
+    assert "cannot fire" not in traced("-e", f"{CALL}/name=mine/u").stderr
+
+
+def test_a_clock_period_below_the_timers_is_said(lrec):
+    needs.recording()
+    assert "sampled every 10000 ns, not 9999" in lrec("-e", "cpu-clock", "-c", 9999, "true").stderr
+    assert "sampled every" not in lrec("-e", "cpu-clock", "-c", 10000, "true").stderr
+
+
+@pytest.mark.parametrize("options, cause", [
+    (["-e", "{cs/no-inherit/,faults}"], "both or neither must inherit"),
+    (["-a", "-e", "{cs,faults}", "-G", "a,b"], "need one cgroup")])
+def test_a_group_that_disagrees_is_refused(lrec, options, cause):
+    assert cause in lrec(*options, "true", status=129).stderr
+
+
 def test_a_clock_times_the_samples(lrec, perf, workload):
     needs.recording()
     before = time.clock_gettime_ns(time.CLOCK_REALTIME)

@@ -88,12 +88,8 @@ def test_a_symlink_stays(lrec, option, start, dangling):
         Path("target").write_text("earlier")
     os.symlink("target", "link")
     before = identity("link")
-    done = lrec(option, "link", "true", status=None)
-    assert identity("link") == before
-    if dangling and done.returncode:
-        assert "link" in done.stderr
-    else:
-        assert contents()["target"].startswith(start)
+    lrec(option, "link", "true")
+    assert identity("link") == before and contents()["target"].startswith(start)
     assert dangling or option != "-o" or b"earlier" in contents().values()
 
 

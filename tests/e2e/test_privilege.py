@@ -99,7 +99,7 @@ def capable(unprivileged, lrec, shell, scratch):
 @pytest.mark.plain
 @pytest.mark.parametrize("target", [[], ["-a"]])
 def test_file_capabilities_are_used_lowered_and_kept_from_the_command(capable, shell, workload,
-                                                                      target):
+                                                                      perf, target):
     # Synthesis and the exec are over by the time the spinning is.
     script = f"{workload('spin')} 50; cat /proc/$$/status >child; cat /proc/$PPID/task/*/status"
     done = shell.run(capable, *target, "-e", "cpu-clock", "-m", 1024, "sh", "-c", script,
@@ -109,7 +109,7 @@ def test_file_capabilities_are_used_lowered_and_kept_from_the_command(capable, s
     assert (threads[0]["Prm"], threads[0]["Eff"]) == (PERFMON_IPC_LOCK_SYSLOG, 0)
     child = capabilities(Path("child").read_text())
     assert [child[name] for name in ("Inh", "Prm", "Eff", "Amb")] == [0] * 4
-    assert len(perfdata.load("perf.data").samples) > 50
+    assert "spin_inner" in perf.script("--comms=spin", "-F", "comm,ip,sym", allow=".")
 
 
 @pytest.mark.plain

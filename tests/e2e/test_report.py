@@ -4,6 +4,7 @@ import pty
 import re
 import select
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -39,11 +40,14 @@ def test_each_event_has_its_samples_and_count(lrec, workload):
 
 
 def test_bytes_and_cpu(lrec, workload):
-    _, report, data = summarized(lrec, "-e", "cpu-clock", "-F", 99, workload("spin"), 600)
+    done, report, data = summarized(lrec, "-e", "cpu-clock", "-F", 99, workload("spin"), 300)
     assert report["bytes"]["samples"] == sum(r.size for r in data.samples)
     sideband = data.of("MMAP", "MMAP2", "COMM", "FORK", "EXIT", "KSYMBOL", "BPF_EVENT")
     assert report["bytes"]["sideband"] == sum(r.size for r in sideband)
-    assert 0 < report["recorder"]["cpu_seconds"] < 0.6, "the command's CPU is not lrec's"
+    # The process is still a zombie. Its user and system times are each rounded down.
+    user, system = Path(f"/proc/{done.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    own = (int(user) + int(system) + 2) / os.sysconf("SC_CLK_TCK")
+    assert 0 < report["recorder"]["cpu_seconds"] <= own, "the command's CPU is not lrec's"
 
 
 @pytest.mark.parametrize("io", ["auto", "sync"])

@@ -1,5 +1,6 @@
 """Compression, rotation, retention and hooks."""
 import calendar
+import contextlib
 import os
 import shutil
 import signal
@@ -39,7 +40,7 @@ def start_switching(lrec, *options):
 def test_perf_reads_a_compressed_file(lrec, perf, workload, options):
     done = lrec(*FAULTS, *SUMMARY, *options, workload("paced_faults"), 120, 5)
     capture = perfdata.load()
-    assert capture.compressed and capture.size < summary()["bytes"]["samples"], done
+    assert capture.compressed and capture.data_size < summary()["bytes"]["samples"], done
     assert len(capture.samples) == summary()["samples"] == len(perf.fields("comm", allow="lost"))
     assert "touch_page" in perf.script()
 
@@ -48,28 +49,59 @@ def test_perf_reads_a_compressed_file(lrec, perf, workload, options):
 @pytest.mark.parametrize("options", [["--switch-output=100ms"], ["--switch-output=100ms", "-z"],
                                      ["--switch-output=50K", "--no-prune", "--io=sync"]])
 def test_each_segment_stands_alone_and_no_sample_is_lost_or_repeated(lrec, perf, workload, options):
-    lrec(*FAULTS, *SUMMARY, *options, "sh", "-c", f"{workload('paced_faults')} 6000 12; true")
+    script = (f"until {workload('paced_faults')} 6000 12; echo; set -- perf.data.2*; "
+              "test $# -ge 2; do :; done")
+    rounds = lrec(*FAULTS, *SUMMARY, *options, "-m", "4M", "sh", "-c", script).stdout.count("\n")
     assert len(segments()) >= 3 and not os.path.exists("perf.data")
     assert not (Path.home() / ".debug").exists()
-    times, named = [], 0
+    times, named, identified = [], 0, []
     for path in segments():
         capture = perfdata.load(path)
         assert path.stat().st_mode & 0o777 == 0o600
         assert {"CLOCK_DATA", "CLOCKID", "EVENT_DESC"} <= set(capture.features)
-        times += [sample.time for sample in capture.samples]
+        times += [(sample.tid, sample.time) for sample in capture.samples]
         lines = [line[::2] for line in perf.fields("comm,ip,sym", file=path)]
         named += lines.count(["paced_faults", "touch_page"])
         if ["paced_faults", "touch_page"] in lines:
-            assert workload("paced_faults") in perf.read("buildid-list", file=path)
-    assert named == 6000
+            identified.append(workload("paced_faults") in perf.read("buildid-list", file=path))
+    # A switch does not wait long for a build id that is still being read.
+    assert identified[-1] and identified == sorted(identified)
+    assert named == 6000 * rounds
     assert len(set(times)) == len(times) == summary()["events"][0]["count"]
     assert summary()["segments"]["written"] == len(segments())
 
 
 def test_intervals_do_not_drift(lrec):
-    lrec(*FAULTS, "--switch-output=100ms", "--duration=1050ms", *SUMMARY, "sleep", 60)
-    # A loaded machine can miss a switch; only a drifting clock makes each of them late.
-    assert 8 <= len(segments()) <= 11
+    """A clock that drifts counts from the last switch, so it never makes up for a late one."""
+    recorder = start_ready(lrec, *FAULTS, "--switch-output=200ms", *SUMMARY, "sleep", 600)
+
+    def catches_up():
+        recorder.send_signal(signal.SIGSTOP)
+        time.sleep(0.3)
+        made = len(segments())
+        recorder.send_signal(signal.SIGCONT)
+        recorder.wait_for(lambda: len(segments()) >= made + 2)
+        late, following = (path.stat().st_mtime for path in segments()[made:made + 2])
+        return following - late < 0.15
+
+    recorder.wait_for(catches_up, "a short interval after a late switch")
+    recorder.stop()
+    assert len(segments()) <= summary()["duration_seconds"] / 0.2 + 1
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("options", [[], ["-z"]])
+def test_branch_stacks_go_through_rotation(lrec, perf, workload, options):
+    recorder = start_ready(lrec, "-e", "cycles:u", "-b", *SUMMARY, "--switch-output", *options,
+                           "-F", 999, workload("spin"), 600000,
+                           env={"LD_PRELOAD": workload("libfakepmu.so")})
+    for _ in range(2):
+        recorder.wait_for(lambda: "spin_" in perf.script("-F", "brstacksym", file=switch(recorder)))
+    recorder.stop()
+    captures = [perfdata.load(path) for path in segments()]
+    samples = [sample for capture in captures for sample in capture.samples]
+    assert all("BRANCH_STACK" in capture.features for capture in captures)
+    assert len(samples) == summary()["samples"] and {len(s.branches) for s in samples} == {6}
 
 
 def test_an_event_switches(lrec, workload):
@@ -125,16 +157,40 @@ def test_max_total_deletes_by_time_and_only_segments(lrec, scratch):
     assert before - set(os.listdir()) == {oldest}
 
 
+def size_of_segments():
+    total = 0
+    for path in segments():
+        with contextlib.suppress(FileNotFoundError):
+            total += path.stat().st_size
+    return total
+
+
 def test_a_crash_loop_stays_within_max_total_and_leaves_segments(lrec, workload):
     for _ in range(5):
         recorder = start_ready(lrec, *FAULTS, "--switch-output=1h", "--max-total=150K",
                                "--checkpoint=10ms", "sh", "-c",
                                f"{workload('minor_faults')} 1500; exec sleep 60")
         recorder.wait_for(lambda: checkpointed_bytes() > 1500 * 32)
+        recorder.wait_for(lambda: size_of_segments() <= 150 << 10, "old segments to go")
         recorder.stop(signal.SIGKILL)
     assert "kept the unfinished file" in recorder.stderr
     assert not os.path.exists("perf.data.old")
-    assert 1 <= len(segments()) < 4 and sum(map(os.path.getsize, segments())) <= 150 << 10
+    assert 1 <= len(segments()) < 4
+
+
+@pytest.mark.parametrize("options", [[], ["-z"]])
+def test_a_killed_flight_recorder_leaves_no_empty_segment(lrec, options):
+    start_ready(lrec, *FAULTS, "--overwrite", *options, "sleep", 60).stop(signal.SIGKILL)
+    done = lrec(*FAULTS, "--overwrite", "true")
+    assert "which held no samples" in done.stderr and os.listdir() == ["perf.data"]
+
+
+def test_a_crashed_file_with_data_past_its_checkpoint_is_kept(lrec):
+    start_ready(lrec, *FAULTS, "--overwrite", "sleep", 60).stop(signal.SIGKILL)
+    with open("perf.data", "ab") as file:
+        file.write(b"x" * 8192)
+    lrec(*FAULTS, "--overwrite", "true")
+    assert len(segments()) == 1
 
 
 def test_a_finished_file_is_not_taken_for_a_segment(lrec):
@@ -186,7 +242,8 @@ def test_a_slow_hook_never_stalls_and_deleted_segments_are_counted(lrec):
                                'echo "$1" >>seen; until test -e go; do sleep 0.02; done')
     made = [switch(recorder) for _ in range(4)]
     recorder.wait_for(lambda: recorder.stderr.count("deleted before its hook") == 3)
-    assert "still running" in recorder.stderr and Path("seen").read_text().split() == [made[0].name]
+    seen = recorder.wait_for(lambda: os.path.exists("seen") and Path("seen").read_text())
+    assert "still running" in recorder.stderr and seen.split() == [made[0].name]
     Path("go").touch()
     recorder.wait_for(lambda: made[3].name in Path("seen").read_text())
     recorder.stop()
@@ -218,8 +275,8 @@ def test_a_segment_reads_on_another_machine_and_has_wall_clock_times(lrec, perf,
     needs.root()
     shutil.copy(workload("minor_faults"), "app")
     started = time.time()
-    lrec("-e", "cpu-clock", "--switch-output=1h", "--no-no-buildid-cache", "--buildid-dir",
-         "symbols", "./app", 50000)
+    lrec("-e", "cpu-clock:k,page-faults/period=1000/", "--switch-output=1h",
+         "--no-no-buildid-cache", "--buildid-dir", "symbols", "./app", 50000)
     path, = segments()
     os.unlink("app")
     os.mkdir("elsewhere")
@@ -241,7 +298,8 @@ def test_a_segment_reads_on_another_machine_and_has_wall_clock_times(lrec, perf,
 def test_a_size_below_what_opens_a_file_does_not_switch_without_end(lrec):
     done = lrec(*FAULTS, "--switch-output=1B", "--no-prune", "sleep", 0.3)
     assert done.stderr.count("files will be twice that") == 1
-    assert len(segments()) < 5
+    # Each switch takes some 400 new bytes, and the command gives about 5,000.
+    assert len(segments()) < 25
 
 
 @pytest.mark.plain
@@ -254,4 +312,5 @@ def test_a_crashed_file_sheds_its_reserved_space_as_it_becomes_a_segment(lrec, w
     data = checkpointed_bytes()
     lrec(*FAULTS, "--switch-output", "true")
     assert data < segments()[0].stat().st_size < data + (4 << 20)
-    assert len(perfdata.load(segments()[0], unfinished=True).samples) > 1500
+    samples = perfdata.load(segments()[0], unfinished=True).samples
+    assert sum(sample.size for sample in samples) > data - (64 << 10)

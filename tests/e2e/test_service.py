@@ -2,6 +2,7 @@
 import os
 import re
 import socket
+import time
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,11 @@ def test_systemd_accepts_the_unit(shell):
     assert "lrec" not in done.stdout + done.stderr
 
 
+def cpu_seconds(pid):
+    user = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11]
+    return int(user) / os.sysconf("SC_CLK_TCK")
+
+
 @pytest.mark.plain
 def test_the_units_capabilities_suffice_and_none_reaches_a_hook(lrec, perf, shell, workload):
     needs.root()
@@ -36,12 +42,15 @@ def test_the_units_capabilities_suffice_and_none_reaches_a_hook(lrec, perf, shel
     names = setting("AmbientCapabilities").split()
     capabilities = ",".join("+" + name[4:].lower() for name in names)
     options = re.search(r'LREC_OPTIONS=([^"]*)', UNIT.read_text())[1].split()
-    busy = shell.start(workload("spin"), 60000)
     via = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "--no-new-privs",
            f"--inh-caps={capabilities}", f"--ambient-caps={capabilities}",
            f"--bounding-set=-all,{capabilities}"]
-    lrec(*options, "--duration=500ms", "--on-segment",
-         'grep ^Cap /proc/self/status >caps; : "$1"', via=via)
+    busy = shell.start(workload("spin"), 600000)
+    recorder = start_ready(lrec, *options, "--on-segment",
+                           'grep ^Cap /proc/self/status >caps; : "$1"', via=via)
+    enough = cpu_seconds(busy.pid) + 0.4
+    recorder.wait_for(lambda: cpu_seconds(busy.pid) > enough)
+    recorder.stop()
     mine = perf.script("--pid", busy.pid, "-F", "comm,ip,sym", file=segments()[0])
     assert "spin" in mine and "main" in mine
     held = dict(line.split(":\t") for line in Path("caps").read_text().splitlines())
@@ -68,6 +77,37 @@ def test_exit_with_parent_finishes_the_file(lrec, shell):
                        "sleep", 60)
     wait_until(lambda: not alive(int(parent.stdout)), "lrec to end")
     assert summary()["ended_by"] == "parent" and perfdata.load().samples
+
+
+def test_a_parent_that_was_gone_at_the_start_is_noticed(lrec, shell):
+    parent = shell.run("sh", "-c", '(until test -e go; do sleep 0.01; done; exec "$@") & echo $!',
+                       "sh", lrec.path, *FAULTS, "--exit-with-parent", "--summary=summary.json",
+                       "sleep", 600)
+    Path("go").touch()
+    wait_until(lambda: not alive(int(parent.stdout)), "lrec to end")
+    assert summary()["ended_by"] == "parent"
+
+
+@pytest.mark.parametrize("via", [[], ["sh", "-c", '"$@"; exit', "sh"]], ids=["leader", "member"])
+def test_a_living_parent_is_not_taken_for_gone(lrec, via):
+    lrec(*FAULTS, "--exit-with-parent", "--summary=summary.json", "--duration=1100ms", "sleep",
+         600, via=via)
+    assert summary()["ended_by"] == "duration"
+
+
+def test_an_idle_capture_leaves_its_metrics_alone(lrec):
+    recorder = start_ready(lrec, "-e", "dummy", "--no-sideband", "--metrics=lrec.prom",
+                           "sleep", 600)
+    recorder.wait_for(Path("lrec.prom").exists)
+
+    def unchanged_over_a_tick():
+        before = Path("lrec.prom").read_text()
+        time.sleep(1.2)
+        return Path("lrec.prom").read_text() == before
+
+    recorder.wait_for(unchanged_over_a_tick)
+    recorder.stop()
+    assert read_metrics()["lrec_recording"] == 0
 
 
 def read_metrics():

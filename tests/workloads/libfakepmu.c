@@ -8,6 +8,24 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+/* Six user registers have the layout of two branches: first comes their ABI, which is 2. The second
+ * branch then starts at an address in the program. */
+#ifdef __x86_64__
+#define BRANCH_REGISTERS UINT64_C(0x707) /* ax, bx, cx; ip, flags, cs */
+#else
+#define BRANCH_REGISTERS UINT64_C(0x1c0000007) /* x0, x1, x2; lr, sp, pc */
+#endif
+
+/* With user registers of its own or a hardware index, an event must take no samples. */
+static void imitate_branches(struct perf_event_attr *attr)
+{
+	if (!(attr->sample_type & PERF_SAMPLE_BRANCH_STACK))
+		return;
+	attr->sample_type &= ~(uint64_t)PERF_SAMPLE_BRANCH_STACK;
+	attr->sample_type |= PERF_SAMPLE_REGS_USER;
+	attr->sample_regs_user = BRANCH_REGISTERS;
+}
+
 long syscall(long number, ...) /* NOLINT(readability-inconsistent-declaration-parameter-name) */
 {
 	long (*real)(long, ...) = dlsym(RTLD_NEXT, "syscall");
@@ -31,8 +49,7 @@ long syscall(long number, ...) /* NOLINT(readability-inconsistent-declaration-pa
 		memcpy(&copy, attr, attr->size ? attr->size : PERF_ATTR_SIZE_VER0);
 		copy.attr.type = PERF_TYPE_SOFTWARE;
 		copy.attr.config = PERF_COUNT_SW_CPU_CLOCK;
-		copy.attr.sample_type &=
-			~(uint64_t)PERF_SAMPLE_BRANCH_STACK; /* so take no samples */
+		imitate_branches(&copy.attr);
 		args[0] = &copy;
 	}
 	return real(number, args[0], args[1], args[2], args[3], args[4], args[5]);
