@@ -8,17 +8,42 @@
 #include "recorder/cli/subcommand.h"
 #include "recorder/target/privilege.h"
 
-_Noreturn static void run_child(int channel, char *const *argv, const struct signals *signals)
+#define EXEC_STACK (16 * KIB) /* more than execvp() needs */
+
+/* Returns whether the child may go on. */
+static bool hold(int channel)
 {
 	char go;
 
 	/* The name that readers know for a command before its exec. */
 	prctl(PR_SET_NAME, "perf-exec");
-	if (TEMP_FAILURE_RETRY(read(channel, &go, 1)) != 1)
-		_exit(EXIT_FAILED);
+	return TEMP_FAILURE_RETRY(read(channel, &go, 1)) == 1;
+}
+
+static void try_exec(char *const *argv, const struct signals *signals)
+{
 	signals_restore(signals);
 	privilege_shed();
 	execvp(argv[0], argv);
+}
+
+void command_rehearse(const struct signals *signals)
+{
+	char stack[EXEC_STACK], directory[] = ".";
+
+	explicit_bzero(stack, sizeof(stack));
+	/* The rest of the child's code lies between these two. */
+	(void)*(const volatile char *)command_fork;
+	(void)*(const volatile char *)command_start;
+	hold(-1);
+	try_exec((char *[]){ directory, NULL }, signals);
+}
+
+_Noreturn static void run_child(int channel, char *const *argv, const struct signals *signals)
+{
+	if (!hold(channel))
+		_exit(EXIT_FAILED);
+	try_exec(argv, signals);
 
 	int cause = errno;
 

@@ -29,6 +29,10 @@ typedef void command_prepare_fn(void *context);
 int command_fork(struct command *command, char *const *argv, const struct signals *signals,
 		 command_prepare_fn *prepare, void *context, struct error *err);
 
+/* For `prepare`: goes the child's way once in advance, with an exec that must fail, so that it
+ * takes no page fault between `prepare` and the real one. Signals and privileges are given back. */
+void command_rehearse(const struct signals *signals);
+
 /* Lets it go, and waits for the exec. If that fails, command_exit_status() is 126 or 127. */
 int command_start(struct command *command, struct error *err);
 
