@@ -1,12 +1,12 @@
 /* perf_event_open gives one of a few errnos for dozens of causes. This finds the cause, mostly by
  * asking again without one thing at a time. */
-#include <pwd.h>
 #include <string.h>
 
 #include "common/file.h"
 #include "recorder/events/counter.h"
 #include "recorder/target/access.h"
 #include "recorder/target/privilege.h"
+#include "recorder/target/users.h"
 
 struct refusal {
 	const struct event *event;
@@ -81,13 +81,9 @@ static bool blame_owner(struct refusal *refusal)
 	if (!is_on_task(refusal->place) || thread_owner(refusal->place->pid, &owner) < 0)
 		return false;
 	if (owner.user != geteuid()) {
-		const struct passwd *user = getpwuid(owner.user);
-
 		buf_printf(&refusal->cause, "process %d belongs to another user (", owner.pid);
-		if (user)
-			buf_printf(&refusal->cause, "%s)", user->pw_name);
-		else
-			buf_printf(&refusal->cause, "%u)", owner.user);
+		user_add_name(&refusal->cause, owner.user);
+		buf_printf(&refusal->cause, ")");
 	} else if (opens(refusal->event->attr, self)) {
 		buf_printf(&refusal->cause, "process %d is privileged or not dumpable", owner.pid);
 	} else {

@@ -1,11 +1,11 @@
 #include "recorder/target/target.h"
 
 #include <limits.h>
-#include <pwd.h>
 #include <string.h>
 
 #include "common/units.h"
 #include "recorder/cli/say.h"
+#include "recorder/target/users.h"
 
 #define FIELD(member) offsetof(struct target_options, member)
 
@@ -86,13 +86,9 @@ static int choose_tasks(struct target *target, const char *list, bool whole, str
 
 static int choose_user(struct target *target, const char *name, struct error *err)
 {
-	const struct passwd *entry = getpwnam(name);
-	uint64_t number = entry ? entry->pw_uid : 0;
-
-	if (!entry && (parse_number(name, &number, err) < 0 || number >= UINT32_MAX))
-		return error_usage(err, "-u: there is no user '%s'", name);
+	if (user_parse(name, &target->user, err) < 0)
+		return error_prefix(err, "-u");
 	target->by_user = true;
-	target->user = (uid_t)number;
 	return 0;
 }
 
@@ -108,6 +104,8 @@ static int resolve_tasks(const struct target_options *options, struct target *ta
 {
 	const char *winner = options->pids ? "-p" : options->tids ? "-t" : "-u";
 
+	if (access("/proc/self", F_OK) < 0 && errno == ENOENT)
+		return error_plain(err, ENOENT, "%s needs /proc, which is not mounted", winner);
 	target->kind = TARGET_TASKS;
 	say_override(winner, "-a", options->all_cpus);
 	say_override(winner, "-C", options->cpus);
