@@ -73,7 +73,7 @@ void counter_say_fallbacks(const struct event *events, const unsigned *taken, si
 	}
 	if (list_names(events, taken, count, FALLBACK_USER_ONLY, &names))
 		say("recording user space only (%s): the kernel needs CAP_PERFMON, or "
-		    "kernel.perf_event_paranoid at 1 and it is %d; see 'lrec doctor'",
+		    "kernel.perf_event_paranoid at 1 or less (it is %d); see 'lrec doctor'",
 		    buf_text(&names), access_paranoid());
 	for (size_t i = 0; i < ARRAY_SIZE(notes); i++) {
 		if (!list_names(events, taken, count, notes[i].fallback, &names))

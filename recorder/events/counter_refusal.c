@@ -115,9 +115,10 @@ static int explain_permission(struct refusal *refusal, struct error *err)
 		return 0;
 	} else if (!attr->namespaces && level < PARANOID_OWN_TASKS && paranoid > (int)level) {
 		buf_printf(&refusal->cause,
-			   "%s needs CAP_PERFMON, or kernel.perf_event_paranoid at %d and it is %d",
+			   "%s needs CAP_PERFMON, or kernel.perf_event_paranoid at %d or less (it "
+			   "is %d)",
 			   what, level, paranoid);
-		access_fix_paranoid(&refusal->fix, level);
+		access_fix_refusal(&refusal->fix, level);
 	} else {
 		buf_printf(&refusal->cause, "%s needs CAP_PERFMON",
 			   attr->namespaces ? "--namespaces" : "this event");

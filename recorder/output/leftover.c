@@ -13,17 +13,19 @@ bool leftover_is_unfinished(int fd, uint64_t size)
 {
 	struct file_header header;
 	struct file_section last;
-	uint64_t count = 0;
 
 	if (file_read_at(fd, &header, sizeof(header), 0) < 0 || header.magic != FILE_MAGIC ||
 	    header.size != sizeof(header))
 		return false;
-	for (size_t i = 0; i < ARRAY_SIZE(header.features); i++)
-		count += (uint64_t)__builtin_popcountll(header.features[i]);
-	return !count || !header.data.size ||
-	       file_read_at(fd, &last, sizeof(last),
-			    header.data.offset + header.data.size + (count - 1) * sizeof(last)) <
-		       0 ||
+
+	size_t count = feature_bits_count(header.features);
+
+	if (!count || !header.data.size)
+		return true;
+
+	uint64_t last_at = header.data.offset + header.data.size + (count - 1) * sizeof(last);
+
+	return file_read_at(fd, &last, sizeof(last), last_at) < 0 ||
 	       last.offset + last.size != size;
 }
 

@@ -89,7 +89,8 @@ void access_fix_capabilities(struct buf *out)
 	const char *self = buf_text(&word);
 
 	buf_printf(out,
-		   "to allow it for your group: sudo chgrp %u %s && sudo chmod 750 %s && "
+		   "to allow it for all in your group, until this file is replaced: sudo chgrp %u "
+		   "%s && sudo chmod 750 %s && "
 		   "sudo setcap cap_perfmon,cap_ipc_lock,cap_syslog=p %s",
 		   getgid(), self, self, self);
 }
@@ -97,6 +98,13 @@ void access_fix_capabilities(struct buf *out)
 void access_fix_paranoid(struct buf *out, enum paranoid_level level)
 {
 	add_sysctl(out, "to allow it for every user", level);
+}
+
+void access_fix_refusal(struct buf *out, enum paranoid_level level)
+{
+	if (geteuid() != 0 && is_within_bounds(CAP_PERFMON) && !privilege_is_confined())
+		buf_printf(out, "run lrec with sudo\nor ");
+	access_fix_paranoid(out, level);
 	buf_printf(out, "\nor ");
 	access_fix_capabilities(out);
 }

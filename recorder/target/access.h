@@ -26,6 +26,7 @@ int access_check_any_event(enum paranoid_level level, struct error *err);
 /* These append a fix as lines of the form "purpose: command". */
 void access_fix_capabilities(struct buf *out);
 void access_fix_paranoid(struct buf *out, enum paranoid_level level);
+void access_fix_refusal(struct buf *out, enum paranoid_level level); /* sudo, and both of those */
 void access_fix_locked_memory(struct buf *out, uint64_t bytes_per_cpu);
 
 /* Makes room for `count` more descriptors, or says how many are needed. */
