@@ -1,4 +1,5 @@
 """Runs programs with a timeout, fails on sanitizer reports, and leaves nothing running."""
+import itertools
 import json
 import os
 import re
@@ -10,6 +11,7 @@ from pathlib import Path
 from . import TIMEOUT, needs, wait_until
 
 NOBODY = 65534
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM)
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer|: runtime error: ")
 MOUNT_TRACEFS = ("{ test -e /sys/kernel/tracing/events || "
                  "mount -t tracefs tracefs /sys/kernel/tracing; }")
@@ -27,13 +29,17 @@ def alive(pid):
     return state_of(pid) not in (None, "Z", "X")
 
 
-def _prepare_child(limits, ignore):
-    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM):
-        signal.signal(number, signal.SIG_DFL)
-    for number in ignore:
-        signal.signal(number, signal.SIG_IGN)
-    for which, limit in limits.items():
-        resource.setrlimit(which, limit if isinstance(limit, tuple) else (limit, limit))
+def _preparation(limits, ignore):
+    """What the child does before its exec. With nothing to do, Python uses the faster vfork."""
+    def prepare():
+        for number in ENDING_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        for number in ignore:
+            signal.signal(number, signal.SIG_IGN)
+        for which, limit in limits.items():
+            resource.setrlimit(which, limit if isinstance(limit, tuple) else (limit, limit))
+    inherited = signal.SIG_IGN in map(signal.getsignal, ENDING_SIGNALS)
+    return prepare if limits or ignore or inherited else None
 
 
 def _wrap(argv, nobody, mounts):
@@ -69,7 +75,7 @@ class Process:
         with open(self._out, "ab") as out, open(self._err, "ab") as err:
             self.popen = subprocess.Popen(
                 _wrap(self.argv, nobody, mounts), env=environment, start_new_session=True,
-                preexec_fn=lambda: _prepare_child(limits or {}, ignore),
+                preexec_fn=_preparation(limits or {}, ignore),
                 **{"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err, **popen})
         self.pid = self.popen.pid
 
@@ -144,13 +150,18 @@ class Shell:
     def __init__(self, logs):
         self.logs = logs
         self._started = []
+        self._numbers = itertools.count()
 
     def start(self, *argv, **options):
-        self._started.append(Process(argv, self.logs / str(len(self._started)), **options))
+        self._started.append(Process(argv, self.logs / str(next(self._numbers)), **options))
         return self._started[-1]
 
     def run(self, *argv, status=0, timeout=TIMEOUT, **options):
         return self.start(*argv, **options).wait(status, timeout)
+
+    def forget(self, process):
+        """For a caller that has closed `process`, and judges its standard error itself."""
+        self._started.remove(process)
 
     def close(self):
         for process in self._started:
