@@ -89,7 +89,7 @@ int file_read_at(int fd, void *data, size_t size, uint64_t offset)
 			pread(fd, (char *)data + done, size - done, (off_t)(offset + done)));
 
 		if (got <= 0)
-			return got < 0 ? -errno : -ENODATA;
+			return got < 0 ? shortage_note(-errno) : -ENODATA;
 		done += (size_t)got;
 	}
 	return 0;

@@ -6,7 +6,7 @@ static atomic_int noted;
 
 int shortage_note(int rc)
 {
-	if (rc == -ENOMEM || rc == -EMFILE || rc == -ENFILE)
+	if (rc == -ENOMEM || rc == -EMFILE || rc == -ENFILE || rc == -EIO)
 		noted = -rc;
 	return rc;
 }
@@ -18,8 +18,7 @@ int shortage_check(struct error *err)
 	if (!cause)
 		return 0;
 
-	int rc = error_plain(err, cause, "ran out of %s along the way, so details may be missing",
-			     cause == ENOMEM ? "memory" : "file descriptors");
+	int rc = error_set(err, cause, "details may be missing, since a step along the way failed");
 
 	if (cause == EMFILE)
 		error_hint(err, "raise 'ulimit -n'");
