@@ -21,8 +21,8 @@ NEVER_RUN = {
     r"git|curl|wget|scp|ssh|cargo": "it needs a network",
     r"(scripts|\.ci|build[\w-]*)/.*|cmake|cpack|ctest|.*python3": "it works on the checkout",
 }
-TOOLS = ["cat", "grep", "head", "hostname", "ln", "ls", "mkdir", "mktemp", "mv", "nice", "rm",
-         "sleep", "sort", "tail"]
+TOOLS = ["cat", "date", "grep", "head", "hostname", "ln", "ls", "mkdir", "mktemp", "mv", "nice",
+         "rm", "sleep", "sort", "tail"]
 PERF_READERS = {"report", "script", "evlist", "inject", "annotate", "diff", "buildid-list"}
 # What the commands record, as the arguments of fixed_work: faults, system calls and turns.
 APPS = {"app": "400 100 2000000", "new/app": "400 100 2000000", "old/app": "200 100 2000000",
