@@ -73,7 +73,7 @@ static inline const struct perf_event_header *record_run_end(const struct perf_e
 	while ((const char *)end - (const char *)next >= (ptrdiff_t)size &&
 	       record_u64(next, 0) == header) {
 		/* The hardware's own prefetching stops at each page's end. */
-		__builtin_prefetch((const char *)next + 2 * KIB);
+		__builtin_prefetch((const char *)next + 4 * KIB);
 		next = record_at(next, size);
 	}
 	return next;

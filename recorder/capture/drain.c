@@ -2,8 +2,9 @@
 
 #include "common/record.h"
 
-/* Small enough to stay in the CPU's cache on its way through the stages. */
-#define BATCH_SIZE (32 * KIB)
+/* Small enough to stay in the CPU's nearest cache on its way through the stages. The writer's copy
+ * reads as far ahead, and so fetches the next batch. */
+#define BATCH_SIZE (8 * KIB)
 
 /* A round that finds nothing shows that time has moved on from the newest record, by this at least.
  * Stages can then let go of that record too. */
