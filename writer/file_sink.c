@@ -18,11 +18,12 @@ static void send_chunk(struct file_sink *sink, size_t size)
 }
 
 void file_sink_init(struct file_sink *sink, struct spool *spool, const struct schema *schema,
-		    uint64_t limit, bool fsync)
+		    size_t write_size, bool fsync)
 {
 	*sink = (struct file_sink){ .spool = spool,
 				    .fsync = fsync,
-				    .limit = limit,
+				    .limit = UINT64_MAX,
+				    .write_size = write_size,
 				    .block = (size_t)sysconf(_SC_PAGESIZE) };
 	layout_file_start(&sink->held, schema, &sink->header);
 	sink->committed = sink->header;
@@ -48,9 +49,11 @@ static void reserve_ahead(struct file_sink *sink)
 
 static void send_full_chunk(struct file_sink *sink)
 {
-	/* Space is reserved only for a capture that fills several chunks between checkpoints. */
-	if (sink->heavy && ++sink->chunks_filled > 1)
+	/* Space is reserved only for a capture that fills a large chunk between checkpoints. */
+	if (sink->heavy) {
+		sink->busy = true;
 		reserve_ahead(sink);
+	}
 	send_chunk(sink, sink->chunk_used);
 	sink->chunk_used = 0;
 	sink->heavy = true;
@@ -74,7 +77,7 @@ void file_sink_add(struct file_sink *sink, const void *data, size_t size)
 	}
 	while (size) {
 		/* A page fault for each 4 KiB soon costs more than a huge page does. */
-		size_t full = sink->heavy ? CHUNK_SIZE : DIRECT_LEAST;
+		size_t full = sink->heavy ? sink->write_size : DIRECT_LEAST;
 		size_t part = MIN(size, full - sink->chunk_used);
 
 		if (!sink->chunk)
@@ -227,9 +230,9 @@ void file_sink_checkpoint(struct file_sink *sink, const struct features *feature
 	if (!begin_commit(sink, features, false))
 		return;
 	/* A capture that has gone quiet gives its buffers back. */
-	if (!sink->chunks_filled)
+	if (!sink->busy)
 		spool_trim(sink->spool, 0);
-	sink->chunks_filled = 0;
+	sink->busy = false;
 }
 
 void file_sink_finish(struct file_sink *sink, const struct features *features)

@@ -18,8 +18,9 @@
 struct file_sink {
 	struct spool *spool;
 	bool fsync;
-	uint64_t limit; /* of the file's size */
-	size_t block;   /* the alignment of direct writes */
+	uint64_t limit;    /* of the file's size */
+	size_t write_size; /* how much of a large chunk is used */
+	size_t block;      /* the alignment of direct writes */
 
 	struct file_header header;     /* as of the last checkpoint that was begun */
 	struct file_header committed;  /* as it is on the disk */
@@ -30,15 +31,15 @@ struct file_sink {
 	struct buf held; /* from held_at, up to hold_end at most */
 	uint8_t *chunk;  /* the last `chunk_used` bytes before `end`, once that is past hold_end */
 	size_t chunk_used;
-	unsigned chunks_filled; /* since the last checkpoint */
-	bool heavy;             /* the small first chunk has filled, so huge pages pay */
+	bool busy;  /* a large chunk has filled since the last checkpoint */
+	bool heavy; /* the small first chunk has filled, so huge pages pay */
 	uint64_t reserved_end;
 	uint64_t final_size; /* 0 until the finish is begun */
 };
 
 /* These leave any failure in the spool. */
 void file_sink_init(struct file_sink *sink, struct spool *spool, const struct schema *schema,
-		    uint64_t limit, bool fsync);
+		    size_t write_size, bool fsync);
 void file_sink_add(struct file_sink *sink, const void *data, size_t size);
 
 /* Does nothing if the file's limit leaves no room for the spare copy. */

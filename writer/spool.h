@@ -3,9 +3,12 @@
 #include "common/buf.h"
 #include "common/loop.h"
 
-#define CHUNK_SIZE (2 * MIB)   /* one huge page: cheap to pin, and one piece for the disk */
+/* Huge pages are cheap to pin. Each submission finds the kernel's code cold, and its completion is
+ * one more wake-up, so a chunk is as large as a disk's request usually can be. */
+#define HUGE_PAGE_SIZE (2 * MIB)
+#define CHUNK_SIZE (2 * HUGE_PAGE_SIZE)
 #define SPOOL_SPILL (32 * MIB) /* beyond this the disk is behind, and the page cache takes over */
-#define SPARE_CHUNKS 32
+#define SPARE_CHUNKS 16
 
 struct spool;
 

@@ -10,7 +10,7 @@
 #define LINE 64
 /* The source is mostly a ring that another CPU has just written. The hardware's own prefetching
  * stops at the end of each of its pages. */
-#define READ_AHEAD (8 * KIB)
+#define READ_AHEAD (10 * KIB) /* to the end of the next sample with a default stack copy */
 
 static void stream_word(uint8_t *to, const uint8_t *from)
 {

@@ -197,7 +197,8 @@ static int set_up(struct writer *writer, struct loop *loop, struct error *err)
 	if (writer->options.pipe)
 		TRY(pipe_start(writer, err));
 	else
-		file_sink_init(&writer->file, &writer->spool, writer->schema, UINT64_MAX,
+		file_sink_init(&writer->file, &writer->spool, writer->schema,
+			       writer->options.patient ? HUGE_PAGE_SIZE : CHUNK_SIZE,
 			       writer->options.fsync);
 	TRY(limit_choose(writer, err));
 	return failure(writer, err);

@@ -3,7 +3,7 @@
 #include "common/record.h"
 
 /* Small enough to stay in the CPU's nearest cache on its way through the stages. The writer's copy
- * reads as far ahead, and so fetches the next batch. */
+ * reads further ahead than this, and so fetches the next batch. */
 #define BATCH_SIZE (8 * KIB)
 
 /* A round that finds nothing shows that time has moved on from the newest record, by this at least.
