@@ -3,26 +3,18 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
+#include <sys/mman.h>
 
 #define VDSO_PATH "[vdso]"
 #define TRIES_MAX 8 /* through one process after another */
 #define BYTES_PER_IMAGE 256
 
-/* What tells a file from itself written over. */
-struct edition {
-	struct timespec modified;
-	off_t size;
-	dev_t device;
-	ino_t inode;
-};
-
 struct image {
 	uint64_t key;
 	struct cfi *cfi; /* or NULL */
 	struct edition edition;
-	int error; /* a positive errno, if there is no CFI for want of the file */
-	bool loading;
+	int error;            /* a positive errno, if there is no CFI for want of the file */
+	bool loading, listed; /* the second, for a look at its edition */
 	unsigned tries;
 	uint32_t tried_pid;
 	uint64_t checked_at; /* it is right for the mappings up to this time */
@@ -78,37 +70,23 @@ static int open_file(const struct load *load)
 	return copy >= 0 ? copy : fd;
 }
 
-static struct edition edition_of(const struct stat *status)
-{
-	return (struct edition){ status->st_mtim, status->st_size, status->st_dev, status->st_ino };
-}
-
-static bool is_unchanged(const struct load *load, const struct stat *status)
-{
-	struct edition edition = edition_of(status);
-
-	return load->has_edition && !memcmp(&edition, &load->edition, sizeof(edition));
-}
-
 static void run_load(struct job *job)
 {
 	struct load *load = CONTAINER_OF(job, struct load, job);
-	struct stat status;
-
-	/* Each run of a program brings its files here again, and opening costs far more. */
-	if (load->has_edition && stat(load->path, &status) == 0 && is_unchanged(load, &status))
-		return;
-
 	AUTO_CLOSE int fd = open_file(load);
+	struct stat status;
 
 	if (fd < 0 || fstat(fd, &status) < 0) {
 		load->rc = fd < 0 ? fd : -errno;
 		return;
 	}
-	if (is_unchanged(load, &status))
+
+	struct edition edition = edition_of(&status);
+
+	if (load->has_edition && edition_equal(&edition, &load->edition))
 		return;
 	load->has_edition = false;
-	load->edition = edition_of(&status);
+	load->edition = edition;
 	load->rc = cfi_open(fd, load->machine, is_vdso(load->path), &load->cfi);
 }
 
@@ -209,7 +187,7 @@ static void begin_load(struct cfi_store *store, struct image *image, uint32_t pi
 	worker_submit(store->worker, &load->job);
 }
 
-/* A file keeps its identity when it is written over, so a new mapping of it calls for a look. */
+/* A file that the look at editions could not vouch for is opened, and read only if it differs. */
 static bool needs_load(const struct cfi_store *store, const struct image *image, uint32_t pid,
 		       const struct mapped_file *file)
 {
@@ -245,12 +223,48 @@ enum walk_end cfi_store_find(struct cfi_store *store, uint32_t pid, const struct
 	if (!image)
 		return WALK_UNREADABLE;
 	image->used_by = store->walk_number;
-	if (needs_load(store, image, pid, file))
+	if (needs_load(store, image, pid, file)) {
+		if (image->listed && store->editions.looking)
+			return WALK_PENDING;
 		begin_load(store, image, pid, mapping);
+	}
 	if (image->loading)
 		return WALK_PENDING;
 	*ret = image->cfi;
 	return image->error ? WALK_UNREADABLE : WALK_GOES_ON;
+}
+
+void cfi_store_note_mapping(struct cfi_store *store, const struct mmap2_record *record,
+			    uint64_t time)
+{
+	const void *identity = (const char *)record + offsetof(struct mmap2_record, major);
+
+	if (!store->live || !(record->prot & PROT_EXEC) || record->path[0] != '/')
+		return;
+
+	struct image *image = hashmap_get(&store->images, mapped_file_key(identity, record->path));
+
+	store->editions.newest = MAX(store->editions.newest, time);
+	if (image && image->cfi && !image->listed)
+		image->listed = editions_add(&store->editions, image->key, record->path);
+}
+
+static void note_edition(struct editions *editions, uint64_t key, const struct edition *found,
+			 uint64_t after)
+{
+	struct image *image =
+		hashmap_get(&CONTAINER_OF(editions, struct cfi_store, editions)->images, key);
+
+	if (!image)
+		return;
+	image->listed = false;
+	if (image->cfi && edition_equal(found, &image->edition))
+		image->checked_at = MAX(image->checked_at, after);
+}
+
+void cfi_store_check_mapped(struct cfi_store *store)
+{
+	editions_look(&store->editions, store->worker, note_edition);
 }
 
 int cfi_store_expect(struct cfi_store *store, const char *path, const uint8_t *id, size_t size)
@@ -327,4 +341,5 @@ void cfi_store_done(struct cfi_store *store)
 		free(slot->value);
 	hashmap_done(&store->images);
 	hashmap_done(&store->ids);
+	editions_done(&store->editions);
 }

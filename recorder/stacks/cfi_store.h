@@ -4,6 +4,7 @@
 #include "common/worker.h"
 #include "recorder/sideband/image_open.h"
 #include "recorder/stacks/cfi.h"
+#include "recorder/stacks/editions.h"
 #include "recorder/stacks/walk.h"
 
 #define CFI_STORE_CAP (128 * MIB)
@@ -36,6 +37,7 @@ struct cfi_store {
 
 	struct hashmap images; /* by mapped_file_key() */
 	struct hashmap ids;    /* by the hash of a path */
+	struct editions editions;
 	struct cfi_store_stats stats;
 };
 
@@ -49,6 +51,12 @@ int cfi_store_expect(struct cfi_store *store, const char *path, const uint8_t *i
  * while the worker is at it; or WALK_UNREADABLE. */
 enum walk_end cfi_store_find(struct cfi_store *store, uint32_t pid, const struct mapping *mapping,
 			     struct cfi **ret);
+
+/* These two only save time. Told of mappings as they are drained, the store checks all their files
+ * in one job, rather than each when a walk meets it. */
+void cfi_store_note_mapping(struct cfi_store *store, const struct mmap2_record *record,
+			    uint64_t time);
+void cfi_store_check_mapped(struct cfi_store *store);
 
 /* Goes back under the cap. Call it between walks. */
 void cfi_store_shrink(struct cfi_store *store);

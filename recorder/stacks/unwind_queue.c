@@ -208,8 +208,13 @@ static int note_other(struct unwinder *unwinder, const struct schema_event *even
 	struct feature_cursor cursor = { (const uint8_t *)record, record->size };
 	struct feature_build_id entry;
 
-	if (task_table_takes(event, record))
-		return enqueue(unwinder, record, record_time(event, record), err);
+	if (task_table_takes(event, record)) {
+		uint64_t time = record_time(event, record);
+
+		if (record->type == PERF_RECORD_MMAP2)
+			cfi_store_note_mapping(&unwinder->store, (const void *)record, time);
+		return enqueue(unwinder, record, time, err);
+	}
 	if (record->type == RECORD_HEADER_BUILD_ID && feature_take_build_id(&cursor, &entry) &&
 	    cfi_store_expect(&unwinder->store, entry.path, entry.id, entry.size) < 0)
 		return error_no_memory(err);
@@ -262,6 +267,7 @@ int unwinder_round(struct stage *stage, uint64_t horizon, struct error *err)
 	if (unwinder->setup.live && horizon > unwinder->horizon)
 		unwinder->store.wall_offset = clock_ns(CLOCK_REALTIME) - horizon;
 	unwinder->store.now = unwinder->horizon = MAX(unwinder->horizon, horizon);
+	cfi_store_check_mapped(&unwinder->store);
 	return end_round(unwinder, MANNER_POLITE, 0, err);
 }
 
