@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "common/file.h"
+#include "common/shortage.h"
 
 #define NOTES_SIZE_MAX (64 * KIB)
 #define NOTE_AREAS_MAX 32
@@ -46,6 +47,8 @@ static void *read_table(int fd, uint64_t offset, size_t count, size_t size, size
 {
 	AUTO_FREE void *table = offset && count ? calloc(count, wide_size) : NULL;
 
+	if (offset && count && !table)
+		shortage_note(-ENOMEM);
 	return table && file_read_at(fd, table, count * size, offset) == 0 ? TAKE(table) : NULL;
 }
 
@@ -128,6 +131,8 @@ static bool find_at(int fd, uint64_t offset, uint64_t size, uint64_t alignment,
 
 	AUTO_FREE uint8_t *notes = size ? malloc(size) : NULL;
 
+	if (size && !notes)
+		shortage_note(-ENOMEM);
 	return notes && file_read_at(fd, notes, size, offset) == 0 &&
 	       find_in_notes(notes, size, alignment == 8 ? 8 : 4, ret);
 }
@@ -162,6 +167,14 @@ int elf_kernel_build_id(struct build_id *ret)
 	AUTO(buf_done) struct buf notes = { 0 };
 
 	TRY(file_read(&notes, "/sys/kernel/notes"));
+	return find_in_notes(notes.data, notes.size, 4, ret) ? 0 : -ENODATA;
+}
+
+int elf_module_build_id(const char *name, struct build_id *ret)
+{
+	AUTO(buf_done) struct buf notes = { 0 };
+
+	TRY(file_read(&notes, "/sys/module/%s/notes/.note.gnu.build-id", name));
 	return find_in_notes(notes.data, notes.size, 4, ret) ? 0 : -ENODATA;
 }
 

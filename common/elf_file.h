@@ -35,7 +35,8 @@ struct build_id_text build_id_format(const struct build_id *id);
 
 /* These return 0, -ENOEXEC for what is not ELF, -ENODATA for an image with no id, or -errno. */
 int elf_build_id(int fd, struct build_id *ret);
-int elf_kernel_build_id(struct build_id *ret); /* of the running kernel */
+int elf_kernel_build_id(struct build_id *ret);                   /* of the running kernel */
+int elf_module_build_id(const char *name, struct build_id *ret); /* of a loaded module */
 
 /* A file in memory that holds this process's vDSO, or -errno. */
 int elf_open_vdso(void);

@@ -1,5 +1,7 @@
 #include "recorder/stacks/arm64_vdso.h"
 
+#include "common/shortage.h"
+
 #define TEXT_SIZE_MAX (256 * KIB)
 #define MOV_X8_RT_SIGRETURN 0xd2801168
 #define SVC 0xd4000001
@@ -17,6 +19,9 @@ struct arm64_vdso arm64_vdso_read(int fd, struct range text)
 	AUTO_FREE uint32_t *code = malloc(TEXT_SIZE_MAX);
 	ssize_t size = code ? pread(fd, code, MIN(text.size, TEXT_SIZE_MAX), (off_t)text.start) : 0;
 	size_t count = size > 0 ? (size_t)size / 4 : 0, first_frame = 0;
+
+	if (!code)
+		shortage_note(-ENOMEM);
 
 	/* The clock functions come first. Frame pointers would miss their callers. */
 	while (first_frame < count && !makes_frame(code[first_frame]))

@@ -6,6 +6,7 @@
 
 #include "common/elf_file.h"
 #include "common/hashmap.h"
+#include "common/shortage.h"
 #include "recorder/stacks/arm64_vdso.h"
 #include "recorder/stacks/cfi_table.h"
 #include "recorder/stacks/layout.h"
@@ -60,7 +61,7 @@ static int read_debug_file(struct cfi *cfi, int image)
 
 	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 
-	if (fd < 0 || layout_read(fd, cfi->machine, &layout) < 0)
+	if (shortage_note(fd < 0 ? -errno : layout_read(fd, cfi->machine, &layout)) < 0)
 		return 0;
 	return read_debug_frame(cfi, fd, &layout);
 }
@@ -90,7 +91,7 @@ static int read_image(struct cfi *cfi, int fd, bool is_vdso)
 	int rc = layout->debug_frame.entries.in_file.size ? read_debug_frame(cfi, fd, layout)
 							  : read_debug_file(cfi, fd);
 
-	if (rc < 0 && !cfi->eh_frame)
+	if (shortage_note(rc) < 0 && !cfi->eh_frame)
 		return rc;
 	note_code_without_cfi(cfi, fd, is_vdso);
 	return 0;
@@ -167,7 +168,7 @@ static struct rule *intern(struct cfi *cfi, const struct rule *rule)
 
 	AUTO_FREE struct rule *copy = malloc(size);
 
-	if (!copy || hashmap_put(&cfi->distinct, key, copy) < 0)
+	if (shortage_note(copy ? hashmap_put(&cfi->distinct, key, copy) : -ENOMEM) < 0)
 		return NULL;
 	memcpy(copy, rule, size);
 	cfi->bytes += size;

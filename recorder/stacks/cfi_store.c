@@ -5,6 +5,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "common/shortage.h"
+
 #define VDSO_PATH "[vdso]"
 #define TRIES_MAX 8 /* through one process after another */
 #define BYTES_PER_IMAGE 256
@@ -114,6 +116,7 @@ static void finish_load(struct job *job)
 	struct image *image = load->image;
 
 	image->loading = false;
+	shortage_note(load->rc);
 	/* Unless the file is seen to have changed, what was read of it stands. */
 	if (load->has_edition)
 		return;
@@ -170,6 +173,7 @@ static void begin_load(struct cfi_store *store, struct image *image, uint32_t pi
 	image->tried_pid = pid;
 	image->checked_at = MAX(store->now, mapping->file->mapped_at);
 	if (!load) {
+		shortage_note(-ENOMEM);
 		image->error = image->cfi ? 0 : ENOMEM;
 		return;
 	}
@@ -203,7 +207,7 @@ static struct image *add_image(struct cfi_store *store, uint64_t key)
 {
 	AUTO_FREE struct image *image = calloc(1, sizeof(*image));
 
-	if (!image || hashmap_put(&store->images, key, image) < 0)
+	if (shortage_note(image ? hashmap_put(&store->images, key, image) : -ENOMEM) < 0)
 		return NULL;
 	image->key = key;
 	return TAKE(image);

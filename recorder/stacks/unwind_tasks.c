@@ -1,5 +1,6 @@
 /* What the unwinding stage knows of the tasks. It has a table of its own, since it runs ahead of
  * pruning, and needs the sideband that is not written too. */
+#include "common/shortage.h"
 #include "recorder/sideband/kinds.h"
 #include "recorder/sideband/prune.h"
 #include "recorder/sideband/synth.h"
@@ -75,8 +76,10 @@ bool unwinder_is_checking(struct unwinder *unwinder, const struct record_origin 
 
 	struct scan *scan = malloc(sizeof(*scan));
 
-	if (!scan)
+	if (!scan) {
+		shortage_note(-ENOMEM);
 		return false;
+	}
 	*scan = (struct scan){ .job = { run_scan, finish_scan },
 			       .unwinder = unwinder,
 			       .event = *unwinder->setup.schema->events[0],
