@@ -2,11 +2,13 @@
 
 #include <gelf.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "common/file.h"
 #include "recorder/stacks/cfi_cost.h"
 
 #define BYTES_PER_TABLE (8 * KIB) /* of libelf's and libdw's own */
+#define HUGE_PAGE (2 * MIB)
 
 /* libdw uses an index only if its section comes first. */
 enum {
@@ -79,6 +81,19 @@ static bool spend(struct cfi_table *table, uint64_t bytes, size_t room)
 	return true;
 }
 
+/* Faulting a large table in by small pages costs more than reading it. */
+static void *allocate(size_t size)
+{
+	void *memory;
+
+	if (size < HUGE_PAGE)
+		return malloc(size);
+	if (posix_memalign(&memory, HUGE_PAGE, size) != 0)
+		return NULL;
+	madvise(memory, align_down(size, HUGE_PAGE), MADV_HUGEPAGE);
+	return memory;
+}
+
 static int read_part(int fd, void *to, const struct part *part)
 {
 	int rc = file_read_at(fd, to, part->in_file.size, part->in_file.start);
@@ -97,7 +112,7 @@ static int read_image(struct cfi_table *table, int fd, const struct machine *mac
 
 	size_t total = sizeof(struct made_image) + align_up(index_size, 8) + size;
 
-	table->image = malloc(total);
+	table->image = allocate(total);
 	if (!table->image)
 		return -ENOMEM;
 	write_headers(table->image, machine, source);
