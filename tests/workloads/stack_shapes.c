@@ -1,4 +1,6 @@
-/* stack_shapes SHAPE [MILLISECONDS [ARGUMENT...]]: uses that much CPU time under a known stack.
+/* stack_shapes [--faults] [--stay] SHAPE [AMOUNT [ARGUMENT...]]: works under a known stack, for
+ * that many milliseconds of CPU time, or with --faults for exactly that many page faults. With
+ * --stay it then waits to be ended.
  * It is built without frame pointers, and stack_shapes.cmake adds other builds. */
 #include <alloca.h>
 #include <dlfcn.h>
@@ -8,14 +10,19 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "workload.h"
 
-static long milliseconds, number;
+static long amount, number;
+static char *fresh; /* with --faults, the next page that has never been touched */
+static long page_size;
 static char **words;
 static volatile long sink;
+
+#define FRESH_PAGES 4096
 
 static long used_ms(void)
 {
@@ -25,12 +32,17 @@ static long used_ms(void)
 	return used.tv_sec * 1000 + used.tv_nsec / 1000000;
 }
 
-#define FOR_A_WHILE(rounds)                                           \
-	for (long end_ = used_ms() + milliseconds; used_ms() < end_;) \
+#define FOR_A_WHILE(rounds)                                                           \
+	for (long end_ = fresh ? 0 : used_ms() + amount; !fresh && used_ms() < end_;) \
 		for (int round_ = 0; round_ < (rounds); round_++)
+
+/* Each turn has a page of its own at `fresh`. */
+#define FOR_EACH_FAULT() for (long turn_ = 0; fresh && turn_ < amount; turn_++, fresh += page_size)
 
 NAMED static void burn(void)
 {
+	FOR_EACH_FAULT()
+	*(volatile char *)fresh = 1;
 	FOR_A_WHILE(200000)
 	sink++;
 }
@@ -67,14 +79,61 @@ NAMED static void shape_vdso(void)
 {
 	struct timespec now;
 
+	/* The vDSO answers for this clock whatever the clock source. */
+	FOR_EACH_FAULT()
+	clock_gettime(CLOCK_MONOTONIC_COARSE, (struct timespec *)fresh);
 	FOR_A_WHILE(2000)
 	clock_gettime(CLOCK_MONOTONIC, &now);
 }
 
+NAMED static void shape_kernel(void)
+{
+	FOR_EACH_FAULT()
+	uname((struct utsname *)fresh);
+}
+
+#if defined(__x86_64__)
+/* In assembly, since a compiler's CFI would not know of the push. */
+void set_flags(long flags);
+__asm__(".pushsection .text; .type set_flags, @function; set_flags: .cfi_startproc;"
+	"push %rdi; .cfi_adjust_cfa_offset 8; popf; .cfi_adjust_cfa_offset -8; ret;"
+	".cfi_endproc; .size set_flags, . - set_flags; .popsection");
+
+NAMED static void on_step(int signal_number)
+{
+	burn();
+	(void)signal_number;
+}
+#endif
+
+/* The trap flag interrupts one call of tiny() after each instruction. */
+NAMED static void shape_steps(void)
+{
+#if defined(__x86_64__)
+	sigaction(SIGTRAP, &(struct sigaction){ .sa_handler = on_step }, NULL);
+	set_flags(0x302);
+	sink = tiny(sink & 3, 2, 3, 4);
+	set_flags(0x202);
+#endif
+}
+
+static char *map_pages(long count, int protection)
+{
+	size_t size = (size_t)(count * page_size);
+	char *pages = mmap(NULL, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (pages == MAP_FAILED)
+		err(1, "cannot map memory");
+	madvise(pages, size, MADV_NOHUGEPAGE);
+	return pages;
+}
+
+static char *volatile forbidden;
+
 NAMED static void handler(int signal_number)
 {
 	burn();
-	sink = -signal_number;
+	sink = signal_number + mprotect(forbidden, 1, PROT_WRITE);
 }
 
 NAMED static void interrupted(int flags)
@@ -82,11 +141,9 @@ NAMED static void interrupted(int flags)
 	static char other_stack[1 << 16];
 
 	sigaltstack(&(stack_t){ other_stack, 0, sizeof(other_stack) }, NULL);
-	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = handler, .sa_flags = flags }, NULL);
-	sink = 0;
-	ualarm(5000, 0);
-	while (sink >= 0)
-		;
+	sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = handler, .sa_flags = flags }, NULL);
+	forbidden = map_pages(1, PROT_NONE);
+	*(volatile char *)forbidden = 1;
 }
 
 NAMED static void shape_signal(void)
@@ -164,11 +221,8 @@ NAMED static void shape_jit(void)
 	static const uint32_t code[] = { 0xa9be7bfd, 0x910003fd, 0xd63f0000, 0xa8c27bfd,
 					 0xd65f03c0 };
 #endif
-	char *page = mmap(NULL, sizeof(code), PROT_READ | PROT_WRITE | PROT_EXEC,
-			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *page = map_pages(1, PROT_READ | PROT_WRITE | PROT_EXEC);
 
-	if (page == MAP_FAILED)
-		err(1, "cannot map code");
 	memcpy(page, code, sizeof(code));
 	__builtin___clear_cache(page, page + sizeof(code));
 	sink = (long)__builtin_frame_address(0); /* whoever calls a JIT's code keeps one too */
@@ -223,14 +277,24 @@ int main(int argc, char **argv)
 	} shapes[] = { SHAPE(plain),     SHAPE(calls),   SHAPE(vdso),  SHAPE(signal),
 		       SHAPE(altstack),  SHAPE(aligned), SHAPE(deep),  SHAPE(thread),
 		       SHAPE(last_call), SHAPE(jit),     SHAPE(after), SHAPE(dlopen),
-		       SHAPE(secret) };
+		       SHAPE(secret),    SHAPE(kernel),  SHAPE(steps) };
 
-	milliseconds = number_argument(argc, argv, 2, 100);
+	int stays = 0;
+
+	page_size = sysconf(_SC_PAGESIZE);
+	for (; argc > 1 && *argv[1] == '-'; argc--, argv++) {
+		stays |= !strcmp(argv[1], "--stay");
+		if (!strcmp(argv[1], "--faults"))
+			fresh = map_pages(FRESH_PAGES, PROT_READ | PROT_WRITE);
+	}
+	amount = number_argument(argc, argv, 2, 100);
 	words = argv + (argc < 3 ? argc : 3);
 	number = *words ? strtol(*words, NULL, 10) : 0;
 	for (size_t i = 0; argc > 1 && i < sizeof(shapes) / sizeof(*shapes); i++) {
 		if (!strcmp(argv[1], shapes[i].name)) {
 			shapes[i].run();
+			if (stays)
+				pause();
 			return 0;
 		}
 	}
