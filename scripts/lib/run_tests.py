@@ -137,7 +137,8 @@ def run_fuzzer(source: Path) -> list[Result]:
     options = [f"-max_total_time={FUZZ_SECONDS or 8}", "-timeout=20",
                f"-artifact_prefix={program}-"]
     if not FUZZ_SECONDS:
-        options += ["-seed=1", "-runs=50000"]
+        # Addresses reach the mutator through traced comparisons, and time through reloading.
+        options += ["-seed=1", "-runs=50000", "-use_cmp=0", "-reload=0"]
     if source.with_suffix(".dict").exists():
         options.append(f"-dict={source.with_suffix('.dict')}")
     status, output = execute([*launcher("fuzz"), str(program), *options, str(corpus)],
