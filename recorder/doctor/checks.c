@@ -8,6 +8,7 @@
 
 #include "common/file.h"
 #include "common/loop.h"
+#include "common/shortage.h"
 #include "common/units.h"
 #include "recorder/events/counter.h"
 #include "recorder/events/tracepoint.h"
@@ -185,11 +186,13 @@ static bool kernel_addresses_show(int fd)
 {
 	char text[64 * KIB];
 	size_t size = 0;
-	ssize_t got;
+	ssize_t got = 0;
 
 	while (size < sizeof(text) - 1 &&
 	       (got = read(fd, text + size, sizeof(text) - 1 - size)) > 0)
 		size += (size_t)got;
+	if (got < 0)
+		shortage_note(-errno);
 	text[size] = '\0';
 	for (const char *line = text; line; line = strchr(line + 1, '\n'))
 		if (strtoull(line, NULL, 16))
@@ -205,6 +208,7 @@ static void check_kernel_symbols(struct finding *finding)
 	AUTO_CLOSE int fd = open("/proc/kallsyms", O_RDONLY | O_CLOEXEC);
 	privilege_lower(PRIVILEGE_KERNEL_SYMBOLS);
 	if (fd < 0) {
+		shortage_note(-errno);
 		find(finding, VERDICT_MISSING, "/proc/kallsyms cannot be read",
 		     "give perf a copy of the kernel: perf report --vmlinux FILE");
 		return;

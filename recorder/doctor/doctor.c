@@ -117,10 +117,11 @@ static int rehearse(const struct record_options *given, struct buf *detail, stru
 /* Lines after the first start at the column of the details. */
 static void print_lines(const char *text, bool continues)
 {
-	AUTO_FREE char *copy = strdup(text);
+	AUTO(buf_done) struct buf copy = { 0 };
 	AUTO(buf_done) struct buf line = { 0 };
 
-	for (char *rest = copy; rest && *rest; continues = false) {
+	buf_printf(&copy, "%s", text);
+	for (char *rest = (char *)copy.data; rest && *rest; continues = false) {
 		buf_clear(&line);
 		text_add_printable(&line, strsep(&rest, "\n"));
 		printf("%*s%s\n", continues ? 0 : TITLE_WIDTH + VERDICT_WIDTH, "", buf_text(&line));

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/syscall.h>
 
+#include "common/shortage.h"
 #include "recorder/target/privilege.h"
 
 #define PRECISE_MAX 3
@@ -33,7 +34,7 @@ int counter_try(const union attr *attr, const struct counter_place *place)
 	long fd =
 		syscall(SYS_perf_event_open, &copy, place->pid, place->cpu, place->group_fd, flags);
 	privilege_lower(PRIVILEGE_EVENTS);
-	return fd < 0 ? -errno : (int)fd;
+	return fd < 0 ? shortage_note(-errno) : (int)fd;
 }
 
 static void apply_fallbacks(struct perf_event_attr *attr, unsigned taken)

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/buf.h"
+#include "common/shortage.h"
 
 static int compare_names(const void *a, const void *b)
 {
@@ -20,7 +21,7 @@ static int add_names(struct listing *listing, DIR *folder)
 		TRY(ARRAY_RESERVE(listing->names, listing->capacity, listing->count + 1));
 		listing->names[listing->count] = strdup(entry->d_name);
 		if (!listing->names[listing->count++])
-			return -ENOMEM;
+			return shortage_note(-ENOMEM);
 	}
 	if (listing->count)
 		qsort((void *)listing->names, listing->count, sizeof(char *), compare_names);
@@ -41,7 +42,7 @@ int listing_read(struct listing *listing, const char *path_format, ...)
 	DIR *folder = opendir(path);
 
 	if (!folder)
-		return -errno;
+		return shortage_note(-errno);
 
 	int rc = add_names(listing, folder);
 

@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include "common/shortage.h"
+
 #define PURPOSE_COUNT 5
 #define HOST_USER_NAMESPACE 0xeffffffd /* its inode number, which is fixed */
 
@@ -96,6 +98,8 @@ bool privilege_permitted(int capability)
 	cap_t now = cap_get_proc();
 	bool permitted = is_permitted(now, capability);
 
+	if (!now)
+		shortage_note(-errno);
 	cap_free(now);
 	return permitted;
 }
