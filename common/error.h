@@ -2,7 +2,7 @@
  * A function that can fail returns a negative errno. If it takes a `struct error`, it also says
  * there what failed and what to try. Only main prints it. Nothing here allocates. */
 #pragma once
-#include "common/base.h"
+#include "common/shortage.h"
 
 struct error {
 	int code;   /* a positive errno */
@@ -24,7 +24,8 @@ void error_fill(struct error *err, int code, bool add_cause, const char *format,
 #define error_usage(err, ...) \
 	(error_fill(err, EINVAL, false, __VA_ARGS__), (err)->usage = true, -EINVAL)
 
-#define error_no_memory(err) error_plain(err, ENOMEM, "out of memory")
+/* Noted, in case a caller goes on without what it asked for. */
+#define error_no_memory(err) (shortage_note(-ENOMEM), error_plain(err, ENOMEM, "out of memory"))
 
 #define ERROR_RESULT(err, code, add_cause, ...)                       \
 	({                                                            \

@@ -2,6 +2,8 @@
 
 #include <stdatomic.h>
 
+#include "common/error.h"
+
 static atomic_int noted;
 
 int shortage_note(int rc)

@@ -3,32 +3,48 @@ import functools
 import json
 import os
 import re
+import resource
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from harness import needs, perfdata
-from harness.sweep import EARLIER, EVERYTHING, Sweep, without_figures
+from harness.process import Lrec
+from harness.sweep import EARLIER, EVERYTHING, Fault, Sweep, without_figures
 
 FAULTS = ("-e", "page-faults:u", "-c", 1, "-m", 64)
 TOUCHES = 60
 VARYING_FEATURES = ("SAMPLE_TIME", "CLOCK_DATA", "BUILD_ID", "EVENT_DESC", "COMPRESSED",
-                    "NUMA_TOPOLOGY", "TOTAL_MEM", "MEM_TOPOLOGY")
-swept = set()
+                    "NUMA_TOPOLOGY", "TOTAL_MEM", "MEM_TOPOLOGY", "TRACING_DATA")
+pytestmark = pytest.mark.skipif("LREC_SWEEP" not in os.environ, reason="LREC_SWEEP is not set")
+
+
+def in_full_sweep(*cases):
+    """Cases that are slow, or whose sites depend on timing or on the rest of the machine."""
+    return list(cases) if EVERYTHING else []
 
 
 @pytest.fixture
 def sweep(lrec, workload):
-    def run(*args, **options):
+    """Sweeps a command line, less the sites that the command line `beyond` has too."""
+    def run(*args, beyond=None, **options):
         needs.recording()
+        known = Sweep(lrec, workload, beyond).sites if beyond else ()
         plan = Sweep(lrec, workload, args, **options)
-        sites = plan.sites(int(os.environ.get("DEPTH", 4)))
-        mine = [site for key, site in sites.items() if key not in swept]
-        swept.update(sites)
-        print("SITES", len(plan.clean.sites), len(sites), len(mine))
-        plan.run((site, lasting) for site in mine for lasting in json.loads(os.environ.get("MODES", "[0]")))
+        complaints = plan.complaints(plan.faults(known))
+        if complaints:
+            pytest.fail("\n".join(complaints), pytrace=False)
     return run
+
+
+def test_the_sweep_tells_care_from_carelessness(shell, workload):
+    plan = Sweep(Lrec(shell, workload("careless")), workload, [],
+                 limits={resource.RLIMIT_CORE: 0})
+    sites = {site.call: site for site in plan.sites}
+    assert not plan.complaints([Fault(sites["realloc"], False)])
+    assert "silently changed" in plan.complaints([Fault(sites["strndup"], False)])[0]
+    assert "crashed" in plan.complaints([Fault(sites["strndup"], True)])[0]
 
 
 def shape(value):
@@ -46,7 +62,7 @@ def reports(files):
     for name, data in files.items():
         if name.endswith(".json") and data != EARLIER:
             found.update({f"{name} {key}": shape(value) for key, value in json.loads(data).items()})
-        elif name.endswith((".prom", ".md", ".xml", ".txt")):
+        elif name.endswith((".prom", ".md", ".xml")):
             found[name] = without_figures(data.decode())
     return found
 
@@ -61,103 +77,118 @@ def recording(files, program="minor_faults"):
     found = {
         "touches": sorted((count, depth) for (_, depth), count in places.items()
                           if count >= TOUCHES),
-        "names": len(pids),
+        "processes": len(pids),
         "mappings": {r.filename for r in own if r.name in ("MMAP", "MMAP2")},
         "kernel": any(r.name in ("MMAP", "MMAP2") and "[kernel" in r.filename for r in records),
+        "cgroups": any(r.name == "CGROUP" for r in records),
         "cache": {name for name in files if program in name},
         "build id": any(program in repr(c.features.get("BUILD_ID")) for c in captures),
     }
     for capture in captures[-1:]:
         found["events"] = [(attr.name, attr.raw, len(attr.ids)) for attr in capture.attrs]
-        found.update({name: name in VARYING_FEATURES or bytes(v) if isinstance(v, memoryview)
-                      else name in VARYING_FEATURES or repr(v)
-                      for name, v in capture.features.items()})
+        found.update({name: name in VARYING_FEATURES or repr(value)
+                      for name, value in capture.features.items()})
     return {**found, **reports(files)}
 
 
-RECORDINGS = {
-    "plain": ["-g"],
-    "reports": ["-N", "--io=sync", "--fsync", "--summary=s.json", "--metrics=m.prom"],
-    "compressed": ["-N", "-z"],
-    "pipe": ["-o", "-"],
-    "flight": ["-N", "--overwrite"],
-    "unwind": ["-N", "--call-graph=unwind,4096", "-m", 256],
-    "dwarf": ["-N", "--call-graph=dwarf,1024"],
-}
+@pytest.fixture
+def sweep_recording(sweep, workload):
+    """Sweeps what a recording does beyond the plainest one."""
+    return functools.partial(sweep, beyond=[*FAULTS, "-N", workload("minor_faults"), TOUCHES],
+                             essence=recording)
 
 
-@pytest.mark.parametrize("kind", RECORDINGS)
-def test_record(sweep, workload, kind):
-    sweep(*FAULTS, *RECORDINGS[kind], workload("minor_faults"), TOUCHES, essence=recording,
-          replaces=["perf.data"])
+def test_record(sweep, workload):
+    sweep(*FAULTS, workload("minor_faults"), TOUCHES, essence=recording, replaces=["perf.data"])
 
 
-@pytest.mark.parametrize("option", ["-g", "-z", "--call-graph=unwind,512", "--overwrite"])
-def test_record_segments(sweep, workload, option):
+@pytest.mark.parametrize("options", [
+    "--io=sync --fsync --summary=s.json --metrics=m.prom", "-gz", "-o -", "--overwrite",
+    "--call-graph=unwind,1024", *in_full_sweep(
+        "--call-graph=dwarf,1024 --summary=s.json", "--call-graph=unwind,1024 --summary=s.json",
+        "-z --threads=2 -o -", "--per-thread", "--max-size=1M --no-prune",
+        "--buildid-all --tail-synthesize --namespaces -v")])
+def test_record_with(sweep_recording, workload, options):
+    sweep_recording(*FAULTS, "-N", *options.split(), workload("minor_faults"), TOUCHES,
+                    replaces=["perf.data"])
+
+
+@pytest.mark.parametrize("option", ["-g", *in_full_sweep("-z", "--call-graph=unwind,1024",
+                                                         "--overwrite", "--io=sync")])
+def test_record_segments(sweep_recording, workload, option):
     work = f"{workload('minor_faults')} {TOUCHES}"
-    sweep(*FAULTS, "-N", option, "--switch-output", "--max-total=1G", "--on-segment=:", "--", "sh", "-c",
-          f"{work}; sleep 0.05; kill -USR2 $PPID; sleep 0.05; {work}", essence=recording)
+    # The pauses let rounds pass, so that records are pruned and written in mid-recording.
+    pause = "sleep 0.05" if EVERYTHING else ":"
+    sweep_recording(*FAULTS, "-N", option, "--switch-output", "--max-total=1G", "--on-segment=:",
+                    "--", "sh", "-c", f"{work}; {pause}; kill -USR2 $PPID; {pause}; {work}")
 
 
-@pytest.mark.parametrize("kind", ["process", "system"])
-def test_record_running(sweep, shell, kind):
-    if kind == "system":
+@pytest.mark.parametrize("target", ["-p {}", *in_full_sweep("-t {}", "-a --all-cgroups")])
+def test_record_running(sweep_recording, shell, target):
+    if "-a" in target:
         needs.system_wide()
-    Path("sleeper").symlink_to(needs.program("sleep"))
-    sleeper = shell.start("./sleeper", 3600)
-    target = ["-p", sleeper.pid] if kind == "process" else ["-a", "--all-cgroups"]
-    sweep("-e", "cs", "-c", 10 ** 9, "-m", 64, "-N", "--no-prune", *target, "true",
-          essence=functools.partial(recording, program="sleeper"), replaces=["perf.data"])
+    Path("sleeper").symlink_to(needs.program("sh"))
+    sleeper = shell.start("./sleeper", "-c", "echo; kill -STOP $$")
+    sleeper.wait_for(lambda: sleeper.stdout, "its libraries to be mapped")
+    sweep_recording("-e", "cs:u", "-c", 10 ** 9, "-m", 64, "-N", "--no-prune",
+                    *target.format(sleeper.pid).split(), "true", replaces=["perf.data"],
+                    essence=functools.partial(recording, program="sleeper"))
 
 
-def test_record_tracepoints(sweep, workload):
-    sweep("-N", "-m", 64, "-e", "{syscalls:sys_enter_getppid,sched:sched_process_exi*}",
-          "--filter", "common_pid != 1", workload("fixed_work"), 0, TOUCHES, tracefs=True,
-          essence=functools.partial(recording, program="fixed_work"), replaces=["perf.data"])
+def test_record_tracepoints(sweep_recording, workload):
+    sweep_recording("-N", "-m", 64, "-e", "{syscalls:sys_enter_getppid,sched:sched_process_exi*}",
+                    "--filter", "common_pid != 1", workload("fixed_work"), 0, TOUCHES,
+                    tracefs=True, replaces=["perf.data"],
+                    essence=functools.partial(recording, program="fixed_work"))
 
 
-READINGS = {
-    "inspect": ["inspect", "in.data"],
-    "inspect-json": ["inspect", "--json", "packed.data"],
-    "inspect-samples": ["inspect", "--samples", "piped.data"],
-    "inspect-dump": ["inspect", "--dump", "in.data"],
-    "prune": ["prune", "in.data", "-z", "-o", "out"],
-    "prune-unwind": ["prune", "--unwind", "piped.data", "-o", "out"],
-    "repair": ["repair", "cut.data", "-o", "out"],
-    "profile": ["profile", "in.data", "--flamegraph=out", "--folded=folded", "--pprof=pprof"],
-    "profile-versus": ["profile", "--json", "--by=thread", "--versus=packed.data", "in.data"],
-}
-SOURCES = {"in.data": ["-g"], "packed.data": ["-g", "-z"], "cut.data": [],
+SOURCES = {"in.data": ["-g"], "packed.data": ["-gz"], "cut.data": [],
            "piped.data": ["--call-graph=dwarf,1024", "-o", "-"]}
 
 
-@pytest.mark.parametrize("kind", READINGS)
-def test_reading(sweep, lrec, workload, kind):
+@pytest.mark.parametrize("args", [
+    "inspect --json packed.data",
+    "prune in.data -z -o out",
+    "prune --unwind piped.data -o out",
+    "repair cut.data -o out",
+    "profile in.data --flamegraph=out --folded=folded --pprof=pprof",
+    *in_full_sweep("inspect in.data", "inspect --samples piped.data", "inspect --dump in.data",
+                   "prune packed.data -o -", "profile piped.data --by=file",
+                   "profile --json --by=thread --versus=packed.data in.data --flamegraph=out")])
+def test_reading(sweep, lrec, workload, args):
     needs.recording()
-    args, inputs = READINGS[kind], {}
-    for name in re.findall(r"\w+\.data", " ".join(args)):
+    inputs = {}
+    for name in re.findall(r"\w+\.data", args):
         done = lrec(*FAULTS, "-N", *SOURCES[name], workload("minor_faults"), TOUCHES)
         inputs[name] = done.stdout_bytes or Path("perf.data").read_bytes()
     if "cut.data" in inputs:
         inputs["cut.data"] = inputs["cut.data"][:perfdata.load().samples[-1].offset + 12]
-    sweep(*args, inputs=inputs, replaces=["out"])
+    sweep(*args.split(), inputs=inputs, replaces=["out"])
 
 
-GATE = ("gate", "-e", "major-faults", "--runs", 6, "--warmup", 0, "--max-increase", 1000)
+GATE = ("gate", "-e", "minor-faults", "--runs", 6, "--warmup", 0, "--max-increase", 1000,
+        "--json=r.json", "--markdown=r.md", "--junit=r.xml")
 
 
-def test_gate_saves(sweep):
-    sweep(*GATE, "--save=base.json", "--prepare=:", "--", "true", essence=reports, failure=2)
-
-
-def test_gate_compares(sweep, lrec):
+@pytest.mark.parametrize("options", [
+    "--baseline=base", *in_full_sweep("--save=new.json --prepare=: --timeout=1m",
+                                      "--versus=true --source=wait4")])
+def test_gate(sweep, lrec, options):
     needs.recording()
-    lrec(*GATE, "--save=base.json", "--", "true")
-    sweep(*GATE, "--baseline=base", "--json=r.json", "--markdown=r.md", "--junit=r.xml", "--",
-          "true", inputs={"base": Path("base.json").read_bytes()}, essence=reports, failure=2)
+    lrec(*GATE, "--save=base", "--", "true")
+    sweep(*GATE, *options.split(), "--", "true", inputs={"base": Path("base").read_bytes()},
+          essence=reports, failures=[2])
 
 
-@pytest.mark.parametrize("args", ["doctor", "doctor --json", "events", "events --json",
-                                  "record --help", "version --build-options"])
+if EVERYTHING:
+    def test_gate_explains(sweep, workload):
+        work = workload("fixed_work")
+        sweep(*GATE, f"--versus={work} 0", "--explain=why", "--", work, 1200, status=1,
+              failures=[2], essence=dict.fromkeys)
+
+
+@pytest.mark.parametrize("args", ["doctor", "events --json cpu", *in_full_sweep(
+    "doctor --json", "doctor -e cs:u true", "events", "record --help", "version --build-options")])
 def test_listing(sweep, args):
-    sweep(*args.split(), essence=lambda files: {"-": without_figures(files["-"].decode())})
+    sweep(*args.split(), failures=[1, 255],
+          essence=lambda files: {"-": without_figures(files["-"].decode())})

@@ -1,9 +1,11 @@
-/* Sizes, durations, CPU lists, text and the hash map. */
+/* Sizes, durations, CPU lists, text, the hash map and shortages. */
 #include "common/cpuset.h"
+#include "common/file.h"
 #include "common/hashmap.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "unit.h"
+#include "common/shortage.h"
 
 typedef int parse_fn(const char *text, uint64_t *ret, struct error *err);
 
@@ -134,6 +136,19 @@ UNIT(the_hash_map_agrees_with_an_array)
 	}
 }
 
+UNIT(a_shortage_is_reported_once)
+{
+	AUTO(buf_done) struct buf text = { 0 };
+	struct error err;
+
+	assert_int_equal(file_read(&text, "/nonexistent"), -ENOENT);
+	assert_int_equal(shortage_check(&err), 0);
+	assert_int_equal(shortage_note(-EMFILE), -EMFILE);
+	assert_int_equal(shortage_check(&err), -EMFILE);
+	assert_contains(err.hint, "ulimit -n");
+	assert_int_equal(shortage_check(&err), 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -144,6 +159,7 @@ int main(void)
 		cmocka_unit_test(text_stays_text),
 		cmocka_unit_test(the_nearest_name_must_be_near),
 		cmocka_unit_test(the_hash_map_agrees_with_an_array),
+		cmocka_unit_test(a_shortage_is_reported_once),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,7 +1,7 @@
-# Workloads are what gets recorded, so they are the same in every build: never sanitized.
+# Workloads are what gets recorded, so they are the same in every build: never instrumented.
 foreach(property COMPILE_OPTIONS LINK_OPTIONS)
 	get_directory_property(options ${property})
-	list(FILTER options EXCLUDE REGEX "sanitize")
+	list(FILTER options EXCLUDE REGEX "sanitize|coverage|profile-update")
 	set_directory_properties(PROPERTIES ${property} "${options}")
 endforeach()
 add_compile_options(-O2 -g -fno-omit-frame-pointer -mno-omit-leaf-frame-pointer

@@ -17,6 +17,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -29,7 +30,9 @@ typedef int main_fn(int, char **, char **);
 typedef long call_fn(long, long, long, long, long, long, long);
 
 static main_fn *real_main;
-static uintptr_t program_base, program_end;
+static struct range {
+	uintptr_t start, end;
+} program, loader;
 static const char *log_path;
 static uint64_t wanted_site;
 static bool lasting;
@@ -38,9 +41,9 @@ static atomic_int failed_cause; /* calls that fail with the same errno are one k
 static atomic_uint_least64_t seen[SITES];
 static __thread __attribute__((tls_model("initial-exec"))) bool inside;
 
-static bool is_own(const void *frame)
+static bool holds(const struct range *range, const void *address)
 {
-	return (uintptr_t)frame >= program_base && (uintptr_t)frame < program_end;
+	return (uintptr_t)address >= range->start && (uintptr_t)address < range->end;
 }
 
 /* Of an address in a library, only the place within its page is the same in every run. */
@@ -51,7 +54,8 @@ static uint64_t site_of(void *const *frames, int count)
 	for (int i = 0; i < count; i++) {
 		uintptr_t at = (uintptr_t)frames[i];
 
-		site = (site ^ (is_own(frames[i]) ? at - program_base : at % 4096)) * 0x100000001b3;
+		site = (site ^ (holds(&program, frames[i]) ? at - program.start : at % 4096)) *
+		       0x100000001b3;
 		site ^= site >> 29;
 	}
 	return site | 1;
@@ -74,35 +78,49 @@ static void log_site(uint64_t site, const char *call, int cause, void *const *fr
 	int fd = open(log_path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
 
 	for (int i = 0; i < count; i++)
-		if (is_own(frames[i]))
+		if (holds(&program, frames[i]))
 			size += sprintf(line + size, " %lx",
-					(uintptr_t)frames[i] - program_base - 1);
+					(uintptr_t)frames[i] - program.start - 1);
 	line[size++] = '\n';
 	if (write(fd, line, (size_t)size) != size || close(fd) < 0)
 		abort();
 }
 
-static bool fails(const char *call, int cause)
+static bool is_chosen(const char *call, int cause)
 {
-	if (!armed_pid || inside || armed_pid != getpid())
-		return false;
-	if (failed_cause)
-		return lasting && cause == failed_cause;
-	inside = true;
-
 	void *frames[FRAMES];
-	int saved = errno;
 	int count = backtrace(frames, FRAMES);
 	uint64_t site = site_of(frames, count);
-	bool fresh = (!wanted_site || site == wanted_site) && is_new(site);
+	bool own = false;
 
-	if (fresh)
-		log_site(site, call, cause, frames, count);
-	if (fresh && wanted_site)
+	/* A sanitizer's work at the start of a thread is not the program's. */
+	for (int i = 0; i < count; i++)
+		own |= holds(&program, frames[i]);
+	if (!own || failed_cause)
+		return own;
+	if ((wanted_site && site != wanted_site) || !is_new(site))
+		return false;
+	log_site(site, call, cause, frames, count);
+	if (wanted_site)
 		failed_cause = cause;
+	return wanted_site;
+}
+
+/* The dynamic loader is spared: it ends the process if a thread's variables get no memory. */
+static bool fails(const char *call, int cause, const void *caller)
+{
+	if (!armed_pid || inside || holds(&loader, caller) || armed_pid != getpid())
+		return false;
+	if (failed_cause && !(lasting && cause == failed_cause))
+		return false;
+	inside = true;
+
+	int saved = errno;
+	bool chosen = is_chosen(call, cause);
+
 	errno = saved;
 	inside = false;
-	return fresh && wanted_site;
+	return chosen;
 }
 
 /* Pipes, sockets, signalfds and counters need neither memory nor room to be read or written. */
@@ -121,7 +139,7 @@ static bool is_file(long fd)
 	{                                                                            \
 		static call_fn *_Atomic real;                                        \
                                                                                      \
-		if ((when) && fails(#name, cause)) {                                 \
+		if ((when) && fails(#name, cause, __builtin_return_address(0))) {    \
 			errno = cause;                                               \
 			return result;                                               \
 		}                                                                    \
@@ -180,18 +198,23 @@ WRAP(mkdir, -1, ENOSPC)
 WRAP(mkdirat, -1, ENOSPC)
 
 /* The program is the first object. */
-static int find_program(struct dl_phdr_info *object, size_t size, void *context)
+static int measure(struct dl_phdr_info *object, size_t size, void *context)
 {
+	struct range range = { object->dlpi_addr };
+
 	(void)size, (void)context;
-	program_base = object->dlpi_addr;
 	for (const ElfW(Phdr) *part = object->dlpi_phdr;
 	     part < object->dlpi_phdr + object->dlpi_phnum; part++)
 		if (part->p_type == PT_LOAD)
-			program_end = program_base + part->p_vaddr + part->p_memsz;
-	return 1;
+			range.end = range.start + part->p_vaddr + part->p_memsz;
+	if (!program.end)
+		program = range;
+	else if (range.start == getauxval(AT_BASE))
+		loader = range;
+	return 0;
 }
 
-/* The loader comes before main(), and the leak check and gcov after it. They are left in peace. */
+/* Constructors come before main(), and the leak check and gcov after it. They are spared. */
 static int run_main(int argc, char **argv, char **environment)
 {
 	char *at = getenv("FAIL_AT");
@@ -200,7 +223,7 @@ static int run_main(int argc, char **argv, char **environment)
 	lasting = at && *at == '+';
 	log_path = getenv("FAIL_LOG");
 	unsetenv("LD_PRELOAD");
-	dl_iterate_phdr(find_program, NULL);
+	dl_iterate_phdr(measure, NULL);
 	backtrace((void *[1]){ NULL }, 1); /* the first one loads the unwinder */
 	armed_pid = log_path ? getpid() : 0;
 
@@ -210,13 +233,13 @@ static int run_main(int argc, char **argv, char **environment)
 	return status;
 }
 
-int start_main(main_fn *program, long b, long c, long d, long e, long f,
+int start_main(main_fn *entry, long b, long c, long d, long e, long f,
 	       long g) __asm__("__libc_start_main");
 
-int start_main(main_fn *program, long b, long c, long d, long e, long f, long g)
+int start_main(main_fn *entry, long b, long c, long d, long e, long f, long g)
 {
 	call_fn *real = (call_fn *)dlsym(RTLD_NEXT, "__libc_start_main");
 
-	real_main = program;
+	real_main = entry;
 	return (int)real((long)run_main, b, c, d, e, f, g);
 }

@@ -11,6 +11,7 @@ from pathlib import Path
 from . import TIMEOUT, needs, wait_until
 
 NOBODY = 65534
+LARGE_RING = 4 << 20
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM)
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer|: runtime error: ")
 MOUNT_TRACEFS = ("{ test -e /sys/kernel/tracing/events || "
@@ -42,6 +43,13 @@ def _preparation(limits, ignore):
     return prepare if limits or ignore or inherited else None
 
 
+def _ring_bytes(argv):
+    """The size that -m asks for, or 0."""
+    asked = re.search(r" (?:-m ?|--mmap-pages[= ])(\d+)([KM]?)(?: |$)", " ".join(argv))
+    units = {"": resource.getpagesize(), "K": 1 << 10, "M": 1 << 20}
+    return int(asked[1]) * units[asked[2]] if asked else 0
+
+
 def _wrap(argv, nobody, mounts):
     """Each wrapper ends in exec, so the pid is the program's own."""
     if nobody and os.geteuid() == 0:
@@ -65,6 +73,8 @@ class Process:
         self.argv = [os.fsdecode(a) if isinstance(a, bytes) else str(a) for a in (*via, *argv)]
         self.returncode = None
         self._out, self._err = log.with_suffix(".out"), log.with_suffix(".err")
+        if not (nobody or limits) and _ring_bytes(self.argv) >= LARGE_RING:
+            needs.that(os.geteuid() == 0, "a ring this large needs root, for its locked memory")
         if tracefs:
             needs.tracefs()
             mounts = [MOUNT_TRACEFS, *mounts]

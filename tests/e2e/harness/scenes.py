@@ -11,7 +11,7 @@ FAULTS = ("-e", "page-faults", "-c", 1)
 IO_MODES = ("auto", "sync")
 
 
-def start_waiting(lrec, *args, before=":", then="exec sleep 60", **options):
+def start_waiting(lrec, *args, before=":", then="exec sleep 3600", **options):
     """Records a shell script. Returns lrec and the script's pid once `before` has run."""
     pid = Path("pid")
     pid.unlink(missing_ok=True)

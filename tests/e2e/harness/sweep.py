@@ -9,6 +9,7 @@ import re
 import select
 import shutil
 import subprocess
+import tempfile
 from collections import deque, namedtuple
 from pathlib import Path
 
@@ -16,12 +17,15 @@ from . import TIMEOUT, needs, perfdata
 from .process import SANITIZER_REPORT
 
 EVERYTHING = os.environ.get("LREC_SWEEP") == "all"
+ONE_SITE_IN = 13
 AT_ONCE = 3  # a recording mostly waits for the kernel
 EARLIER = b"an earlier result\n"
-FIGURE = re.compile(r" *-?\d[\d,.]*(e[-+]?\d+)?( ?([KMG]?i?B|[mun]?s)\b)?( \w+)?")
-CAUSES = {errno.ENOMEM: "memory|cannot (create|allocate)", errno.EMFILE: "open files|file descriptors"}
+CAUSES = {errno.ENOMEM: "memory", errno.EMFILE: "open files|file descriptors"}
+FIGURE = re.compile(r" *[-+]?\d[\d,.]*(e[-+]?\d+)?( ?([KMG]?i?B|[mun]?s)\b|%)?( \w+)?")
+TEMPORARY = re.compile(r"(^|/)\.lrec[^/]*$|\.tmp$")
 
 Site = namedtuple("Site", "number call cause frames")
+Fault = namedtuple("Fault", "site lasts")
 
 
 def without_figures(text):
@@ -29,91 +33,102 @@ def without_figures(text):
     return FIGURE.sub("#", text)
 
 
-def read_sites(log):
+def _read_sites(log):
     lines = map(str.split, log.read_text().splitlines() if log.exists() else ())
-    return [Site(number, call, int(cause), tuple(frames)) for number, call, cause, *frames in lines]
+    return [Site(int(number, 16), call, int(cause), tuple(frames))
+            for number, call, cause, *frames in lines]
 
 
 class Run:
     """One run, in a folder of its own that is also its HOME."""
 
     def __init__(self, sweep, fault=None):
-        self.fault, self.shell = fault, sweep.lrec.shell
-        sweep.runs += 1
-        self.logs = Path(f"run{sweep.runs}").absolute()
-        self.folder = self.logs / "cwd"
-        self.folder.mkdir(parents=True)
+        self.fault, self._shell = fault, sweep.lrec.shell
+        self._root = Path(tempfile.mkdtemp(dir=".")).absolute()
+        self._folder = self._root / "cwd"
+        self._folder.mkdir()
         for name, data in sweep.given.items():
-            (self.folder / name).write_bytes(data)
-        env = {"LD_PRELOAD": sweep.library, "FAIL_LOG": str(self.logs / "sites"),
-               "HOME": str(self.folder), "TMPDIR": str(self.folder),
-               "ASAN_OPTIONS": "verify_asan_link_order=0", "UBSAN_OPTIONS": "print_stacktrace=1",
-               **({"FAIL_AT": fault} if fault else {})}
+            (self._folder / name).write_bytes(data)
+        # Set by the last launcher, so that the others are not preloaded.
+        env = ["env", f"LD_PRELOAD={sweep.library}", f"FAIL_LOG={self._root}/sites",
+               f"HOME={self._folder}", "ASAN_OPTIONS=verify_asan_link_order=0",
+               "UBSAN_OPTIONS=print_stacktrace=1"]
+        if fault:
+            env.append(f"FAIL_AT={fault.site.number:x}{'+' * fault.lasts}")
         # Every descendant inherits the pipe, so it closes when the last of them has gone.
-        self.lifeline, theirs = os.pipe()
-        self.process = sweep.lrec.start(*sweep.args, cwd=self.folder, pass_fds=[theirs],
-                                        via=["env", *(f"{k}={v}" for k, v in env.items())],
-                                        **sweep.options)
-        os.close(theirs)
+        self._lifeline, theirs = os.pipe()
+        try:
+            self._process = sweep.lrec.start(*sweep.args, cwd=self._folder, pass_fds=[theirs],
+                                             via=env, **sweep.options)
+        finally:
+            os.close(theirs)
 
     def finish(self):
-        self.ended = bool(select.select([self.lifeline], [], [], 8)[0])
-        os.close(self.lifeline)
-        self.process.close()
-        self.status, self.stderr = self.process.returncode, self.process.stderr
+        process = self._process
+        self.ended = bool(select.select([self._lifeline], [], [], TIMEOUT)[0])
+        os.close(self._lifeline)
+        process.close()
+        self._shell.forget(process)
+        self.status, self.stderr = process.returncode, process.stderr
         self.messages = set(without_figures(self.stderr).splitlines())
-        self.sites = read_sites(self.logs / "sites")
-        self.files = {str(path.relative_to(self.folder)): path.read_bytes()
-                      for path in sorted(self.folder.rglob("*")) if path.is_file()}
-        self.files["-"] = self.process.stdout_bytes
-        shutil.rmtree(self.logs)
-        self.shell.forget(self.process)
+        self.sites = _read_sites(self._root / "sites")
+        self.files = {str(path.relative_to(self._folder)): path.read_bytes()
+                      for path in sorted(self._folder.rglob("*")) if path.is_file()}
+        self.files["-"] = process.stdout_bytes
+        shutil.rmtree(self._root)
         return self
 
 
 class Sweep:
-    """`essence(files)` is what a whole result has in common with every other, as a dict.
+    """`essence(files)` is a dict of what a whole result has in common with every other.
 
     `files` maps names to bytes, with "-" for standard output. `inputs` are put in each run's folder
     and may never change. `replaces` names files that are there before and that lrec writes anew.
+    `status` is that of a run without a fault, and `failures` are the others that it may give.
     """
 
-    def __init__(self, lrec, workload, args, *, essence=dict, inputs=None, replaces=(),
-                 failure=255, **options):
+    def __init__(self, lrec, workload, args, *, essence=dict, inputs=None, replaces=(), status=0,
+                 failures=(255,), **options):
         self.lrec, self.library, self.args = lrec, workload("libfail.so"), args
-        self.essence, self.failure, self.options = essence, failure, options
-        self.inputs, self.replaces = inputs or {}, replaces
+        self.essence, self.status, self.failures = essence, status, failures
+        self.inputs, self.replaces, self.options = inputs or {}, replaces, options
         self.given = {**self.inputs, **dict.fromkeys(replaces, EARLIER)}
-        self.runs = self.hits = 0
-        self.clean = Run(self).finish()
-        assert self.clean.ended and self.clean.status in (0, 1), self.clean.stderr
-        assert not SANITIZER_REPORT.search(self.clean.stderr), self.clean.stderr
-        needs.that(any(site.call == "realloc" for site in self.clean.sites),
+        self._run_clean()
+        self.sites = self.clean.sites
+        needs.that(any(site.call == "realloc" for site in self.sites),
                    "this build's allocator cannot be interposed")
+
+    def _run_clean(self):
+        self.clean = Run(self).finish()
+        assert self.clean.status == self.status and not self._harm(self.clean), self.clean.stderr
         self.whole = self.essence(self.clean.files)
 
-    def sites(self, depth):
-        """One site for each call and its nearest `depth` callers in lrec."""
-        return {(site.call, site.frames[:depth]): site for site in reversed(self.clean.sites)}
+    def faults(self, beyond=()):
+        """All, or a share that is the same for as long as the binary is, less those of `beyond`."""
+        known = {site.number for site in beyond}
+        return [Fault(site, lasts) for site in self.sites for lasts in (False, True)
+                if site.number not in known
+                and (EVERYTHING or site.number // 2 % (2 * ONE_SITE_IN) == lasts)]
 
-    def run(self, faults):
-        """Fails with all that is wrong. A fault is (site, whether it lasts)."""
-        running, wrong = deque(), []
-        for site, lasting in faults:
-            running.append(Run(self, site.number + "+" * lasting))
+    def complaints(self, faults):
+        """What went wrong. Short of a full sweep, only what does so again in a second trial."""
+        wrong = self._try(faults)
+        if wrong and not EVERYTHING:
+            self._run_clean()
+            wrong = self._try([run.fault for run, _ in wrong])
+        return [self._describe(run, complaint) for run, complaint in wrong]
+
+    def _runs(self, faults):
+        running = deque()
+        for fault in faults:
+            running.append(Run(self, fault))
             if len(running) == AT_ONCE:
-                wrong += self._judge(running.popleft().finish())
-        for run in running:
-            wrong += self._judge(run.finish())
-        assert not wrong, f"{len(wrong)} of {self.hits} faults went wrong:\n" + "\n".join(wrong)
+                yield running.popleft().finish()
+        yield from map(Run.finish, running)
 
-    def _judge(self, run):
-        self.hits += len(run.sites)
-        try:
-            complaint = self._harm(run) or self._silence(run)
-        except perfdata.FormatError as error:
-            complaint = f"left a broken capture: {error}"
-        return [self._describe(run, complaint)] if complaint else []
+    def _try(self, faults):
+        return [(run, complaint) for run in self._runs(faults)
+                if (complaint := self._harm(run) or self._silence(run))]
 
     def _harm(self, run):
         if not run.ended:
@@ -127,33 +142,36 @@ class Sweep:
             if not kept and (f"{name}.old" in self.clean.files or not run.files.get(name)):
                 return f"lost the earlier {name}"
         for name, data in run.files.items():
-            if "tmp" in Path(name).name or Path(name).name.startswith(".lrec"):
-                if name not in run.stderr:
-                    return f"left {name} behind"
-            elif data.startswith(b"PERFILE2") and name not in ("-", *self.inputs):
-                perfdata.load(data, unfinished=run.status != 0)
+            if TEMPORARY.search(name) and name not in run.stderr:
+                return f"left {name} behind"
+            if data.startswith(b"PERFILE2") and name not in ("-", *self.inputs):
+                try:
+                    perfdata.load(data, unfinished=run.status != self.status)
+                except perfdata.FormatError as error:
+                    return f"left a broken {name}: {error}"
         return None
 
     def _silence(self, run):
-        news = run.messages - self.clean.messages
-        if run.status == self.clean.status:
-            essence = self.whole if news else self.essence(run.files)
-            lacks = [key for key in {*self.whole, *essence}
-                     if self.whole.get(key) != essence.get(key)]
-            return lacks and f"silently changed {sorted(lacks)}"
-        if run.status != self.failure or not run.sites:
-            return "gave the wrong status"
-        cause = run.sites[0].cause
-        named = re.search(CAUSES.get(cause, os.strerror(cause)), run.stderr)
-        return not named and "did not name the cause"
+        cause = run.sites[0].cause if run.sites else 0
+        if run.status != self.status:
+            if run.status not in self.failures or not cause:
+                return "gave the wrong status"
+            named = re.search(CAUSES.get(cause, os.strerror(cause)), run.stderr)
+            return not named and "did not name the cause"
+        if run.messages - self.clean.messages or os.strerror(cause).encode() in run.files["-"]:
+            return None
+        essence = self.essence(run.files)
+        changed = [key for key in {*self.whole, *essence}
+                   if self.whole.get(key) != essence.get(key)]
+        return changed and f"silently changed {sorted(changed)}"
 
     def _describe(self, run, complaint):
-        where = "no fault"
-        for site in run.sites:
-            names = subprocess.run(["addr2line", "-fpse", self.lrec.path, *site.frames[:7]],
-                                   capture_output=True, text=True).stdout
-            names = re.sub(r" \(disc.*", "", names).replace(" at ", " ")
-            where = " < ".join([site.call + "+" * run.fault.endswith("+"), *names.splitlines()])
+        site = run.fault.site
+        callers = subprocess.run(["addr2line", "-fpse", self.lrec.path, *site.frames[:8]],
+                                 capture_output=True, text=True).stdout
+        callers = re.sub(r" \(discriminator.*| at(?= )", "", callers).splitlines()
+        where = " < ".join([site.call + "+" * run.fault.lasts, *callers])
         said = [line for line in run.stderr.splitlines()
                 if without_figures(line) not in self.clean.messages]
-        return "\n    ".join([f"* {complaint} (status {run.status}): {where}", *said[:14]])
+        return "\n    ".join([f"* {complaint} (status {run.status}): "
+                              f"{where if run.sites else 'with no fault'}", *said[:16]])
