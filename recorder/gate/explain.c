@@ -127,14 +127,29 @@ static int explain_figure(struct explainer *explainer, const struct figure *figu
 	return draw(&subject, growth->flame_graph, err);
 }
 
+/* A note is one line, and the hint may quote several of the recorder's. */
+static void warn_of_failure(struct gate_result *result, const struct figure *figure,
+			    struct error *why)
+{
+	AUTO(buf_done) struct buf hint = { 0 };
+
+	for (char *rest = why->hint, *line; (line = strsep(&rest, "\n"));) {
+		const char *joint = hint.size && hint.data[hint.size - 1] == ':' ? " " : "; ";
+
+		if (*line)
+			buf_printf(&hint, "%s%s", joint, line + strspn(line, " "));
+	}
+	result_warn(result, "--explain could not record %s: %s%s", figure->name, why->message,
+		    buf_text(&hint));
+}
+
 static void try_figure(struct explainer *explainer, struct figure *figure)
 {
 	struct growth *growth = calloc(1, sizeof(*growth));
 	struct error why = { 0 };
 
 	if ((growth ? explain_figure(explainer, figure, growth, &why) : error_no_memory(&why)) < 0)
-		result_warn(explainer->result, "--explain could not record %s: %s%s%s",
-			    figure->name, why.message, *why.hint ? "; " : "", why.hint);
+		warn_of_failure(explainer->result, figure, &why);
 	else if (explainer->saving)
 		figure->costs = json_incref(growth->costs);
 	else

@@ -95,6 +95,7 @@ static int run_recorder(struct launcher *launcher, const struct recording *recor
 		return error_no_memory(err);
 	unlink(recording->path); /* or the recorder would keep it as .old */
 	TRY(launch_hold(launcher, (char *const *)argv.data, &command, err));
+	command.name = "the recorder";
 	return launch_finish(launcher, &command, &usage, err);
 }
 

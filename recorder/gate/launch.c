@@ -11,12 +11,10 @@
 #include "common/file.h"
 #include "common/units.h"
 #include "recorder/gate/session.h"
-#include "recorder/target/privilege.h"
 
 #define PADDING_NAME "LREC_GATE_PADDING"
 #define PADDING_STEP (16 * KIB)
-#define EXEC_STACK (16 * KIB) /* more than execvp() needs */
-#define CALLER_STACK KIB      /* more than command_fork() needs */
+#define CALLER_STACK KIB /* more than command_fork() needs */
 #define SURVIVOR_POLL_MS 20
 #define PERSONALITY_QUERY 0xffffffff
 
@@ -121,29 +119,15 @@ __attribute__((no_sanitize("address", "thread"))) static void touch_callers_stac
 }
 
 /* How many faults the way to the exec takes depends on where ASLR put lrec itself, so it would
- * shift all the runs of one gate alike and look like a real change. This goes that way once in
- * advance, with an exec that must fail, so that nothing faults after the prelude is taken. */
-__attribute__((noinline)) static void rehearse_exec(const struct launcher *launcher)
-{
-	char stack[EXEC_STACK], directory[] = ".";
-
-	explicit_bzero(stack, sizeof(stack));
-	(void)*(const volatile char *)command_fork;
-	(void)*(const volatile char *)command_start;
-	prctl(PR_SET_NAME, "perf-exec"); /* the linker shares this string with command.c */
-	(void)!read(launcher->streams.null, stack, 1);
-	signals_restore(&launcher->signals);
-	privilege_shed();
-	execvp(directory, (char *[]){ directory, NULL });
-}
-
+ * shift all the runs of one gate alike and look like a real change. After the rehearsal, nothing
+ * faults between the prelude and the exec. */
 static void prepare_measured(void *context)
 {
 	const struct launcher *launcher = context;
 
 	enter_session(launcher, true);
 	touch_callers_stack();
-	rehearse_exec(launcher);
+	command_rehearse(&launcher->signals);
 	launcher->prelude->ready_at = clock_ns(CLOCK_MONOTONIC);
 	getrusage(RUSAGE_SELF, &launcher->prelude->usage);
 }

@@ -64,6 +64,13 @@ def test_a_failed_recording_leaves_the_verdict(lrec, scratch, before):
     assert explanation(scratch) is None
 
 
+def test_where_recording_is_refused_it_says_why_in_one_line(lrec, workload):
+    done = lrec(*GATE, "--explain", "why", "--limit", "page-faults=1", "true", status=1,
+                via=[workload("refuse"), "perf_event_open"])
+    (line,) = [line for line in done.stdout.splitlines() if "could not record" in line]
+    assert "the recorder exited" in line and "seccomp" in line and "\\x0a" not in line
+
+
 def test_a_bad_folder_is_refused_before_any_run(lrec, scratch):
     (scratch / "file").touch()
     assert "--explain" in lrec("gate", "--explain", "file", "--", "touch", "ran", status=2).stderr
