@@ -70,7 +70,7 @@ static void add_stubs(const Elf_Data *data, uint64_t address, decode_fn *decode,
 {
 	AUTO(buf_done) struct buf name = { 0 };
 
-	for (size_t at = 0; data && data->d_buf && at + 8 <= data->d_size; at += 8) {
+	for (size_t at = 0; data && at + 8 <= data->d_size; at += 8) {
 		size_t left = data->d_size - at;
 		uint64_t slot = decode((const uint8_t *)data->d_buf + at, left, address + at);
 		const char *target = slot ? symbols_find(slots, slot) : NULL;
@@ -105,7 +105,7 @@ void elf_add_plt_stubs(Elf *elf, struct symbols *table)
 			gelf_getshdr(section, &header) ? elf_section_name(elf, &header) : "";
 
 		if (!strncmp(name, ".plt", 4) || !strcmp(name, ".iplt"))
-			add_stubs(elf_getdata(section, NULL), header.sh_addr,
+			add_stubs(elf_section_contents(section, &header), header.sh_addr,
 				  file.e_machine == EM_X86_64 ? decode_x86_64 : decode_arm64,
 				  &slots, table);
 	}

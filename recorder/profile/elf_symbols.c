@@ -33,10 +33,14 @@ static int check_claims(int fd)
 
 		if (section->sh_type == SHT_SYMTAB || section->sh_type == SHT_DYNSYM ||
 		    section->sh_type == SHT_STRTAB || section->sh_type == SHT_RELA)
-			sum += MIN(section->sh_size, TABLES_SIZE_MAX);
+			sum += section->sh_flags & SHF_COMPRESSED
+				       ? TABLES_SIZE_MAX
+				       : MIN(section->sh_size, TABLES_SIZE_MAX);
 	}
-	return sum < TABLES_SIZE_MAX && (headers.section_count || !headers.file.e_shoff) ? 0
-											 : -EFBIG;
+	/* Counts too large for the header stand in the first section's. */
+	if ((headers.file.e_shoff && !headers.section_count) || headers.file.e_phnum == PN_XNUM)
+		return -EFBIG;
+	return sum < TABLES_SIZE_MAX ? 0 : -EFBIG;
 }
 
 /* Not mapped: a file that is cut short meanwhile would raise SIGBUS. */
@@ -108,13 +112,8 @@ static const Elf_Data *find_contents(Elf *elf, const char *name)
 	GElf_Shdr header;
 
 	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
-		if (!gelf_getshdr(section, &header) ||
-		    strcmp(elf_section_name(elf, &header), name) != 0)
-			continue;
-
-		const Elf_Data *data = elf_getdata(section, NULL);
-
-		return data && data->d_buf ? data : NULL;
+		if (gelf_getshdr(section, &header) && !strcmp(elf_section_name(elf, &header), name))
+			return elf_section_contents(section, &header);
 	}
 	return NULL;
 }

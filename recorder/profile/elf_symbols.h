@@ -7,6 +7,7 @@
 #include "recorder/profile/symbols.h"
 
 #define CODE_SEGMENTS_MAX 16
+#define CONTENTS_SIZE_MAX (64 * MIB)
 
 /* A zeroed one is empty. */
 struct elf_symbols {
@@ -27,6 +28,15 @@ const char *elf_symbols_find(const struct elf_symbols *symbols, uint64_t offset,
 
 /* Adds NAME@plt for each stub. The table's other symbols are sorted. */
 void elf_add_plt_stubs(Elf *elf, struct symbols *table);
+
+/* NULL for a section that is empty, or larger than any that holds stubs or a link could be. */
+static inline const Elf_Data *elf_section_contents(Elf_Scn *section, const GElf_Shdr *header)
+{
+	const Elf_Data *data =
+		header->sh_size <= CONTENTS_SIZE_MAX ? elf_getdata(section, NULL) : NULL;
+
+	return data && data->d_buf ? data : NULL;
+}
 
 static inline const char *elf_section_name(Elf *elf, const GElf_Shdr *header)
 {
