@@ -3,7 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/shortage.h"
 #include "recorder/capture/record.h"
+#include "recorder/cli/json.h"
 #include "recorder/cli/say.h"
 #include "recorder/doctor/doctor.h"
 #include "recorder/gate/gate.h"
@@ -87,11 +89,24 @@ static int dispatch(int argc, char **argv, struct error *err)
 	return EXIT_NOT_FOUND;
 }
 
+/* A result that may lack something is no success, and a failure may have blamed the wrong thing. */
+static int admit_shortage(int status, const struct error *failure)
+{
+	struct error shortage;
+
+	if (shortage_check(&shortage) == 0)
+		return status;
+	if (shortage.code != failure->code)
+		say_error(&shortage);
+	return status ?: EXIT_FAILED;
+}
+
 int main(int argc, char **argv)
 {
 	struct error err = { 0 };
 
 	privilege_init();
+	json_init();
 	fill_standard_descriptors();
 
 	int status = dispatch(argc, argv, &err);
@@ -100,6 +115,7 @@ int main(int argc, char **argv)
 		status = error_set(&err, errno, "cannot write to standard output");
 	if (status && err.code)
 		say_error(&err);
+	status = admit_shortage(status, &err);
 	if (status >= EXIT_BY_SIGNAL)
 		signals_die_by(status - EXIT_BY_SIGNAL);
 	if (status < 0)

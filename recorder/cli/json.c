@@ -1,6 +1,21 @@
 #include "recorder/cli/json.h"
 
+#include "common/shortage.h"
 #include "common/text.h"
+
+static void *allocate(size_t size)
+{
+	void *memory = malloc(size);
+
+	if (!memory)
+		shortage_note(-ENOMEM);
+	return memory;
+}
+
+void json_init(void)
+{
+	json_set_alloc_funcs(allocate, free);
+}
 
 json_t *json_text(const char *text)
 {

@@ -4,6 +4,9 @@
 
 #include "common/outfile.h"
 
+/* Has every allocation that fails inside Jansson noted as a shortage. Call it once, first. */
+void json_init(void);
+
 /* A string from bytes that need not be UTF-8 (see text_add_utf8), or null for NULL. */
 json_t *json_text(const char *text);
 
