@@ -81,7 +81,7 @@ def test_cargo_flamegraph(lrec, workload, compression, inlining):
     needs.recording()
     needs.perf()
     record(lrec, f"-F 997 --call-graph dwarf,64000 -g {compression} -o perf.data",
-           workload("spin"), 40)
+           workload("spin"), 80)
     data = perfdata.load()
     assert data.events[0].sample_stack_user == 64000
     assert bool(data.compressed) == bool(compression)
@@ -90,9 +90,12 @@ def test_cargo_flamegraph(lrec, workload, compression, inlining):
 
 def test_cargo_flamegraph_attached(link, spinner):
     pids = spinner(), spinner()
+    # A ring holds few samples of this size, so neither process may crowd the other out of one.
+    for pid, cpu in zip(pids, sorted(os.sched_getaffinity(0))):
+        os.sched_setaffinity(pid, {cpu})
     recorder = link.start(*"record -F 997 --call-graph dwarf,64000 -g -o perf.data".split(),
                           "-p", "%d,%d" % pids)
-    let_run(recorder, *pids, ms=30)
+    let_run(recorder, *pids, ms=80)
     recorder.stop(signal.SIGINT)
     assert {sample.pid for sample in perfdata.load().samples} == set(pids)
     assert re.search(STACK, link("script", "--force", "--no-inline", "-i", "perf.data").stdout)
@@ -104,7 +107,7 @@ HOTSPOT = "-o F --call-graph dwarf,8192 --aio -z --sample-cpu --mmap-pages 16M"
 @pytest.mark.parametrize("more", ["", "--event cpu-clock --all-cpus"])
 def test_hotspot(link, perf, workload, more):
     needs.root()  # for rings of this size
-    record(link, f"{HOTSPOT} {more}", workload("spin"), 10)
+    record(link, f"{HOTSPOT} {more}", workload("spin"), 60)
     assert re.search(STACK, perf.script("--no-inline", "--comms=spin", file="F"))
 
 
@@ -121,7 +124,7 @@ def test_hotspot_elevated(link, perf, spinner, control):
     recorder = link.start("record", *HOTSPOT.split(), "--pid", "%d,%d" % pids, "-D", -1,
                           "--control", control.option)
     control.send(b"enable\n")
-    let_run(recorder, *pids, file="F", ms=30)
+    let_run(recorder, *pids, file="F", ms=80)
     control.send(b"stop\n")
     recorder.wait()
     assert re.search(STACK, perf.script("--no-inline", file="F"))
@@ -148,7 +151,7 @@ def test_codspeed(link, shell, perf, workload, control, more):
     recorder = link.start(
         "record", "--quiet", *more, *"--timestamp -k CLOCK_MONOTONIC --freq=997 --delay=-1 -g "
         "--user-callchains --call-graph=dwarf,8192".split(), f"--control={control.option}",
-        "-o", "-", "--", "sh", "-c", f"read x <go; {workload('spin')} 40; : >spun; read x <go",
+        "-o", "-", "--", "sh", "-c", f"read x <go; {workload('spin')} 80; : >spun; read x <go",
         stdout=subprocess.PIPE)
     copier = shell.start("cat", stdin=recorder.popen.stdout)
     control.send(b"ping\n\0")
@@ -166,7 +169,7 @@ def test_codspeed(link, shell, perf, workload, control, more):
 def test_jmh_perfasm(link, workload):
     probe = record(link, "-q --event cycles -o - echo 1")
     assert probe.stderr == "1\n" and perfdata.load(probe.stdout_bytes).pipe
-    record(link, "--freq 1000 --event cycles --output F", workload("spin"), 40)
+    record(link, "--freq 1000 --event cycles --output F", workload("spin"), 80)
     text = link("script", "--fields", "time,event,ip,sym,dso", "--input", "F").stdout
     assert re.search(r"^ *\d+\.\d+: +\S+: +[0-9a-f]+ spin_inner \(.*/spin\)$", text, re.M)
     assert "perf c2c" in link("c2c", "-h", status=129).stderr
@@ -251,7 +254,8 @@ def test_node_guide(link, node_app):
 
 def test_node_guide_attached(link, shell, node_app):
     Path("app.js").write_text(NODE_APP.replace("< 150000", "< 60000000"))
-    node = shell.start("node", "--perf-basic-prof", "app.js")
+    # Given time, the function would be inlined into the loop, and lose its name.
+    node = shell.start("node", "--perf-basic-prof", "--no-turbo-inlining", "app.js")
     node_app.append(node)
     node.wait_for(lambda: node.stdout)
     recorder = link.start("record", "-F", 99, "-p", node.pid, "-g")

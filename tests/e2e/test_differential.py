@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import needs, perfdata
+from harness import needs, perfdata, wait_until
 from harness.standin import own_cgroup
 
 # The preloaded stand-in for a PMU cannot come before a sanitizer's runtime.
@@ -80,7 +80,6 @@ WATCHED_EVENTS = f"""
 
 TIMED = """
 -F 99
--F max --strict-freq
 '-F 997' -g -e cpu-clock
 -e task-clock -c 1000000 -P
 -e cpu-clock --no-period
@@ -203,10 +202,29 @@ def test_attrs_for_a_user(both, shell):
 
 def test_a_cgroup(both, workload):
     needs.that(own_cgroup(), "no cgroup v2")
-    both(f"-e page-faults -c 1 -a -G {own_cgroup()}", f"{workload('minor_faults')} {HITS}")
+    needs.root()  # for rings that also hold the faults of all else in the cgroup
+    both(f"-e page-faults -c 1 -m 32M -a -G {own_cgroup()}", f"{workload('minor_faults')} {HITS}")
     assert_same_hits(HITS)
 
 
 @pytest.mark.parametrize("line", TIMED)
 def test_attrs_alone(both, workload, line):
     both(line, "true", env={"LD_PRELOAD": workload("libfakepmu.so")})
+
+
+def test_the_highest_rate(lrec, perf):
+    """The kernel lowers its limit whenever a PMU's interrupts are slow, so both must see one."""
+    def limit():
+        return needs.sysctl("kernel.perf_event_max_sample_rate")
+
+    def recorded_under_one_limit():
+        before = limit()
+        line = ["-e", "cpu-clock", "-F", "max", "--strict-freq", "--no-bpf-event", "-B", "true"]
+        ends = [lrec("-o", "ours", *line, status=None),
+                lrec.shell.run("perf", "record", "-o", "theirs", *line, status=None)]
+        return limit() == before and ends
+
+    needs.kernel_samples()
+    needs.lost_counts()
+    assert [end.returncode for end in wait_until(recorded_under_one_limit)] == [0, 0]
+    assert attrs(perf, "ours", False) == attrs(perf, "theirs", False)

@@ -50,10 +50,13 @@ def test_cpu_list_samples_only_those(lrec, workload):
 
 @pytest.mark.parametrize("option, freq, value", [("-F", 1, 500), ("-c", 0, 2000000)])
 def test_rate(lrec, workload, option, freq, value):
+    start = time.monotonic()
     lrec("-e", "cpu-clock", option, value, workload("spin"), 100)
+    elapsed = time.monotonic() - start
     data = perfdata.load()
     assert (data.events[0].freq, data.events[0].sample_period) == (freq, value)
-    assert 25 <= len(data.samples) <= 150
+    # A stalled virtual CPU skips samples, so only the upper bound is sure.
+    assert 0 < len(data.samples) <= 500 * elapsed
 
 
 @pytest.mark.parametrize("option", ["-g", "--call-graph=fp", "--call-graph=dwarf"])

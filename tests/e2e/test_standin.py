@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, needs, perfdata
+from harness import ROOT, needs, perfdata, wait_until
 from harness.process import NOBODY
 from harness.scenes import FAULTS
 from harness.standin import NO_PERF, Link, path_with, script
@@ -94,7 +94,7 @@ def test_the_hand_over_never_ends_at_lrec(lrec, link):
     decoys = ":".join(map(os.path.abspath, ["bin", "copy", "wrapper", "copy"]))
     assert link("top", status=7, env={"PATH": f"{decoys}:real"}).stdout == "[top]"
     assert "there is none on PATH" in link("top", status=127, env={"PATH": decoys}).stderr
-    script("wrapper/perf", f'exec {link.path} "$@" more')
+    script("wrapper/perf", 'exec bin/perf "$@" more')
     assert "leading back to lrec" in lrec("top", status=127, env={"PATH": "wrapper"}).stderr
 
 
@@ -102,6 +102,30 @@ def test_a_script_that_clears_the_environment_is_passed_over(lrec):
     script("wrapper/perf", f'exec /usr/bin/env -i PATH="$PATH" "{lrec.path}" "$@"')
     script("real/perf", f"# not lrec\n{ECHO}")
     assert lrec("top", status=7, env={"PATH": "wrapper:real"}).stdout == "[top]"
+
+
+def test_a_wrapper_that_hides_a_renamed_lrec_cannot_loop(lrec, scratch):
+    copy = shutil.copy(lrec.path, scratch / "renamed")
+    script("real/perf", ECHO)
+    clear = 'exec /usr/bin/env -i PATH="$PATH"'
+    script("wrapper/perf", f'{clear} "{copy}" "$@"')
+    assert lrec("top", status=7, env={"PATH": "wrapper:real"}).stdout == "[top]"
+    script("wrapper/perf", f'{clear} ./rename[d] "$@"')
+    assert "leading back to lrec" in lrec("top", status=127, env={"PATH": "wrapper"}).stderr
+
+
+def test_a_pager_option_marks_a_caller_of_perf(lrec):
+    script("real/perf", ECHO)
+    done = lrec("--no-pager", "report", status=7, env=path_with("real"))
+    assert done.stdout == "[--no-pager][report]"
+    assert lrec("--no-pager", "record", "--help").stdout == lrec("--help").stdout
+
+
+def test_options_are_listed_as_perf_lists_them(link):
+    names = link("record", "--list-opts").stdout.split()
+    assert {*options_of("works"), *options_of("accepted")} <= set(names)
+    assert not set(options_of("refused")) & set(names)
+    assert link("record", "--list-cmds").stdout == "\n"
 
 
 def test_a_program_under_the_real_perf_reaches_it_too(link):
@@ -186,11 +210,19 @@ def test_an_accepted_option_is_checked_and_said(lrec, option, bad):
 @pytest.mark.parametrize("workers", [1, 3])
 def test_threads_compress_one_file_in_order(lrec, perf, workload, workers):
     needs.root()  # for rings that hold it all
-    done = lrec(f"--threads={workers}", "-z9", "-m", "16M", *FAULTS, "--call-graph", "dwarf,2048",
-                "sh", "-c", f"kill -STOP $PPID; {workload('minor_faults')} 4000; "
-                "kill -CONT $PPID; until grep -q zstd /proc/$PPID/task/*/comm; do :; done; "
-                "sleep 0.1; cat /proc/$PPID/task/*/comm")
-    assert min(2, workers) <= done.stdout.count("lrec-zstd") <= workers
+    burst = (f"kill -STOP $PPID; {workload('minor_faults')} 4000; kill -CONT $PPID; "
+             "until grep -q zstd /proc/$PPID/task/*/comm; do :; done; "
+             "sleep 0.1; cat /proc/$PPID/task/*/comm")
+
+    def enough_started():
+        """A further worker starts only if the first is still busy, which a burst makes likely."""
+        Path("perf.data").unlink(missing_ok=True)
+        started = lrec(f"--threads={workers}", "-z9", "-m", "16M", *FAULTS, "--call-graph",
+                       "dwarf,2048", "sh", "-c", burst).stdout.count("lrec-zstd")
+        assert started <= workers
+        return started >= min(2, workers)
+
+    wait_until(enough_started, "a second worker")
     assert os.listdir() == ["perf.data"] and len(perfdata.load().samples) > 4000
     assert [words[-1] for words in perf.fields("ip,sym")].count("touch_page") == 4000
 
