@@ -36,6 +36,7 @@ if(LREC_STATIC)
 	add_compile_definitions(LREC_STATIC)
 endif()
 
+include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 

@@ -56,6 +56,10 @@ has_arm64_libc() {
 	aarch64-linux-gnu-gcc -E -include stdio.h -x c /dev/null
 }
 
+has_bash_completion() {
+	[[ -r /usr/share/bash-completion/bash_completion ]]
+}
+
 probe() {
 	local name=${1#*:}
 	name=${name%\?}
@@ -149,4 +153,17 @@ configure() {
 # compile FOLDER [TARGET]
 compile() {
 	quietly cmake --build "$ROOT/$1" --parallel "$(nproc)" --target "${2:-all}"
+}
+
+# Makes build/lrec, in a folder that can also build the tests if cmocka is there.
+build_lrec() {
+	if [[ ! -e $ROOT/build/lrec ]]; then
+		say "building lrec, which takes about a minute"
+		if pkg-config --exists cmocka; then
+			configure build
+		else
+			configure build -DBUILD_TESTING=OFF
+		fi
+	fi
+	compile build lrec
 }

@@ -20,7 +20,8 @@ SUBCOMMANDS = ["record", "doctor", "events", "gate", "inspect", "profile", "prun
 OPTION = re.compile(r"(?<![^\s\[|])(--[a-z][a-z0-9-]*|-[a-zA-Z](?![a-zA-Z]{2}))")
 # Named without their program, or as a pattern.
 OTHERS_OPTIONS = {"--show-task-events", "--show-mmap-events", "--max-stack", "--exec-path",
-                  "--debug", "--debug-file", "--debugfs-dir", "--no-", "--no-no-"}
+                  "--debug", "--debug-file", "--debugfs-dir", "--no-", "--no-no-",
+                  "--no-pager", "--paginate", "--prefix"}
 SOURCE_FOLDERS = ("common", "writer", "recorder", "scripts", "tests", ".ci", "docs")
 
 

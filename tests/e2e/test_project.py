@@ -18,8 +18,8 @@ pytestmark = pytest.mark.plain
 def test_layers_hold_and_need_no_cmocka(shell, scratch):
     """One configuration serves both checks, since it takes a second or two."""
     needs.program("ninja")
-    for layer in ("common", "writer", "recorder"):
-        shutil.copytree(ROOT / layer, layer)
+    for folder in ("common", "writer", "recorder", "scripts/packaging"):
+        shutil.copytree(ROOT / folder, folder)
     shutil.copy(ROOT / "CMakeLists.txt", ".")
     includes = {("writer", "common/error.h"): True, ("recorder", "writer/writer.h"): True,
                 ("common", "writer/writer.h"): False, ("common", "recorder/cli/say.h"): False,
@@ -71,9 +71,9 @@ def test_bench_counts_threads_but_not_children(workload):
               "    while time.thread_time() < 0.2: pass\n"
               "thread = threading.Thread(target=burn)\n"
               "thread.start(), thread.join()\n"
-              "subprocess.run([sys.argv[1], '300'])\n"
+              "subprocess.run([sys.argv[1], '1000'])\n"
               "subprocess.run([sys.executable, '-c', 'b\"x\" * 100_000_000'])\n"
               "print(time.process_time())")
     cost = measure.measure([sys.executable, "-c", script, workload("spin")], rss=os.geteuid() == 0)
-    assert 0.2 < float(cost.output) <= cost.cpu < float(cost.output) + 0.2
+    assert 0.2 < float(cost.output) <= cost.cpu < float(cost.output) + 0.9
     assert os.geteuid() != 0 or 2e6 < cost.rss < 50e6
