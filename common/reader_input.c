@@ -26,8 +26,7 @@ int input_cut(const struct reader *reader, uint64_t offset, const char *what, st
 {
 	error_fill(err, EBADMSG, false,
 		   "%s is cut short: it ends at offset %" PRIu64
-		   ", without all of the %s at offset "
-		   "%" PRIu64,
+		   ", without all of the %s at offset %" PRIu64,
 		   reader->capture.name, reader->capture.size, what, offset);
 	return suggest_repair(reader, err);
 }

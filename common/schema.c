@@ -113,6 +113,14 @@ bool schema_event_is_dummy(const struct schema_event *event)
 	       event->attr.perf.config == PERF_COUNT_SW_DUMMY;
 }
 
+bool schema_has_stacks(const struct schema *schema)
+{
+	for (size_t i = 0; i < schema->count; i++)
+		if (schema->events[i]->attr.perf.sample_type & PERF_SAMPLE_STACK_USER)
+			return true;
+	return false;
+}
+
 void schema_done(struct schema *schema)
 {
 	for (size_t i = 0; i < schema->count; i++) {

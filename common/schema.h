@@ -50,4 +50,7 @@ void schema_event_update(struct schema_event *event);
 /* Whether the event is there only to carry sideband. */
 bool schema_event_is_dummy(const struct schema_event *event);
 
+/* Whether any event's samples carry a user stack. */
+bool schema_has_stacks(const struct schema *schema);
+
 void schema_done(struct schema *schema);

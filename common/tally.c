@@ -23,8 +23,7 @@ static const struct perf_event_header *
 tally_samples(struct tally *tally, const struct perf_event_header *record, struct sample_run run)
 {
 	size_t time_at = run.event ? run.event->time_at : 0;
-	uint64_t before_first =
-		tally->first_sample_time - 1; /* so that time 0 loses to any other */
+	uint64_t before_first = tally->first_sample_time - 1; /* as in earlier() */
 	uint64_t last = tally->last_sample_time;
 	uint64_t count = 0;
 

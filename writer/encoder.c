@@ -25,22 +25,14 @@ struct encoder {
 	const struct schema *schema;
 	ZSTD_CCtx *stream;
 	bool framed;
-uint64_t frame_size; /* of the input so far */
-uint64_t busy_ns;
+	uint64_t frame_size; /* of the input so far */
+	uint64_t busy_ns;
 
 	/* The unit under way: what zstd has taken for it, and what it has given. */
 	size_t unit_most, taken;
 	ZSTD_outBuffer given;
 	uint8_t payload[2 * PAYLOAD_MOST];
 };
-
-static bool copies_stacks(const struct schema *schema)
-{
-	for (size_t i = 0; i < schema->count; i++)
-		if (schema->events[i]->attr.perf.sample_type & PERF_SAMPLE_STACK_USER)
-			return true;
-	return false;
-}
 
 static int set_up(struct encoder *encoder, int level, struct error *err)
 {
@@ -51,7 +43,7 @@ static int set_up(struct encoder *encoder, int level, struct error *err)
 	if (level > ZSTD_maxCLevel() ||
 	    ZSTD_isError(ZSTD_CCtx_setParameter(encoder->stream, ZSTD_c_compressionLevel, level)))
 		return error_plain(err, EINVAL, "zstd has no level %d", level);
-	if (level < STACKS_WINDOW_BELOW_LEVEL && copies_stacks(encoder->schema))
+	if (level < STACKS_WINDOW_BELOW_LEVEL && schema_has_stacks(encoder->schema))
 		ZSTD_CCtx_setParameter(encoder->stream, ZSTD_c_windowLog, STACKS_WINDOW_LOG);
 	return 0;
 }
@@ -125,10 +117,10 @@ static int put(struct encoder *encoder, const uint8_t *data, size_t size, bool e
 		return compress(encoder, data, size, ZSTD_e_continue);
 
 	uint64_t start_ns = clock_ns(CLOCK_MONOTONIC);
-bool ends_frame = encoder->framed || encoder->frame_size >= FRAME_SIZE;
+	bool ends_frame = encoder->framed || encoder->frame_size >= FRAME_SIZE;
 
-TRY(compress(encoder, data, size, ends_frame ? ZSTD_e_end : ZSTD_e_flush));
-encoder->frame_size = ends_frame ? 0 : encoder->frame_size + encoder->taken;
+	TRY(compress(encoder, data, size, ends_frame ? ZSTD_e_end : ZSTD_e_flush));
+	encoder->frame_size = ends_frame ? 0 : encoder->frame_size + encoder->taken;
 	encoder->busy_ns += clock_ns(CLOCK_MONOTONIC) - start_ns;
 	/* A frame whose size zstd knows from the start needs smaller tables. */
 	encoder->unit_most =

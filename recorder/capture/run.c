@@ -244,7 +244,7 @@ static uint64_t time_to_wait(const struct session *session, const struct schedul
 static bool wants_haste(const struct session *session)
 {
 	return stacks_are_unwound(session->stacks) ||
-	       (!session->flight && (session->plan.sideband_written & SIDEBAND_MMAP));
+	       (!session->flight && sideband_wants_haste(session->sideband));
 }
 
 static void plan_look(const struct session *session, struct schedule *schedule, uint64_t now,

@@ -52,8 +52,7 @@ static int count_samples(struct census *census, const struct schema_event *event
 	const struct perf_event_header *record = *next;
 	size_t size = record->size;
 	uint32_t pid = pid_of(event, record);
-	uint64_t before_first =
-		tally->first_sample_time - 1; /* so that time 0 loses to any other */
+	uint64_t before_first = tally->first_sample_time - 1; /* so time 0 loses to all */
 	uint64_t last = tally->last_sample_time;
 	uint64_t count = 0, frames = 0;
 

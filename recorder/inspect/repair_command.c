@@ -28,8 +28,7 @@ static void say_features(const struct capture *capture, const struct survey *sur
 		say("the file ends among its features; those before the cut are kept");
 	else if (capture->table != TABLE_WHOLE)
 		say("the features are lost, so readers will take symbols from the files that are "
-		    "at "
-		    "the recorded paths now");
+		    "at the recorded paths now");
 }
 
 static void report(const struct rewrite *rewrite, const struct survey *survey, const char *output)
@@ -38,8 +37,7 @@ static void report(const struct rewrite *rewrite, const struct survey *survey, c
 
 	if (survey->skipped)
 		say("skipped %s bytes from offset %" PRIu64
-		    " on; the records that belong there are "
-		    "lost, and names may be lost with them",
+		    " on; the records that belong there are lost, and names may be lost with them",
 		    format_count(survey->skipped).text, survey->first_skip);
 	if (survey->tail)
 		say("the last %s bytes are not a whole record", format_count(survey->tail).text);

@@ -1,13 +1,7 @@
 #include "recorder/sideband/build_ids.h"
 
-#include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
-
-#include "recorder/target/privilege.h"
-
-#define KERNEL_PATH "[kernel.kallsyms]"
-#define VDSO_PATH "[vdso]"
 
 #define WAITING_MAX 4096
 #define WAIT_NS (2 * NS_PER_SEC) /* the longest that rounds are held back for an id */
@@ -16,10 +10,6 @@
 #define FLUSH_IDS_MS 1000
 #define FLUSH_COPIES_MS 2000
 #define IMAGES_KEPT 4096 /* from one file to the next */
-
-/* The kernel takes 50 ms to list its symbols. A shorter capture than this leaves the copy to a
- * later one; until the next boot readers find the same symbols in /proc. */
-#define KALLSYMS_AFTER_NS (250 * NS_PER_MS)
 
 /* Holds the horizon back until an image's id is known. */
 struct waiter {
@@ -33,11 +23,9 @@ struct build_ids {
 	struct build_ids_setup setup;
 	struct images images;
 	bool hurried;
-	struct build_id kernel, vdso;
-	uint64_t kallsyms_due; /* or 0 */
+	struct kernel_ids kernel;
 
 	uint32_t file;
-	bool opened;          /* a pipe has had the kernel's id */
 	struct hashmap paths; /* by hash: the first image to have it in this file */
 	uint64_t horizon;     /* the latest passed on */
 	uint64_t wall_offset; /* no less than the wall clock less the records' clock, or 0 */
@@ -190,14 +178,6 @@ static int ids_records(struct stage *stage, const void *data, size_t size, struc
 	return pass_on(ids, err);
 }
 
-static void add_own_entries(const struct build_ids *ids, struct buf *out, bool as_records)
-{
-	if (ids->kernel.size)
-		build_id_add_entry(out, &ids->kernel, KERNEL_PATH, true, as_records);
-	if (ids->vdso.size)
-		build_id_add_entry(out, &ids->vdso, VDSO_PATH, false, as_records);
-}
-
 static void release(struct build_ids *ids, struct waiter *waiter)
 {
 	const struct image *image = waiter->image;
@@ -215,9 +195,8 @@ static int release_waiters(struct build_ids *ids, uint64_t now, struct error *er
 	size_t kept = 0;
 
 	images_collect(&ids->images);
-	if (ids->setup.pipe && !ids->opened)
-		add_own_entries(ids, &ids->out, true);
-	ids->opened = true;
+	if (ids->setup.pipe && kernel_ids_have_news(&ids->kernel))
+		kernel_ids_add(&ids->kernel, &ids->out, true);
 	for (size_t i = 0; i < ids->waiter_count; i++) {
 		struct waiter *waiter = &ids->waiters[i];
 
@@ -230,24 +209,11 @@ static int release_waiters(struct build_ids *ids, uint64_t now, struct error *er
 	return pass_on(ids, err);
 }
 
-static void copy_kallsyms_if_due(struct build_ids *ids)
-{
-	if (!ids->kallsyms_due || clock_ns(CLOCK_MONOTONIC) < ids->kallsyms_due)
-		return;
-	ids->kallsyms_due = 0;
-	privilege_raise(PRIVILEGE_KERNEL_SYMBOLS);
-
-	int fd = open("/proc/kallsyms", O_RDONLY | O_CLOEXEC);
-
-	privilege_lower(PRIVILEGE_KERNEL_SYMBOLS);
-	images_copy(&ids->images, &ids->kernel, "kallsyms", KERNEL_PATH, fd);
-}
-
 static int ids_round(struct stage *stage, uint64_t horizon, struct error *err)
 {
 	struct build_ids *ids = ids_of(stage);
 
-	copy_kallsyms_if_due(ids);
+	kernel_ids_copy_if_due(&ids->kernel);
 	TRY(release_waiters(ids, ids->waiter_count ? clock_ns(CLOCK_MONOTONIC) : 0, err));
 	ids->horizon = ids->waiter_count ? ids->waiters[0].horizon : horizon;
 	return stage_round(stage->next, ids->horizon, err);
@@ -257,7 +223,7 @@ static int ids_flush(struct stage *stage, struct error *err)
 {
 	struct build_ids *ids = ids_of(stage);
 
-	copy_kallsyms_if_due(ids);
+	kernel_ids_copy_if_due(&ids->kernel);
 	if (ids->hurried)
 		images_wait(&ids->images, HURRIED_IDS_MS, 0);
 	else
@@ -272,7 +238,7 @@ static int ids_segment(struct stage *stage, struct error *err)
 
 	TRY(release_waiters(ids, UINT64_MAX, err));
 	ids->file++;
-	ids->opened = false;
+	kernel_ids_begin_file(&ids->kernel);
 	ids->images.changed = true;
 	hashmap_clear(&ids->paths);
 	if (ids->images.by_key.count > IMAGES_KEPT)
@@ -305,55 +271,18 @@ bool build_ids_feature(struct build_ids *ids, struct features *features)
 	 * changes nothing, so it is waited for once. */
 	if (ids->setup.segmented && ids->images.wanted_reading && ids->images.changed)
 		images_wait(&ids->images, FILE_END_WAIT_MS, 0);
-	if (!ids->images.changed && features_has(features, FEATURE_BUILD_ID))
+	if (!ids->images.changed && !kernel_ids_have_news(&ids->kernel) &&
+	    features_has(features, FEATURE_BUILD_ID))
 		return false;
 	ids->images.changed = false;
 
 	struct buf *body = features_begin(features, FEATURE_BUILD_ID);
 
 	/* The last entry for a path is the one that readers keep. */
-	add_own_entries(ids, body, false);
+	kernel_ids_add(&ids->kernel, body, false);
 	add_entries(ids, body, true);
 	add_entries(ids, body, false);
 	return true;
-}
-
-static int take_vmlinux(struct build_ids *ids, const char *path, struct error *err)
-{
-	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-	struct build_id id;
-
-	if (fd < 0)
-		return error_set(err, errno, "--vmlinux: cannot open %s", path);
-	if (elf_build_id(fd, &id) < 0 ||
-	    (ids->kernel.size && memcmp(&id, &ids->kernel, sizeof(id)) != 0)) {
-		int rc = error_usage(err, "--vmlinux: %s is not the running kernel", path);
-
-		error_hint(err, "give the uncompressed image whose build id is %s",
-			   build_id_format(&ids->kernel).text);
-		return rc;
-	}
-	ids->kernel = id;
-	images_copy(&ids->images, &id, "elf", KERNEL_PATH, fd_take(&fd));
-	return 0;
-}
-
-static int identify_kernel(struct build_ids *ids, struct error *err)
-{
-	const struct id_cache *cache = ids->images.cache;
-	AUTO_CLOSE int vdso = ids->setup.vdso ? elf_open_vdso() : -1;
-
-	elf_kernel_build_id(&ids->kernel);
-	if (ids->setup.vmlinux)
-		TRY(take_vmlinux(ids, ids->setup.vmlinux, err));
-	if (cache && ids->setup.kernel_symbols && ids->kernel.size &&
-	    !id_cache_has(cache, &ids->kernel, "kallsyms"))
-		ids->kallsyms_due = clock_ns(CLOCK_MONOTONIC) +
-				    (ids->setup.cache_asked ? 0 : KALLSYMS_AFTER_NS);
-	if (vdso >= 0 && elf_build_id(vdso, &ids->vdso) == 0 && cache &&
-	    !id_cache_has(cache, &ids->vdso, "vdso"))
-		images_copy(&ids->images, &ids->vdso, "vdso", VDSO_PATH, fd_take(&vdso));
-	return 0;
 }
 
 int build_ids_new(const struct build_ids_setup *setup, struct stage *next, struct build_ids **ret,
@@ -369,7 +298,7 @@ int build_ids_new(const struct build_ids_setup *setup, struct stage *next, struc
 	int rc = images_init(&ids->images, setup->cache_folder, setup->cache_cap, err);
 
 	if (rc == 0)
-		rc = identify_kernel(ids, err);
+		rc = kernel_ids_init(&ids->kernel, &setup->kernel, &ids->images, err);
 	if (rc < 0) {
 		build_ids_free(ids);
 		return rc;

@@ -4,19 +4,16 @@
  * known. In a pipe, ids travel as HEADER_BUILD_ID records ahead of their samples' round. */
 #pragma once
 #include "common/feature_set.h"
-#include "recorder/sideband/images.h"
+#include "recorder/sideband/kernel_ids.h"
 #include "recorder/sideband/prune.h"
 
 struct build_ids_setup {
 	const struct schema *schema;
-	bool vdso;           /* list it */
-	bool kernel_symbols; /* the kernel is sampled, and shows its addresses */
+	struct kernel_ids_setup kernel;
 	bool pipe;
-	bool segmented;   /* a file can end at any moment, so ids are read before they are needed */
-	bool cache_asked; /* by name, not by default */
+	bool segmented; /* a file can end at any moment, so ids are read before they are needed */
 	const char *cache_folder; /* or NULL */
 	uint64_t cache_cap;
-	const char *vmlinux; /* or NULL */
 };
 
 struct build_ids;

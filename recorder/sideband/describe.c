@@ -46,8 +46,7 @@ static void add(struct describer *describer, const struct task *task, uint64_t t
 	describer->count++;
 }
 
-/* A FORK of a process copies the mappings that the parent has by now, unless `misc` is FORK_EXEC.
- */
+/* A FORK of a process copies the parent's present mappings, unless `misc` is FORK_EXEC. */
 static void add_fork_or_exit(struct describer *describer, const struct task *task, uint32_t type,
 			     uint16_t misc, uint32_t parent, uint64_t time)
 {
@@ -69,8 +68,8 @@ static uint32_t safe_parent(const struct describer *describer, const struct task
 	if (holder && holder != &holder->process->leader)
 		return NO_TASK;
 	TAILQ_FOREACH(task, &process->tasks, in_process)
-	if (!task->named && (describer->kinds & SIDEBAND_COMM))
-		return NO_TASK;
+		if (!task->named && (describer->kinds & SIDEBAND_COMM))
+			return NO_TASK;
 	return process->parent;
 }
 
@@ -97,11 +96,10 @@ static void add_tasks(struct describer *describer, const struct task_table *tabl
 				 parts & DESCRIBE_FROM_PARENT ? 0 : PERF_RECORD_MISC_FORK_EXEC,
 				 safe_parent(describer, table, process), time);
 	TAILQ_FOREACH(task, &process->tasks, in_process)
-	if (task->forked && task != leader)
-		add_fork_or_exit(describer, task, PERF_RECORD_FORK, PERF_RECORD_MISC_FORK_EXEC,
-				 leader->tid, time);
-	TAILQ_FOREACH(task, &process->tasks, in_process)
-	{
+		if (task->forked && task != leader)
+			add_fork_or_exit(describer, task, PERF_RECORD_FORK,
+					 PERF_RECORD_MISC_FORK_EXEC, leader->tid, time);
+	TAILQ_FOREACH(task, &process->tasks, in_process) {
 		struct comm_record comm = { { PERF_RECORD_COMM }, leader->tid, task->tid };
 
 		if (task->named)
@@ -144,8 +142,7 @@ int describe_process(struct describer *describer, const struct task_table *table
 		parts &= ~(unsigned)DESCRIBE_FROM_PARENT;
 	if (parts & DESCRIBE_TASKS)
 		add_tasks(describer, table, process, parts, time);
-	space_for_each(mapping, space)
-	{
+	space_for_each(mapping, space) {
 		/* The FORK gave the reader these, and JIT code keeps its maker's symbol file. */
 		if (((parts & DESCRIBE_CLONED) && mapping->pid != process->leader.tid) ||
 		    space_has(inherited, mapping))
@@ -154,7 +151,8 @@ int describe_process(struct describer *describer, const struct task_table *table
 		TRY(flush_if_full(describer, err));
 	}
 	TAILQ_FOREACH(task, &process->tasks, in_process)
-	if (task->exited && (parts & DESCRIBE_TASKS))
-		add_fork_or_exit(describer, task, PERF_RECORD_EXIT, 0, process->parent, time);
+		if (task->exited && (parts & DESCRIBE_TASKS))
+			add_fork_or_exit(describer, task, PERF_RECORD_EXIT, 0, process->parent,
+					 time);
 	return flush_if_full(describer, err);
 }

@@ -144,3 +144,11 @@ int image_open(const struct image_place *place, const char *path)
 	privilege_lower(PRIVILEGE_PROCESSES | PRIVILEGE_FILES);
 	return fd;
 }
+
+bool image_is_at(int fd, const char *path)
+{
+	struct stat opened, named;
+
+	return fstat(fd, &opened) == 0 && stat(path, &named) == 0 &&
+	       opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+}

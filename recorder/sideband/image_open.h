@@ -17,5 +17,8 @@ struct image_place {
  * is another file, or -errno. */
 int image_open(const struct image_place *place, const char *path);
 
+/* Whether `path` leads this process to the file that `fd` has open. */
+bool image_is_at(int fd, const char *path);
+
 /* The length of a path without the kernel's " (deleted)". */
 size_t image_path_length(const char *path);

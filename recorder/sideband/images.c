@@ -16,7 +16,7 @@ struct image_job {
 	struct image_place place;
 	struct build_id id;
 	const char *name;
-	bool keep_open, cached;
+	bool keep_open, cached, elusive;
 	int fd, rc;
 	char path[];
 };
@@ -24,6 +24,7 @@ struct image_job {
 int images_init(struct images *images, const char *cache_folder, uint64_t cache_cap,
 		struct error *err)
 {
+	images->met_at = clock_ns(CLOCK_MONOTONIC_COARSE);
 	TRY(worker_new("lrec-ids", &images->reader, err));
 	if (!cache_folder)
 		return 0;
@@ -93,6 +94,7 @@ struct image *images_get(struct images *images, uint64_t key, const char *path)
 		return NULL;
 	}
 	memcpy(image->path, path, size);
+	images->met_at = clock_ns(CLOCK_MONOTONIC_COARSE);
 	return image;
 }
 
@@ -181,6 +183,7 @@ static void run_read(struct job *base)
 
 	job->fd = image_open(&job->place, job->path);
 	job->rc = job->fd < 0 ? job->fd : elf_build_id(job->fd, &job->id);
+	job->elusive = job->fd < 0 || !image_is_at(job->fd, job->path);
 	job->cached = !job->rc && job->cache && id_cache_has(job->cache, &job->id, job->name);
 	if (job->cached || !job->keep_open)
 		fd_close(&job->fd);
@@ -201,6 +204,7 @@ static void finish_read(struct job *base)
 	image->copy_begun = job->cached;
 	images->wanted_reading -= image->wanted;
 	images->changed |= image->wanted;
+	images->elusive |= job->elusive;
 	if (needs_copy(images, image))
 		submit_copy(images, job);
 	else

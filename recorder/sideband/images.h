@@ -44,6 +44,8 @@ struct images {
 	struct worker *reader, *copiers[IMAGE_COPIERS];
 	size_t wanted_reading;    /* wanted images whose ids are being read */
 	bool changed;             /* an id has become known; the owner clears it */
+	uint64_t met_at;          /* when the newest was added, on CLOCK_MONOTONIC_COARSE */
+	bool elusive;             /* one was not at its path, so that only its process led to it */
 	struct image_stats stats; /* without the images in `by_key` */
 };
 
@@ -62,8 +64,7 @@ struct image *images_get(struct images *images, uint64_t key, const char *path);
 void images_read(struct images *images, struct image *image, const struct image_place *place,
 		 bool wanted);
 
-/* Copies a file that no process mapped into the cache. Takes over `fd`. The strings are constant.
- */
+/* Copies a file that no process mapped into the cache. Takes over `fd`; `name` is a constant. */
 void images_copy(struct images *images, const struct build_id *id, const char *name,
 		 const char *path, int fd);
 

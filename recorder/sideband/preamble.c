@@ -73,8 +73,13 @@ int preamble_write_kernel(struct preamble *preamble, struct error *err)
 
 	if (preamble->text)
 		synth_kernel_text(&synth, preamble->text);
-	if (preamble->text && preamble->modules)
-		synth_modules(&synth);
+	if (preamble->modules) {
+		if (modules_read(preamble->modules) < 0)
+			return error_no_memory(err);
+		synth_modules(&synth, preamble->modules);
+		if (preamble->touch_all_modules)
+			modules_touch_all(preamble->modules);
+	}
 	return synth_flush(&synth, 0, err);
 }
 

@@ -6,12 +6,13 @@
 /* No record tells of a cgroup's end, so only this many new ones are remembered. */
 #define PREAMBLE_CGROUPS 4096
 
-/* Set the first four, and zero the rest. */
+/* Set the first five, and zero the rest. */
 struct preamble {
 	const struct schema *schema;
 	const struct kernel_text *text; /* NULL if the kernel is not sampled */
-	bool modules;
+	struct modules *modules;        /* read anew for each file; NULL if they are not written */
 	bool segmented;
+	bool touch_all_modules;
 
 	struct stage stage;
 	struct hashmap symbols, cgroups; /* copies of records, by address and by id */

@@ -222,6 +222,7 @@ int prune_stage_open(const struct prune_setup *setup, struct stage *next, struct
 		pruner->kept_parts = DESCRIBE_TASKS;
 	pruner->watching = !setup->keep_all || setup->on_mapping;
 	pruner->sightings.want_pages = setup->on_mapping && setup->touch == PRUNE_TOUCH_PAGES;
+	pruner->sightings.modules = setup->modules;
 	task_table_init(&pruner->table);
 	pruner->table.keep_old_image = samples_look_back(setup->schema);
 	pruner->table.forks_unseen = !(setup->kinds & SIDEBAND_TASK);
@@ -288,4 +289,12 @@ int prune_stage_refresh(struct stage *stage, const void *data, size_t size, stru
 const struct task_table *prune_stage_table(const struct stage *stage)
 {
 	return &pruner_of(stage)->table;
+}
+
+bool prune_stage_never_sampled(const struct stage *stage, uint32_t pid)
+{
+	const struct pruner *pruner = pruner_of(stage);
+	const struct process *process = task_table_process(&pruner->table, pid);
+
+	return pruner->watching && process && !process->notes.sampled_in;
 }

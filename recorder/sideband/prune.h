@@ -6,6 +6,7 @@
 #pragma once
 #include "common/schema.h"
 #include "common/stage.h"
+#include "recorder/sideband/modules.h"
 #include "recorder/sideband/task_table.h"
 
 struct prune_stats {
@@ -52,6 +53,7 @@ struct prune_setup {
 	prune_mapping_fn *on_mapping; /* or NULL */
 	void *context;
 	enum prune_touch touch;
+	struct modules *modules; /* with `on_mapping`: marked as samples touch them; or NULL */
 	size_t table_cap, queue_cap;
 	bool children_unseen; /* as in struct task_table */
 	bool segmented;       /* stage_segment() will be called */
@@ -70,6 +72,9 @@ int prune_stage_refresh(struct stage *stage, const void *data, size_t size, stru
 void prune_stage_peek(struct stage *stage);
 
 const struct task_table *prune_stage_table(const struct stage *stage);
+
+/* Whether a process is known to have had no sample. */
+bool prune_stage_never_sampled(const struct stage *stage, uint32_t pid);
 
 /* Whether every task's name is kept, for tracepoints that name other tasks than the sampled one. */
 bool prune_keeps_names(const struct schema *schema);

@@ -57,8 +57,7 @@ static bool is_worth_describing(const struct pruner *pruner, struct process *par
 		describe_inheritance(&pruner->describer, &pruner->table, child);
 	size_t count = 0;
 
-	space_for_each(mapping, inherited)
-	{
+	space_for_each(mapping, inherited) {
 		parent->notes.repeats += space_has(child->space, mapping);
 		count++;
 	}

@@ -26,8 +26,7 @@ struct pruner {
 	uint32_t file;    /* counts segments, from 1 */
 	bool held;
 	bool replaying; /* stays set if a replay fails part of the way */
-	bool spilling;  /* the queue overflowed, so all is written until `spilled_until` has passed
-			 */
+	bool spilling;  /* the queue overflowed, so all is written up to `spilled_until` */
 	uint64_t spilled_until;
 
 	struct timeline queue;
@@ -67,7 +66,6 @@ int pruner_advance(struct pruner *pruner, uint64_t horizon, struct error *err);
 /* Stops pruning for a while, to empty the queue. */
 int pruner_spill(struct pruner *pruner, struct error *err);
 
-/* Gives the file that ends what its samples past the horizon need, and leaves the queue as it is.
- */
+/* Gives the file that ends what its samples past the horizon need. The queue stays as it is. */
 int pruner_end_file(struct pruner *pruner, struct error *err);
 int pruner_begin_file(struct pruner *pruner, struct error *err);

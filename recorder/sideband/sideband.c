@@ -2,6 +2,7 @@
 #include "recorder/sideband/sideband_state.h"
 
 #define FLUSH_SCAN_MS 500
+#define SETTLED_AFTER_NS (2 * NS_PER_SEC) /* without a new image */
 
 unsigned sideband_kinds_asked(const struct sideband_options *options)
 {
@@ -11,7 +12,6 @@ unsigned sideband_kinds_asked(const struct sideband_options *options)
 /* What any of the events asks for. */
 struct wishes {
 	bool kernel, bpf, data_mappings, namespaces, cgroups;
-	bool whole_processes; /* samples do not show which files they need */
 	bool without_pids;
 };
 
@@ -28,7 +28,6 @@ static struct wishes wishes_of(const struct schema *schema)
 		wishes.data_mappings |= attr->mmap_data;
 		wishes.namespaces |= attr->namespaces;
 		wishes.cgroups |= attr->cgroup;
-		wishes.whole_processes |= !!(attr->sample_type & PERF_SAMPLE_STACK_USER);
 		wishes.without_pids |= !event->tid_at;
 	}
 	return wishes;
@@ -60,7 +59,8 @@ static int synthesize_tasks(struct sideband *sideband, struct synth *synth, stru
 		synth_process(synth, target->pids[i]);
 		TRY(synth_flush(synth, 0, err));
 	}
-	sideband->unreadable = synth->unreadable;
+	buf_clear(&sideband->unreadable);
+	buf_add(&sideband->unreadable, synth->unreadable.data, synth->unreadable.size);
 	return 0;
 }
 
@@ -192,24 +192,48 @@ static int add_build_ids(struct sideband *sideband, struct error *err)
 		return options->vmlinux ? error_usage(err, "--vmlinux has no use with -B") : 0;
 	TRY(find_cache(sideband, err));
 
-	struct build_ids_setup setup = {
-		.schema = sideband->setup.schema,
+	struct kernel_ids_setup kernel = {
 		/* Given its id, perf looks for the vDSO in the cache alone; given none, it uses its
 		 * own. So the id would cost symbols where the cache is off without being asked. */
 		.vdso = (sideband->written & SIDEBAND_MMAP) &&
 			(sideband->cache_folder.size || options->no_buildid_cache == CHOICE_YES),
-		.kernel_symbols = sideband->text.start,
+		.symbols = sideband->text.start,
+		.cache_asked = options->buildid_dir || options->no_buildid_cache == CHOICE_NO,
+		.vmlinux = options->vmlinux,
+		.modules = &sideband->modules,
+	};
+	struct build_ids_setup setup = {
+		.schema = sideband->setup.schema,
+		.kernel = kernel,
 		.pipe = sideband->setup.pipe,
 		.segmented = sideband->setup.segmented,
-		.cache_asked = options->buildid_dir || options->no_buildid_cache == CHOICE_NO,
 		.cache_folder =
 			sideband->cache_folder.size ? buf_text(&sideband->cache_folder) : NULL,
 		.cache_cap =
 			options->buildid_cache_size ? options->buildid_cache_size : ID_CACHE_CAP,
-		.vmlinux = options->vmlinux,
 	};
 
 	return build_ids_new(&setup, &sideband->gate, &sideband->build_ids, err);
+}
+
+static bool lists_every_image(const struct sideband *sideband, const struct wishes *wishes)
+{
+	return sideband->setup.options->buildid_all || wishes->without_pids;
+}
+
+static void add_preamble(struct sideband *sideband, const struct wishes *wishes)
+{
+	bool modules = wishes->kernel && (sideband->written & SIDEBAND_MMAP);
+
+	sideband->preamble = (struct preamble){
+		.schema = sideband->setup.schema,
+		.text = wishes->kernel ? &sideband->text : NULL,
+		.modules = modules ? &sideband->modules : NULL,
+		.segmented = sideband->setup.segmented,
+		.touch_all_modules = lists_every_image(sideband, wishes),
+	};
+	preamble_init(&sideband->preamble,
+		      sideband->build_ids ? build_ids_stage(sideband->build_ids) : &sideband->gate);
 }
 
 static int add_pruner(struct sideband *sideband, const struct wishes *wishes, struct error *err)
@@ -225,12 +249,14 @@ static int add_pruner(struct sideband *sideband, const struct wishes *wishes, st
 	const struct target *target = sideband->setup.target;
 
 	setup.children_unseen = target->kind != TARGET_CPUS && !target->inherit;
-	if (sideband->build_ids && (sideband->written & SIDEBAND_MMAP))
+	if (sideband->build_ids && (sideband->written & SIDEBAND_MMAP)) {
 		setup.on_mapping = build_ids_note_mapping;
-	if (sideband->setup.options->buildid_all || wishes->without_pids)
+		setup.modules = &sideband->modules;
+	}
+	if (lists_every_image(sideband, wishes))
 		setup.touch = PRUNE_TOUCH_ALL;
-	else if (wishes->whole_processes || sideband->tail)
-		setup.touch = PRUNE_TOUCH_PROCESSES;
+	else if (schema_has_stacks(setup.schema) || sideband->tail)
+		setup.touch = PRUNE_TOUCH_PROCESSES; /* samples do not show the files they need */
 	return prune_stage_open(&setup, &sideband->preamble.stage, &sideband->pruner, err);
 }
 
@@ -250,11 +276,7 @@ static int build(struct sideband *sideband, struct stage *next, struct error *er
 		sideband->text = kernel_text_find();
 	sideband->gate = (struct stage){ &gate_ops, next };
 	TRY(add_build_ids(sideband, err));
-	sideband->preamble =
-		(struct preamble){ setup->schema, wishes.kernel ? &sideband->text : NULL,
-				   sideband->written & SIDEBAND_MMAP, setup->segmented };
-	preamble_init(&sideband->preamble,
-		      sideband->build_ids ? build_ids_stage(sideband->build_ids) : &sideband->gate);
+	add_preamble(sideband, &wishes);
 	TRY(add_pruner(sideband, &wishes, err));
 	sideband->head = (struct stage){ &head_ops, sideband->pruner };
 	sideband->refresh =
@@ -297,7 +319,9 @@ void sideband_free(struct sideband *sideband)
 		sideband->pruner->ops->free(sideband->pruner);
 	preamble_done(&sideband->preamble);
 	build_ids_free(sideband->build_ids);
+	modules_done(&sideband->modules);
 	buf_done(&sideband->cache_folder);
+	buf_done(&sideband->unreadable);
 	free(sideband);
 }
 
@@ -324,6 +348,18 @@ void sideband_hurry(struct sideband *sideband, bool hurried)
 	sideband->hurried = hurried;
 	if (sideband->build_ids)
 		build_ids_hurry(sideband->build_ids, hurried);
+}
+
+bool sideband_wants_haste(const struct sideband *sideband)
+{
+	if (!sideband->build_ids || !(sideband->written & SIDEBAND_MMAP))
+		return false;
+
+	const struct images *images = build_ids_images(sideband->build_ids);
+
+	/* Only a whole machine is recorded for so long that the wake-ups add up. */
+	return sideband->setup.target->kind != TARGET_CPUS || images->elusive ||
+	       clock_ns(CLOCK_MONOTONIC_COARSE) - images->met_at < SETTLED_AFTER_NS;
 }
 
 bool sideband_features(struct sideband *sideband, struct features *features)

@@ -45,6 +45,10 @@ void sideband_mute(struct sideband *sideband, bool muted);
 /* For a flush after which the capture goes on: it then keeps the rings waiting 50 ms at most. */
 void sideband_hurry(struct sideband *sideband, bool hurried);
 
+/* Whether the rings should be drained soon after records come, so that images can be opened while
+ * their processes live. */
+bool sideband_wants_haste(const struct sideband *sideband);
+
 /* Brings BUILD_ID up to date for the file being written. Called before each checkpoint and each
  * finish, without blocking. Returns whether it changed. */
 bool sideband_features(struct sideband *sideband, struct features *features);

@@ -74,6 +74,28 @@ static void report_images(const struct sideband *sideband)
 		    format_count(stats.cached).text);
 }
 
+static size_t count_unreadable(const struct sideband *sideband)
+{
+	return sideband->unreadable.size / sizeof(uint32_t);
+}
+
+static void report_unreadable(const struct sideband *sideband)
+{
+	const uint32_t *pids = (const uint32_t *)sideband->unreadable.data;
+	uint32_t first = 0;
+	size_t count = 0;
+
+	for (size_t i = 0; i < count_unreadable(sideband); i++)
+		if (!prune_stage_never_sampled(sideband->pruner, pids[i]) && !count++)
+			first = pids[i];
+	if (count)
+		say("running processes that could not be read, whose samples lack symbols: %s "
+		    "(%spid %u)%s",
+		    format_count(count).text, count > 1 ? "the first is " : "", first,
+		    privilege_permitted(CAP_SYS_PTRACE) ? ""
+							: "; reading them takes CAP_SYS_PTRACE");
+}
+
 void sideband_report(const struct sideband *sideband)
 {
 	struct prune_stats stats = prune_stage_stats(sideband->pruner);
@@ -87,11 +109,7 @@ void sideband_report(const struct sideband *sideband)
 		say("sideband was lost, so some samples may have a wrong name or symbol; "
 		    "refreshes from /proc: %s",
 		    format_count(sideband->refresh.count).text);
-	if (sideband->unreadable)
-		say("running processes that could not be read, whose samples lack symbols: %s%s",
-		    format_count(sideband->unreadable).text,
-		    privilege_permitted(CAP_SYS_PTRACE) ? ""
-							: "; reading them takes CAP_SYS_PTRACE");
+	report_unreadable(sideband);
 	if (sideband->build_ids)
 		report_images(sideband);
 }
@@ -123,7 +141,7 @@ json_t *sideband_summary(const struct sideband *sideband)
 			 json_count(sideband->pruned ? stats.left_out : 0), "overflows",
 			 json_count(stats.overflows), "refreshes",
 			 json_count(sideband->refresh.count), "unreadable_processes",
-			 json_count(sideband->unreadable), "images",
+			 json_count(count_unreadable(sideband)), "images",
 			 sideband->build_ids ? images_summary(build_ids_images(sideband->build_ids))
 					     : json_null());
 }

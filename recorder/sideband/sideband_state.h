@@ -14,6 +14,7 @@ struct sideband {
 	bool muted, hurried;
 	bool tail; /* /proc is scanned at the end */
 	struct kernel_text text;
+	struct modules modules;
 	struct buf cache_folder; /* empty without a cache */
 
 	struct stage head;
@@ -23,8 +24,8 @@ struct sideband {
 	struct stage gate;
 
 	struct refresh refresh;
-	uint64_t losses;     /* times that sideband was lost */
-	uint64_t unreadable; /* processes */
+	uint64_t losses;       /* times that sideband was lost */
+	struct buf unreadable; /* as in struct synth */
 };
 
 /* Says in one line what leaving kinds out costs. */

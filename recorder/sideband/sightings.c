@@ -83,7 +83,12 @@ static void add_page(struct sightings *set, struct sighting *sighting, uint64_t 
 static inline void note_address(struct sightings *set, struct sighting *sighting, uint64_t address)
 {
 	/* Kernel addresses and a call chain's context marks are both negative. */
-	if ((int64_t)address <= 0)
+	if ((int64_t)address <= 0) {
+		if (set->modules && modules_may_hold(set->modules, address))
+			modules_touch(set->modules, address);
+		return;
+	}
+	if (!set->want_pages)
 		return;
 
 	uint64_t key = (address >> SIGHTING_PAGE_SHIFT) + sighting->salt;
@@ -191,7 +196,7 @@ const struct perf_event_header *sightings_add_samples(struct sightings *set,
 			sighting = note_time(
 				set, *(const uint32_t *)((const char *)record + run.event->tid_at),
 				record_time(run.event, record));
-		if (sighting && set->want_pages)
+		if (sighting && (set->want_pages || (set->modules && set->modules->count)))
 			note_pages(set, sighting, run.event, record);
 		record = sighting ? pass_repeats(sighting, record, run)
 				  : record_at(record, run.size);

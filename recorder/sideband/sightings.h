@@ -4,6 +4,7 @@
  * until its last sample's time has passed. A zeroed set is empty. */
 #pragma once
 #include "common/record.h"
+#include "recorder/sideband/modules.h"
 
 #define SIGHTING_PAGE_SHIFT 12 /* no page is smaller */
 #define SIGHTING_MEMO_BITS 11
@@ -19,8 +20,9 @@ struct sighting {
 
 struct sightings {
 	bool want_pages;
-	bool failed;  /* memory ran out */
-	size_t bytes; /* of those in use */
+	struct modules *modules; /* marked as samples touch them, or NULL */
+	bool failed;             /* memory ran out */
+	size_t bytes;            /* of those in use */
 
 	struct sighting *latest, *open, *active, *spare, *made;
 	struct hashmap open_by_pid, active_by_pid;

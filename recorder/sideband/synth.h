@@ -5,6 +5,7 @@
 
 #include "common/record.h"
 #include "common/stage.h"
+#include "recorder/sideband/modules.h"
 
 struct synth {
 	const struct schema_event *event; /* whose trailer the records get */
@@ -14,8 +15,8 @@ struct synth {
 	bool namespaces;
 
 	struct buf out;
-	struct buf text;     /* the file being parsed */
-	uint64_t unreadable; /* processes whose mappings were refused */
+	struct buf text;       /* the file being parsed */
+	struct buf unreadable; /* the u32 ids of the processes whose mappings were refused */
 };
 
 void synth_done(struct synth *synth);
@@ -33,7 +34,7 @@ struct kernel_text kernel_text_find(void);
 
 /* These add to `out`. What the host lacks or refuses adds nothing. */
 void synth_kernel_text(struct synth *synth, const struct kernel_text *text);
-void synth_modules(struct synth *synth);
+void synth_modules(struct synth *synth, const struct modules *modules);
 void synth_bpf_symbols(struct synth *synth);
 void synth_cgroups(struct synth *synth);
 void synth_comm(struct synth *synth, pid_t pid, pid_t tid, const char *name);

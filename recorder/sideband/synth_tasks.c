@@ -14,15 +14,24 @@
 #define BATCH_BYTES (64 * KIB)
 #define PF_KTHREAD 0x200000
 
+/* The fields of /proc/PID/stat, as proc(5) numbers them. */
+enum {
+	STATE = 3,
+	PARENT = 4,
+	FLAGS = 9,
+	THREADS = 20,
+};
+
 void synth_done(struct synth *synth)
 {
 	buf_done(&synth->out);
 	buf_done(&synth->text);
+	buf_done(&synth->unreadable);
 }
 
 int synth_flush(struct synth *synth, size_t threshold, struct error *err)
 {
-	if (synth->out.failed)
+	if (synth->out.failed || synth->unreadable.failed)
 		return error_no_memory(err);
 	if (!synth->sink || synth->out.size <= threshold)
 		return 0;
@@ -134,7 +143,8 @@ static void add_mappings(struct synth *synth, pid_t pid, pid_t tid)
 	int rc = file_read(&synth->text, "/proc/%d/maps", tid);
 
 	privilege_lower(PRIVILEGE_PROCESSES);
-	synth->unreadable += rc < 0 && rc != -ENOENT && rc != -ESRCH;
+	if (rc < 0 && rc != -ENOENT && rc != -ESRCH)
+		buf_add_u32(&synth->unreadable, (uint32_t)pid);
 	if (rc < 0 || !synth->text.size)
 		return;
 	synth->text.data[synth->text.size - 1] = '\0';
@@ -185,18 +195,13 @@ static pid_t add_other_threads(struct synth *synth, pid_t pid)
 
 void synth_process(struct synth *synth, pid_t pid)
 {
-	enum {
-		STATE = 3,
-		PARENT = 4,
-		FLAGS = 9,
-		THREADS = 20
-	}; /* as proc(5) numbers them */
 	uint64_t fields[THREADS + 1];
 	int rc = file_read(&synth->text, "/proc/%d/stat", pid);
 	const char *stat = buf_text(&synth->text);
 	char *name = strchr(stat, '('), *rest = strrchr(stat, ')');
 
-	synth->unreadable += rc == -EACCES || rc == -EPERM;
+	if (rc == -EACCES || rc == -EPERM)
+		buf_add_u32(&synth->unreadable, (uint32_t)pid);
 	if (rc < 0 || !name || !rest || strlen(rest) < 4)
 		return;
 

@@ -47,13 +47,11 @@ struct process {
 };
 
 struct task_table {
-	/* perf keeps mappings across exec, and samples taken during the exec have frames in them.
-	 */
+	/* perf keeps mappings across exec, and samples taken during it have frames in them. */
 	bool keep_old_image;
 	/* For a reader that will not see FORK records: a new task inherits nothing. */
 	bool forks_unseen;
-	/* The events are not inherited, so nothing more is heard of a new task, not even its EXIT.
-	 */
+	/* The events are not inherited, so no more is heard of a new task, not even its EXIT. */
 	bool children_unseen;
 
 	struct mapping_pool pool;

@@ -18,14 +18,6 @@ struct trimmer {
 	_Alignas(8) uint8_t gathered[GATHER_SIZE];
 };
 
-bool schema_has_stacks(const struct schema *schema)
-{
-	for (size_t i = 0; i < schema->count; i++)
-		if (schema->events[i]->attr.perf.sample_type & PERF_SAMPLE_STACK_USER)
-			return true;
-	return false;
-}
-
 static int pass_gathered(struct trimmer *trimmer, struct error *err)
 {
 	size_t used = trimmer->used;

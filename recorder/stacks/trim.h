@@ -8,9 +8,6 @@ struct trim_stats {
 	uint64_t removed; /* bytes of padding */
 };
 
-/* Whether any event's samples carry a user stack. */
-bool schema_has_stacks(const struct schema *schema);
-
 /* The bytes that a sample can do without. */
 size_t sample_padding(const struct sample *sample);
 

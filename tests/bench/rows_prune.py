@@ -1,16 +1,25 @@
 """What pruning saves when samples are rare, and what its table costs."""
 import json
+import re
 import shutil
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Sequence
+from typing import NamedTuple, Sequence
 
 from bench import CAPTURE, LREC, TUNED_PERF, Bench, Figures, record, row, workload
 from measure import count_samples, measure
 
 RARE = ["-a", "-c", "1", "-e", "major-faults"]
 CAPS_MB = (32 + 8) * 2**20 / 1e6  # the table and the queue, as docs/sideband.md states them
+
+
+class Record(NamedTuple):
+    kind: str
+    size: int
+    pid: int
+    parent: int  # of a FORK
+    text: str
 
 
 def rare_faults(recorder: Sequence[str], *command: object) -> Figures:
@@ -36,16 +45,52 @@ def pruned(bench: Bench) -> None:
     bench.at_most("CPU / tuned perf's", ours["CPU ms"] / theirs["CPU ms"], 1)
 
 
+def read_records() -> list[Record]:
+    """The samples and the sideband of tasks in CAPTURE, as perf reads them."""
+    dump = measure(["perf", "report", "-D", "-i", CAPTURE]).output
+    found = re.finditer(r"\[(0x\w+)\]: PERF_RECORD_(SAMPLE|MMAP2|COMM|FORK|EXIT)\b(.*)", dump)
+    records = []
+    for size, kind, rest in (match.groups() for match in found):
+        pid, parent = re.findall(r"(-?\d+)[/:]-?\d+", rest + " 0/0")[:2]
+        records.append(Record(kind, int(size, 16), int(pid),
+                              int(parent) if kind == "FORK" else 0, rest))
+    return records
+
+
+def weigh(count: int) -> Figures:
+    """Tells the workload's part of a capture from that of the rest of the machine."""
+    script = f"echo $$ > pid; exec {workload('execs')} {count} 100"
+    figures = rare_faults([LREC], "sh", "-c", script)
+    records, leader = read_records(), int(Path("pid").read_text())
+    forks = [r for r in records if r.kind == "FORK"]
+    family = {leader, *(r.pid for r in forks if r.parent == leader)}
+    sampled = {r.pid for r in records if r.kind == "SAMPLE"}
+    # The two exceptions of docs/sideband.md, which only other processes can bring about.
+    jits = {r.pid for r in records if r.kind == "MMAP2" and re.search(r"xp //anon$", r.text)}
+    excused = ({r.parent for r in forks if r.pid in sampled} | jits
+               | {r.pid for r in forks if r.parent in jits}) - family
+    unsampled = [r.pid for r in records if r.pid not in sampled]
+    own = [r for r in records if r.pid in family]
+    return {"RSS MB": figures["RSS MB"], "file bytes": figures["file bytes"],
+            "samples": figures["samples"], "own samples": sum(r.kind == "SAMPLE" for r in own),
+            "own bytes": sum(r.size for r in own),
+            "stray records": sum(pid not in excused for pid in unsampled),
+            "others' parents and JITs": sum(pid in excused for pid in unsampled)}
+
+
 @row("pruned-long")
 def pruned_long(bench: Bench) -> None:
     """the same among 100,000 execs"""
-    short, long = bench.compare(
-        {f"{count:,} execs": partial(rare_faults, [LREC], workload("execs"), count, 100)
-         for count in (10000, 100000)}, runs=1).values()
+    rare_faults([LREC], workload("execs"), 100, 100)  # Neither run is to fill an empty cache.
+    short, long = bench.compare({f"{count:,} execs": partial(weigh, count)
+                                 for count in (10000, 100000)}, runs=1).values()
     bench.at_most("RSS / that among 10,000", long["RSS MB"] / short["RSS MB"], 1.1)
-    bench.at_most("bytes a sample / those among 10,000",
-                  long["file bytes"] / long["samples"] / (short["file bytes"] / short["samples"]),
-                  1.1)
+    bench.at_most("sideband records of processes with no sample",
+                  short["stray records"] + long["stray records"], 0)
+    bench.at_least("the workload's samples", min(short["own samples"], long["own samples"]), 100)
+    bench.at_most("the workload's bytes a sample / those among 10,000",
+                  long["own bytes"] / long["own samples"]
+                  / (short["own bytes"] / short["own samples"]), 1.1)
 
 
 @row("pruned-spread")

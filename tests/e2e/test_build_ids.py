@@ -1,13 +1,16 @@
 """Symbols stay right when the files behind them change, and the cache that makes it so."""
 import json
 import os
+import random
 import shutil
 import stat
+import struct
 import sys
 from pathlib import Path
 
 import pytest
 from harness import needs, perfdata
+from waiting import until_cached, until_it_has_run
 
 CLOCK = ("-e", "cpu-clock:u")
 
@@ -49,7 +52,7 @@ def in_cache(build_id, folder=None):
 
 @pytest.mark.smoke
 def test_a_sampled_file_is_found_after_it_has_gone(lrec, perf, app, id_of):
-    lrec(*CLOCK, app, 50)
+    lrec(*CLOCK, "sh", "-c", f"{app} 50; {until_cached(id_of(app))}")
     assert listed()[str(app)] == id_of(app) and {"[kernel.kallsyms]", "[vdso]"} <= set(listed())
     assert (cache() / str(app)[1:] / id_of(app) / "elf").read_bytes() == app.read_bytes()
     assert not any(stat.S_IMODE(path.stat().st_mode) & 0o77
@@ -59,15 +62,67 @@ def test_a_sampled_file_is_found_after_it_has_gone(lrec, perf, app, id_of):
 
 
 def test_only_touched_files_are_listed(lrec, workload):
-    def has_libc(*options):
+    """A page in memory can still take a major fault, so the samples say which files to expect."""
+    def files(*options):
         lrec("-N", "-e", "major-faults:u", "-c", 1, *options, workload("major_faults"), 3)
-        assert workload("major_faults") in listed()
-        return [any(name in path for path in listed()) for name in ("/libc.so", "/ld-")]
+        data = perfdata.load()
+        addresses = {address for sample in data.samples
+                     for address in (sample.ip, *getattr(sample, "callchain", ()))}
+        code = [r for r in data.of("MMAP2") if r.filename.startswith("/") and r.prot & 4]
+        touched = {r.filename for r in code if any(0 <= a - r.start < r.len for a in addresses)}
+        assert workload("major_faults") in touched and len(code) >= 3
+        return {path for path in listed() if path[0] == "/"}, touched, {r.filename for r in code}
 
-    has_libc()  # brings the libraries into memory
-    assert has_libc() == [False, False]
-    assert has_libc("-g") == [True, False]
-    assert has_libc("--call-graph", "dwarf") == has_libc("--buildid-all") == [True, True]
+    found, touched, _ = files()
+    assert found == touched
+    found, touched, _ = files("-g")
+    assert found == touched and any("/libc.so" in path for path in found)
+    for options in (("--call-graph", "dwarf"), ("--buildid-all",)):
+        found, _, mapped = files(*options)
+        assert found == mapped
+
+
+def fake_modules(modules):
+    """Mounts that give the kernel these modules, each a name, an address, a size and an id."""
+    for name, _, _, build_id in modules:
+        note = Path("sys", name, "notes/.note.gnu.build-id")
+        note.parent.mkdir(parents=True)
+        note.write_bytes(struct.pack("=III4s", 4, len(build_id), 3, b"GNU") + build_id)
+    os.mkdir("real")
+    os.mkdir("proc")
+    for entry in Path("/proc").glob("[a-z]*"):
+        if entry.name != "modules":
+            Path("proc", entry.name).symlink_to(Path("real", entry.name).absolute())
+    Path("proc/modules").write_text("".join(
+        f"{name} {size} 0 - Live {start:#x} (O)\n" for name, start, size, _ in modules))
+    return ["mount --bind sys /sys/module", "mount --rbind /proc real", "mount --bind proc /proc"]
+
+
+@pytest.mark.plain
+def test_the_modules_that_samples_touch_are_listed(lrec, perf):
+    """One of them claims the kernel's own text, where every kernel sample lies."""
+    needs.kernel_samples()
+    options = ("-N", "-e", "context-switches", "-c", 1, "-g")
+    lrec(*options, "true")
+    text = perfdata.load().of("MMAP")[0]
+    needs.that(text.start, "kernel addresses are hidden")
+    busy, idle = b"\1" * 20, b"\2" * 20
+    mounts = fake_modules([("busy", text.start, text.len, busy),
+                           ("idle", text.start - 8192, 4096, idle)])
+
+    def module_ids(*more):
+        done = lrec(*options, *more, "sleep", "0.01", mounts=mounts)
+        if "-" in more:
+            Path("piped").write_bytes(done.stdout_bytes)
+            lrec("prune", "piped", "-o", "perf.data")
+        assert {"[busy]", "[idle]"} < {r.filename for r in perfdata.load(foreign=True).of("MMAP")}
+        entries = lrec("inspect", "--json").json()["build_ids"]
+        return sorted((e["path"], e["id"]) for e in entries if e["path"] in ("[busy]", "[idle]"))
+
+    for more in (("-o", "-"), ("--call-graph", "dwarf"), ()):
+        assert module_ids(*more) == [("[busy]", busy.hex())]
+    assert f"{busy.hex()} [busy]" in perf.read("buildid-list")
+    assert module_ids("--buildid-all") == [("[busy]", busy.hex()), ("[idle]", idle.hex())]
 
 
 def test_the_options_that_turn_things_off(lrec, app, id_of, scratch):
@@ -77,7 +132,8 @@ def test_the_options_that_turn_things_off(lrec, app, id_of, scratch):
     assert list(listed()) == ["[kernel.kallsyms]"]
     lrec(*CLOCK, "-N", app, 20)
     assert str(app) in listed()
-    lrec(*CLOCK, "--buildid-dir", "some/where", app, 20)
+    lrec(*CLOCK, "--buildid-dir", "some/where", "sh", "-c",
+         f"{app} 20; {until_cached(id_of(app), folder='some/where')}")
     assert in_cache(id_of(app), scratch / "some/where") and not cache().exists()
 
 
@@ -89,17 +145,19 @@ def test_the_cache_stops_at_its_size(lrec, app, id_of):
 
 def test_the_kernels_symbols_are_kept(lrec, app):
     needs.kernel_samples()
-    lrec("-e", "cpu-clock", "--no-no-buildid-cache", app, 1)
+    lrec("-e", "cpu-clock", "--no-no-buildid-cache", "sh", "-c",
+         "until [ -e ~/.debug/.build-id/*/*/kallsyms ]; do sleep 0.01; done")
     copy = cache() / "[kernel.kallsyms]" / listed()["[kernel.kallsyms]"] / "kallsyms"
     with open("/proc/kallsyms") as kallsyms:
         assert copy.read_text().startswith(kallsyms.read(100000))
     assert "not the running kernel" in lrec("--vmlinux", app, "true", status=129).stderr
 
 
-def test_a_file_that_was_deleted_while_it_ran(lrec, perf, shell, app):
+def test_a_file_that_was_deleted_while_it_ran(lrec, perf, shell, app, id_of):
     spin = shell.start(app, 60000)
+    cached = until_cached(id_of(app))
     app.unlink()
-    lrec(*CLOCK, "-p", spin.pid, "--duration", "100ms")
+    lrec(*CLOCK, "-p", spin.pid, "--", "sh", "-c", f"{until_it_has_run(spin.pid)}; {cached}")
     spin.close()
     assert "spin_inner" in perf.report()
 
@@ -107,9 +165,9 @@ def test_a_file_that_was_deleted_while_it_ran(lrec, perf, shell, app):
 @pytest.mark.threads
 @pytest.mark.parametrize("pipe", [False, True], ids=["file", "pipe"])
 def test_two_images_with_one_path_keep_their_own_symbols(lrec, perf, app, workload, id_of, pipe):
-    first = id_of(app)
-    script = (f"./app 60000 & until [ -e ~/.debug/.build-id/{first[:2]}/{first[2:]} ]; do sleep "
-              f"0.01; done; kill $!; cp {workload('spin_twin')} new; mv new app; ./app 50")
+    twin = workload("spin_twin")
+    script = (f"./app 60000 & {until_it_has_run('$!')}; {until_cached(id_of(app))}; kill $!; "
+              f"cp {twin} new; mv new app; ./app 50; {until_cached(id_of(twin))}")
     done = lrec(*CLOCK, "-o", "-" if pipe else "perf.data", "sh", "-c", script)
     if pipe:
         Path("perf.data").write_bytes(done.stdout_bytes)
@@ -126,8 +184,8 @@ def test_a_file_in_another_mount_namespace(lrec, perf, workload, id_of):
     build_id = id_of(workload("spin"))
     os.mkdir("inside")
     lrec(*CLOCK, "unshare", "--mount", "sh", "-c",
-         f"mount -t tmpfs none inside; cp {workload('spin')} inside/app; inside/app 60000 & until "
-         f"[ -e ~/.debug/.build-id/{build_id[:2]}/{build_id[2:]} ]; do sleep 0.01; done; kill $!")
+         f"mount -t tmpfs none inside; cp {workload('spin')} inside/app; inside/app 60000 & "
+         f"{until_it_has_run('$!')}; {until_cached(build_id)}; kill $!")
     assert not os.listdir("inside") and "spin_inner" in perf.report()
 
 
@@ -149,10 +207,10 @@ def test_no_link_in_the_cache_leads_a_write_out_of_it(lrec, app, scratch):
     assert not os.listdir("outside")
 
 
-def test_a_path_cannot_name_the_caches_own_folders(lrec, perf, workload):
+def test_a_path_cannot_name_the_caches_own_folders(lrec, perf, workload, id_of):
     os.mkdir(".build-id")
     app = shutil.copy(workload("spin"), ".build-id/..app")
-    lrec(*CLOCK, app, 20)
+    lrec(*CLOCK, "sh", "-c", f"{app} 20; {until_cached(id_of(app))}")
     os.unlink(app)
     assert list(cache().rglob("_build-id/_.app/*/elf")) and "spin_inner" in perf.report()
 
@@ -164,14 +222,25 @@ def test_many_libraries_are_cached_past_the_page_cache(lrec, shell, workload, id
     new_ids = [old_id[:-2] + number.to_bytes(2, "big") for number in range(140)]
     for number, new_id in enumerate(new_ids):
         Path(f"lib{number}.so").write_bytes(content.replace(old_id, new_id))
-    lrec(*CLOCK, "--buildid-all", "--summary", "summary.json", sys.executable, "-c",
-         "import glob, mmap; kept = [mmap.mmap(file.fileno(), 0, prot=mmap.PROT_EXEC)"
-         " for file in map(open, glob.glob('lib*.so'))]")
+    script = """import glob, mmap, sys, time
+kept = [mmap.mmap(file.fileno(), 0, prot=mmap.PROT_EXEC)
+        for file in map(open, glob.glob("lib*.so"))]
+while len(glob.glob(sys.argv[1])) < len(kept):
+    time.sleep(0.05)"""
+    lrec(*CLOCK, "--buildid-all", sys.executable, "-c", script,
+         f"{cache()}{Path.cwd()}/lib*.so/*/elf")
     assert {new_id.hex() for new_id in new_ids} <= set(listed().values())
     copies = list(cache().rglob("lib*.so/*/elf"))
-    # A busy disk may make lrec give some up, and it then says how many.
-    assert copies and len(copies) + images()["not_cached"] >= 140
+    assert len(copies) == 140
     kind = shell.run("stat", "-f", "-c", "%T", ".").stdout.strip()
     needs.that(kind in ("ext2/ext3", "xfs"), f"{kind} may have no O_DIRECT")
     pages = shell.run(needs.program("fincore"), "-nro", "PAGES", *copies).stdout.split()
     assert set(pages) == {"0"}
+
+
+@pytest.mark.parametrize("size", [2 << 20, (5 << 20) + 1])
+def test_a_large_image_is_copied_whole(lrec, app, id_of, size):
+    content = app.read_bytes()
+    app.write_bytes(content + random.Random(size).randbytes(size - len(content)))
+    lrec(*CLOCK, "sh", "-c", f"{app} 20; {until_cached(id_of(app))}")
+    assert next(cache().rglob("app/*/elf")).read_bytes() == app.read_bytes()

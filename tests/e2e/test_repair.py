@@ -60,6 +60,27 @@ def test_a_hole_is_skipped_with_the_records_that_it_tore(lrec):
     assert f"skipped {(1000 - len(kept)) * made.SAMPLE_SIZE:,} bytes" in said
 
 
+def test_compressed_data_resumes_at_the_next_frame_after_a_hole(lrec):
+    frames = [made.compressed(made.samples(n, n + 5000), piece=4800) for n in (0, 5000)]
+    content = made.file(b"".join(frames))
+    assert AT + len(frames[0]) > 12288
+    said, out = repair(lrec, content[:4096] + bytes(4096) + content[8192:])
+    found = numbers(out)
+    assert found == [*range(len(found) - 5000), *range(5000, 10000)] and len(found) > 5000
+    assert "cannot be decoded" in said
+
+
+@pytest.mark.plain
+def test_lrecs_own_compressed_data_has_such_frames(lrec, scratch):
+    """They begin every 32 MiB."""
+    (scratch / "in").write_bytes(made.file(made.samples(0, 1000) * 750 + made.sample(1000)))
+    lrec("prune", "-z", "in", "-o", "packed")
+    content = (scratch / "packed").read_bytes()
+    (scratch / "cut").write_bytes(content[:4096] + bytes(4096) + content[8192:])
+    lrec("repair", "cut", "-o", "out")
+    assert lrec("inspect", "--json", "out").json()["last_sample"]["ns"] == 2000
+
+
 @pytest.mark.parametrize("spare_bytes, packed", [(2000, False), (0, True)])
 def test_a_look_alike_does_not_begin_a_run(lrec, spare_bytes, packed):
     fake = made.record(4, bytes(24 + spare_bytes) + struct.pack("=IIQQ", 1, 1, 5000, made.ID))

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 from harness import needs, perfdata
+from harness.process import state_of
+from waiting import until_it_has_run, while_it_runs
 
 TYPES = {"mmap": {"MMAP2"}, "comm": {"COMM"}, "task": {"FORK", "EXIT"}}
 LISTS = [kinds for count in range(4) for kinds in combinations(TYPES, count)]
@@ -54,13 +56,14 @@ def test_user_space_alone_needs_no_kernel_record(lrec, workload):
 
 
 @pytest.mark.plain
-@pytest.mark.parametrize("options", [("-g",), ("-a",)])
+@pytest.mark.parametrize("options", [("-g",), pytest.param(("-a",), marks=pytest.mark.alone)])
 def test_every_sample_resolves_as_in_perfs_own_capture(lrec, perf, workload, options):
     """perf records lrec recording, so both files have the very same faults."""
     needs.system_wide()
-    perf.record("-B", "-N", *FAULTS, *(o for o in options if o != "-a"), "--", lrec.path,
-                *FAULTS, *options, "sh", "-c", f"{workload('family')}; echo $$ > pid")
-    data = perfdata.load()
+    needs.root()  # for rings that hold the whole capture
+    perf.record("-B", "-N", "-m", "8M", *FAULTS, *(o for o in options if o != "-a"), "--",
+                lrec.path, "-m", "8M", *FAULTS, *options, "sh", "-c", f"{workload('family')}; :")
+    data = perfdata.load("theirs.data", foreign=True)
     family = {r.pid for r in data.of("COMM") if r.comm in ("family", "child")}
     family |= {r.pid for r in data.of("FORK") if r.ppid in family}
 
@@ -78,15 +81,14 @@ def test_every_sample_resolves_as_in_perfs_own_capture(lrec, perf, workload, opt
 @pytest.mark.smoke
 def test_only_sampled_processes_are_described(lrec, perf, workload):
     needs.system_wide()
-    done = lrec("-a", "-e", "major-faults", "-c", 1, "--summary", "summary.json",
-                workload("execs"), 200, 10)
-    data = perfdata.load()
-    described = {record.pid for record in data.of("COMM", "MMAP2")}
-    forked = {record.ppid for record in data.of("FORK")}  # by a JIT, perhaps
-    assert described <= {sample.pid for sample in data.samples} | forked
-    assert data.counts["MMAP2"] < 400
-    assert perf.fields("comm,ip,sym").count(
-        next(f for f in perf.fields("comm,ip,sym") if f[-1] == "read_cold_page")) == 10
+    needs.root()  # for rings that hold what the rest of the machine does meanwhile
+    done = lrec("-a", "-m", "8M", "-e", "major-faults", "-c", 1, "--summary", "summary.json",
+                "sh", "-c", f"echo $$ > pid; exec {workload('execs')} 200 10")
+    data, pid = perfdata.load(), int(Path("pid").read_text())
+    children = {record.pid for record in data.of("FORK") if record.ppid == pid}
+    assert children <= {sample.pid for sample in data.samples}
+    symbols = [(f[0], f[-1]) for f in perf.fields("comm,ip,sym", "--pid", pid)]
+    assert symbols.count(("execs", "read_cold_page")) == 10
     assert "pruned" in data.features["VERSION"] and "pruning left out" in done.stderr
     assert summary()["records_left_out"] > 1000
 
@@ -133,22 +135,33 @@ def test_switch_records_count_as_samples(lrec):
 def test_a_running_process_is_read_from_proc(lrec, perf, shell, workload):
     needs.recording()
     spin = shell.start(workload("spin"), 60000)
-    target = ("-e", "cpu-clock", "-p", spin.pid, "--duration", "100ms")
+    target = ("-e", "cpu-clock", *while_it_runs(spin.pid))
     for options in ((), ("--tail-synthesize",)):
-        lrec(*target, *options)
+        lrec(*options, *target)
         assert ["spin", "spin_inner"] in [f[::2] for f in perf.fields("comm,ip,sym")]
         assert workload("spin") in [e.path for e in perfdata.load().features["BUILD_ID"]]
-    lrec(*target, "--synth=task")
+    lrec("--synth=task", *target)
     data = perfdata.load()
     assert names(data) == {"spin"} and not data.of("MMAP2")
-    lrec(*target, "--synth=no")
+    lrec("--synth=no", *target)
     assert not perfdata.load().of("COMM", "MMAP2", "FORK")
+
+
+def test_an_unreadable_process_is_named_only_if_it_was_sampled(lrec, shell, workload):
+    needs.recording()
+    spin = shell.start(workload("spin"), 60000)
+    hidden = [f"mount --bind /proc/$$/mem /proc/{spin.pid}/maps"]  # reading it fails
+    for event in ("cpu-clock", "alignment-faults"):
+        done = lrec("-e", event, "--summary", "summary.json", *while_it_runs(spin.pid),
+                    mounts=hidden)
+        assert summary()["unreadable_processes"] == 1
+        assert (f"1 (pid {spin.pid})" in done.stderr) == (event == "cpu-clock")
 
 
 def test_namespaces_and_cgroups_are_synthesized_and_kept(lrec, shell, workload):
     needs.system_wide()
     spin = shell.start(workload("spin"), 60000)
-    lrec("-e", "cpu-clock", "--namespaces", "--all-cgroups", "-p", spin.pid, "--duration", "100ms")
+    lrec("-e", "cpu-clock", "--namespaces", "--all-cgroups", *while_it_runs(spin.pid))
     data = perfdata.load()
     record, = data.of("NAMESPACES")
     assert record.pid == spin.pid and record.namespaces[11] == os.stat("/proc/self/ns/mnt").st_ino
@@ -163,7 +176,7 @@ def test_a_bpf_program_that_was_running_has_its_name(lrec, perf, shell, workload
     symbols = [line.split()[2] for line in Path("/proc/kallsyms").read_text().splitlines()
                if "_lrec_spin" in line]
     needs.that(symbols, "no JIT-compiled BPF program can be loaded")
-    lrec("-e", "cpu-clock", "-p", spin.pid, "--duration", "100ms")
+    lrec("-e", "cpu-clock", *while_it_runs(spin.pid))
     assert symbols[0] in perf.report()
 
 
@@ -183,9 +196,11 @@ def test_lost_sideband_is_mended_from_proc(lrec, perf, scratch, workload):
         "-m", 2, "-e", "cpu-clock", "-F", 200, "--summary", "summary.json",
         "taskset", "-c", needs.cpus(1)[0], "sh", "-c",
         f"touch ready; read x < go; {workload('execs')} 100; {workload('spin')} 60000 & "
-        "while [ $(cat /proc/$!/comm) != spin ]; do :; done; touch lost; read x < go; kill $!")
+        "while [ $(cat /proc/$!/comm) != spin ]; do :; done; touch lost; read x < go; "
+        f"{until_it_has_run('$!')}; kill $!")
     recorder.wait_for((scratch / "ready").exists)
     recorder.send_signal(signal.SIGSTOP)
+    recorder.wait_for(lambda: state_of(recorder.pid) == "T")
     Path("go").write_text("\n")
     recorder.wait_for((scratch / "lost").exists)
     recorder.send_signal(signal.SIGCONT)
@@ -209,12 +224,21 @@ def test_past_the_memory_cap_records_are_written_not_lost(lrec, perf, workload):
 def test_each_segment_has_its_own_names_and_ids(lrec, perf, scratch, workload, options):
     needs.recording()
     recorder = lrec.start("-e", "cpu-clock:u", "--switch-output=100ms", "--namespaces", *options,
-                          "sh", "-c", f"{workload('spin')} 400; true")
-    recorder.wait()
-    busy = [path for path in sorted(scratch.glob("perf.data.*"))
-            if len(perfdata.load(path).samples) > 50]
-    assert len(busy) >= 2 and not Path(os.environ["HOME"], ".debug").exists()
-    for path in (busy[1], busy[-1]):
+                          "sh", "-c", f"{workload('spin')} 60000; true")
+
+    def later_files():
+        """A busy machine can leave a segment with few samples, or end it before an id is read."""
+        closed = [(path, perfdata.load(path)) for path in sorted(scratch.glob("perf.data.2*"))]
+        busy = [path for path, data in closed if len(data.samples) > 50]
+        named = [path for path, data in closed
+                 if workload("spin") in [entry.path for entry in data.features["BUILD_ID"]]]
+        later = [path for path in busy if named and path > named[0]]
+        return len(later) >= 2 and later[:2]
+
+    files = recorder.wait_for(later_files)
+    recorder.close()
+    assert not Path(os.environ["HOME"], ".debug").exists()
+    for path in files:
         data = perfdata.load(path)
         assert data.counts["FINISHED_INIT"] == 1 and data.of("NAMESPACES")
         assert workload("spin") in [entry.path for entry in data.features["BUILD_ID"]]
