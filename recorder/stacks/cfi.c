@@ -168,8 +168,10 @@ static struct rule *intern(struct cfi *cfi, const struct rule *rule)
 
 	AUTO_FREE struct rule *copy = malloc(size);
 
-	if (shortage_note(copy ? hashmap_put(&cfi->distinct, key, copy) : -ENOMEM) < 0)
+	if (!copy || hashmap_put(&cfi->distinct, key, copy) < 0) {
+		shortage_note(-ENOMEM);
 		return NULL;
+	}
 	memcpy(copy, rule, size);
 	cfi->bytes += size;
 	return TAKE(copy);

@@ -207,8 +207,10 @@ static struct image *add_image(struct cfi_store *store, uint64_t key)
 {
 	AUTO_FREE struct image *image = calloc(1, sizeof(*image));
 
-	if (shortage_note(image ? hashmap_put(&store->images, key, image) : -ENOMEM) < 0)
+	if (!image || hashmap_put(&store->images, key, image) < 0) {
+		shortage_note(-ENOMEM);
 		return NULL;
+	}
 	image->key = key;
 	return TAKE(image);
 }
