@@ -54,8 +54,40 @@ static int follow_links(struct outfile *out)
 	return 0;
 }
 
+struct descriptor_path {
+	char text[32];
+};
+
+static struct descriptor_path descriptor_path(int fd)
+{
+	struct descriptor_path path;
+
+	snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
+	return path;
+}
+
+/* Fails where the filesystem has no O_TMPFILE, or there is no /proc to link the file through. */
+static int open_unnamed(const char *path, mode_t mode)
+{
+	AUTO_FREE char *folder = strndup(path, (size_t)folder_length(path));
+	AUTO_CLOSE int fd =
+		folder ? open(*folder ? folder : ".", O_TMPFILE | O_RDWR | O_CLOEXEC, mode) : -1;
+
+	return fd >= 0 && access(descriptor_path(fd).text, F_OK) == 0 ? fd_take(&fd) : -1;
+}
+
+static int link_unnamed(struct outfile *out, const char *name)
+{
+	if (linkat(AT_FDCWD, descriptor_path(out->fd).text, AT_FDCWD, name, AT_SYMLINK_FOLLOW) < 0)
+		return -errno;
+	out->unnamed = false;
+	return 0;
+}
+
 static int open_temporary(struct outfile *out, mode_t mode)
 {
+	out->fd = open_unnamed(out->path, mode);
+	out->unnamed = out->fd >= 0;
 	for (int tries = 0; tries < 100; tries++) {
 		uint64_t tag = hash_mix(clock_ns(CLOCK_REALTIME) + (uint64_t)getpid());
 		AUTO_FREE char *name = NULL;
@@ -65,7 +97,8 @@ static int open_temporary(struct outfile *out, mode_t mode)
 			name = NULL;
 			return -ENOMEM;
 		}
-		out->fd = open(name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+		if (!out->unnamed)
+			out->fd = open(name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 		if (out->fd >= 0) {
 			out->temporary = TAKE(name);
 			return 0;
@@ -182,27 +215,69 @@ int outfile_check(const char *path, struct error *err)
 	return outfile_is_stream(path) ? 0 : outfile_open(&out, path, 0600, err);
 }
 
+int outfile_rename_new(const char *from, const char *to)
+{
+	struct stat status;
+
+	if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
+		return 0;
+	if (errno != EINVAL && errno != ENOSYS)
+		return -errno;
+	if (lstat(to, &status) == 0)
+		return -EEXIST;
+	return rename(from, to) < 0 ? -errno : 0;
+}
+
+int outfile_publish_new(struct outfile *out)
+{
+	TRY(out->unnamed ? link_unnamed(out, out->path)
+			 : outfile_rename_new(out->temporary, out->path));
+	free(TAKE(out->temporary));
+	return 0;
+}
+
+/* A link cannot replace a file, so the new one has its temporary name for an instant. */
+static int replace(struct outfile *out)
+{
+	if (out->unnamed)
+		TRY(link_unnamed(out, out->temporary));
+	if (rename(out->temporary, out->path) < 0)
+		return -errno;
+	free(TAKE(out->temporary));
+	return 0;
+}
+
 int outfile_publish(struct outfile *out, struct error *err)
 {
 	struct stat status;
 
 	if (!out->temporary)
 		return 0;
-	if (lstat(out->path, &status) == 0 && !S_ISREG(status.st_mode))
+
+	bool exists = lstat(out->path, &status) == 0;
+
+	if (exists && !S_ISREG(status.st_mode))
 		return error_plain(err, EEXIST,
 				   "will not replace %s: it is no longer a regular file",
 				   out->path);
-	if (rename(out->temporary, out->path) < 0)
-		return error_set(err, errno, "cannot put %s in place", out->path);
-	free(TAKE(out->temporary));
-	return 0;
+
+	int rc = !exists && out->unnamed ? outfile_publish_new(out) : -EEXIST;
+
+	if (rc == -EEXIST)
+		rc = replace(out);
+	return rc < 0 ? error_set(err, -rc, "cannot put %s in place", out->path) : 0;
 }
 
 int outfile_commit(struct outfile *out, struct error *err)
 {
-	if (close(fd_take(&out->fd)) < 0)
+	/* An unnamed file would be gone once closed, and closing a copy reports the same errors. */
+	int fd = out->unnamed ? fcntl(out->fd, F_DUPFD_CLOEXEC, 3) : fd_take(&out->fd);
+
+	if (fd < 0 || close(fd) < 0)
 		return error_set(err, errno, "cannot write %s", out->path);
-	return outfile_publish(out, err);
+	TRY(outfile_publish(out, err));
+	fd_close(&out->fd);
+	return 0;
 }
 
 int outfile_finish(struct outfile *out, const void *data, size_t size, struct error *err)
@@ -217,7 +292,7 @@ int outfile_finish(struct outfile *out, const void *data, size_t size, struct er
 void outfile_done(struct outfile *out)
 {
 	fd_close(&out->fd);
-	if (out->temporary)
+	if (out->temporary && !out->unnamed)
 		unlink(out->temporary);
 	free(TAKE(out->temporary));
 	free(TAKE(out->path));

@@ -18,7 +18,8 @@ struct outfile {
 	enum outfile_kind kind;
 	int fd;
 	char *path;      /* with links followed */
-	char *temporary; /* where `fd` is until the commit, or NULL if it is written in place */
+	char *temporary; /* the file's name until it is put in place; NULL if it is written there */
+	bool unnamed;    /* it does not even have that name yet, so a kill leaves nothing behind */
 };
 
 #define OUTFILE_INIT     \
@@ -44,6 +45,9 @@ int outfile_open(struct outfile *out, const char *path, mode_t mode, struct erro
 /* Puts the file in its place. The descriptor stays open. */
 int outfile_publish(struct outfile *out, struct error *err);
 
+/* The same, but it replaces nothing. Returns 0 or -errno, which is -EEXIST if the name is taken. */
+int outfile_publish_new(struct outfile *out);
+
 /* Closes the file, which can report a late write error, and puts it in its place. */
 int outfile_commit(struct outfile *out, struct error *err);
 
@@ -52,6 +56,9 @@ int outfile_finish(struct outfile *out, const void *data, size_t size, struct er
 
 /* Frees, and removes a file that was never put in its place. */
 void outfile_done(struct outfile *out);
+
+/* Renames, unless `to` exists. Returns 0 or -errno. */
+int outfile_rename_new(const char *from, const char *to);
 
 /* Opens, writes and commits in one call. */
 int outfile_replace(const char *path, mode_t mode, const void *data, size_t size,

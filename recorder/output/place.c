@@ -158,19 +158,6 @@ int place_claim(struct place *place, const char *path, bool segments, bool sync,
 	return place->file.kind == OUTFILE_REGULAR ? examine_earlier(place, segments, err) : 0;
 }
 
-static int rename_to_free_name(const char *from, const char *to)
-{
-	struct stat status;
-
-	if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
-		return 0;
-	if (errno != EINVAL && errno != ENOSYS)
-		return -errno;
-	if (lstat(to, &status) == 0)
-		return -EEXIST;
-	return rename(from, to) < 0 ? -errno : 0;
-}
-
 static int sync_folder(const struct place *place, struct error *err)
 {
 	if (!place->sync)
@@ -202,7 +189,7 @@ static int rename_with_time(struct place *place, uint64_t wall_ns, char **ret, s
 		strftime(stamp, sizeof(stamp), "%Y%m%d%H%M%S", localtime_r(&seconds, &local));
 		snprintf(name, sizeof(name), "%s.%s%02u", path, stamp,
 			 (unsigned)(hundredths % 100));
-		rc = rename_to_free_name(path, name);
+		rc = outfile_rename_new(path, name);
 	}
 	if (rc < 0)
 		return error_set(err, -rc, "cannot rename %s to %s", path, name);
@@ -264,13 +251,12 @@ int place_publish(struct place *place, char **ret_segment, struct error *err)
 		return 0;
 	TRY(move_earlier(place, ret_segment, err));
 
-	int rc = rename_to_free_name(file->temporary, file->path);
+	int rc = outfile_publish_new(file);
 
 	if (rc == -EEXIST)
 		return refuse_second_writer(file->path, err);
 	if (rc < 0)
 		return error_set(err, -rc, "cannot put %s in place", file->path);
-	free(TAKE(file->temporary));
 	return sync_folder(place, err);
 }
 

@@ -1,11 +1,14 @@
 """No mistake costs an earlier capture, and only regular files are ever replaced."""
+import contextlib
 import os
+import signal
 import stat
 from pathlib import Path
 
 import pytest
 
 from harness import needs, perfdata
+from harness.production import disk
 from harness.scenes import FAULTS
 
 
@@ -103,3 +106,31 @@ def test_an_old_that_is_no_regular_file_stays(lrec, make):
     assert "perf.data.old" in lrec("true", status=None).stderr
     assert identity("perf.data.old") == before
     assert contents()["other"] == b"other" and b"earlier" in contents().values()
+
+
+@pytest.mark.plain
+def test_a_kill_during_the_start_leaves_nothing_behind(lrec, workload, scratch):
+    try:
+        os.close(os.open(".", os.O_TMPFILE | os.O_RDWR))
+    except OSError:
+        pytest.skip("the filesystem has no O_TMPFILE")
+    Path("stall").touch()
+    recorder = lrec.start(*FAULTS, "--io=sync", "true", env=disk(workload, stall=scratch / "stall"))
+
+    def has_its_file():
+        with contextlib.suppress(FileNotFoundError):  # descriptors come and go
+            return any(os.readlink(fd).startswith(f"{scratch}/")
+                       for fd in Path(f"/proc/{recorder.pid}/fd").iterdir())
+
+    recorder.wait_for(has_its_file)
+    recorder.stop(signal.SIGKILL)
+    assert os.listdir() == ["stall"]
+
+
+@pytest.mark.plain
+def test_files_are_replaced_where_they_cannot_start_unnamed(lrec):
+    for name in ("perf.data", "summary.json"):
+        Path(name).write_text("earlier")
+    lrec(*FAULTS, "--summary=summary.json", "true", mounts=["mount -t tmpfs none /proc/$$/fd"])
+    assert sorted(contents()) == ["perf.data", "perf.data.old", "summary.json"]
+    assert perfdata.load().samples and contents()["summary.json"].startswith(b"{")
