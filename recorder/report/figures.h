@@ -25,7 +25,7 @@ struct event_figures {
 struct figures {
 	uint64_t duration_ns;
 	enum ending ending;
-	bool uring, compressed, segmented;
+	bool uring, compressed;
 	bool file_is_valid;
 	struct output_totals output;
 	struct event_figures *events; /* all but the tracking event */
