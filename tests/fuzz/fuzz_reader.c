@@ -1,5 +1,5 @@
-/* Any bytes as a capture: through the reader into inspect's reports, and through repair's survey.
- */
+/* Any bytes as a capture: through the reader into inspect's reports and the pruning stage, and
+ * through repair's survey. */
 #include <string.h>
 #include <sys/mman.h>
 
@@ -7,6 +7,7 @@
 #include "fuzz.h"
 #include "recorder/inspect/survey.h"
 #include "recorder/inspect/views.h"
+#include "recorder/sideband/prune.h"
 
 /* zstd expands up to 32,768 times, which is slow here and finds nothing new. */
 #define OUTPUT_MOST (4 * MIB)
@@ -74,6 +75,21 @@ static void inspect(int fd)
 	json_decref(document);
 }
 
+static void prune(int fd)
+{
+	static const struct stage_ops no_ops;
+	AUTO(reader_release) struct reader *reader = NULL;
+	struct stage end = { &no_ops }, *pruner;
+	struct error err;
+
+	if (reader_open_fd(fd, "input", 0, &reader, &err) < 0 ||
+	    prune_refusal(&reader_capture(reader)->schema) ||
+	    prune_stage_new(&reader_capture(reader)->schema, &end, &pruner, &err) < 0)
+		return;
+	reader_run(reader, pruner, &err);
+	stage_free_chain(pruner);
+}
+
 static void salvage(int fd)
 {
 	AUTO(reader_release) struct reader *reader = NULL;
@@ -96,8 +112,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	if (fd < 0 || file_write_at(fd, data, size, 0) < 0)
 		abort();
-	if (read_plainly(fd))
+	if (read_plainly(fd)) {
 		inspect(fd);
+		prune(fd);
+	}
 	salvage(fd);
 	return 0;
 }
