@@ -1,7 +1,6 @@
 """Every subcommand, with an allocation or a system call failing at one site after another."""
 import functools
 import json
-import os
 import re
 import resource
 from collections import Counter
@@ -17,7 +16,6 @@ FAULTS = ("-e", "page-faults:u", "-c", 1, "-m", 64)
 TOUCHES = 60
 VARYING_FEATURES = ("SAMPLE_TIME", "CLOCK_DATA", "BUILD_ID", "EVENT_DESC", "COMPRESSED",
                     "NUMA_TOPOLOGY", "TOTAL_MEM", "MEM_TOPOLOGY", "TRACING_DATA")
-pytestmark = pytest.mark.skipif("LREC_SWEEP" not in os.environ, reason="LREC_SWEEP is not set")
 
 
 def in_full_sweep(*cases):
@@ -177,14 +175,16 @@ def test_gate(sweep, lrec, options):
     needs.recording()
     lrec(*GATE, "--save=base", "--", "true")
     sweep(*GATE, *options.split(), "--", "true", inputs={"base": Path("base").read_bytes()},
-          essence=reports, failures=[2])
+          beyond=None if "baseline" in options else [*GATE, "--", "true"], essence=reports,
+          failures=[2])
 
 
 if EVERYTHING:
     def test_gate_explains(sweep, workload):
         work = workload("fixed_work")
         sweep(*GATE, f"--versus={work} 0", "--explain=why", "--", work, 1200, status=1,
-              failures=[2], essence=dict.fromkeys)
+              beyond=[*GATE, f"--versus={work} 0", "--", work, 0], failures=[2],
+              essence=dict.fromkeys)
 
 
 @pytest.mark.parametrize("args", ["doctor", "events --json cpu", *in_full_sweep(

@@ -14,7 +14,7 @@ int main(void)
 	char *volatile dropped = strndup(checked, 5);
 	char *volatile trusted = calloc(1, 1);
 
-	*trusted = '\0';
+	*(volatile char *)trusted = '\0';
 	puts(dropped ? dropped : "");
 	free(trusted);
 	free(dropped);

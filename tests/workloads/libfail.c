@@ -97,7 +97,7 @@ static bool is_chosen(const char *call, int cause)
 	for (int i = 0; i < count; i++)
 		own |= holds(&program, frames[i]);
 	if (!own || failed_cause)
-		return own;
+		return own && lasting && cause == failed_cause;
 	if ((wanted_site && site != wanted_site) || !is_new(site))
 		return false;
 	log_site(site, call, cause, frames, count);
@@ -111,7 +111,7 @@ static bool fails(const char *call, int cause, const void *caller)
 {
 	if (!armed_pid || inside || holds(&loader, caller) || armed_pid != getpid())
 		return false;
-	if (failed_cause && !(lasting && cause == failed_cause))
+	if (failed_cause && !(lasting && cause == failed_cause)) /* spares the unwinding */
 		return false;
 	inside = true;
 
@@ -196,6 +196,24 @@ WRAP(linkat, -1, ENOSPC)
 WRAP(symlinkat, -1, ENOSPC)
 WRAP(mkdir, -1, ENOSPC)
 WRAP(mkdirat, -1, ENOSPC)
+
+/* It fails only as a whole: glibc's does not check all of its own allocations. */
+void *wrap_fts_open(char *const *paths, int options, void *order) __asm__("fts64_open");
+
+void *wrap_fts_open(char *const *paths, int options, void *order)
+{
+	if (fails("fts64_open", ENOMEM, NULL)) {
+		errno = ENOMEM;
+		return NULL;
+	}
+	inside = true;
+
+	__typeof__(wrap_fts_open) *real = dlsym(RTLD_NEXT, "fts64_open");
+	void *tree = real(paths, options, order);
+
+	inside = false;
+	return tree;
+}
 
 /* The program is the first object. */
 static int measure(struct dl_phdr_info *object, size_t size, void *context)

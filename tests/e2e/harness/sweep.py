@@ -3,13 +3,16 @@
 tests/workloads/libfail.c finds the sites and fails them. Each run is held against one without a
 fault. docs/testing.md has the rules.
 """
+import bisect
 import errno
+import functools
 import os
 import re
 import select
 import shutil
 import subprocess
 import tempfile
+import zlib
 from collections import deque, namedtuple
 from pathlib import Path
 
@@ -23,6 +26,7 @@ EARLIER = b"an earlier result\n"
 CAUSES = {errno.ENOMEM: "memory", errno.EMFILE: "open files|file descriptors"}
 FIGURE = re.compile(r" *[-+]?\d[\d,.]*(e[-+]?\d+)?( ?([KMG]?i?B|[mun]?s)\b|%)?( \w+)?")
 TEMPORARY = re.compile(r"(^|/)\.lrec[^/]*$|\.tmp$")
+KNOWN_LEAKS = Path(__file__).with_name("leaks.txt")
 
 Site = namedtuple("Site", "number call cause frames")
 Fault = namedtuple("Fault", "site lasts")
@@ -39,6 +43,21 @@ def _read_sites(log):
             for number, call, cause, *frames in lines]
 
 
+@functools.cache
+def _functions(program):
+    """The addresses of a program's functions, in order, and their names."""
+    listing = subprocess.check_output(["nm", "-n", "--defined-only", program], text=True)
+    rows = [row for row in map(str.split, listing.splitlines()) if row[1] in "tT"]
+    return [int(row[0], 16) for row in rows], [row[2] for row in rows]
+
+
+def _lot(program, site):
+    """Goes by the names in the stack, so that a change elsewhere does not draw other sites."""
+    starts, names = _functions(program)
+    stack = [names[bisect.bisect(starts, int(frame, 16)) - 1] for frame in site.frames]
+    return zlib.crc32(" ".join([site.call, *stack]).encode()) % (2 * ONE_SITE_IN)
+
+
 class Run:
     """One run, in a folder of its own that is also its HOME."""
 
@@ -52,7 +71,8 @@ class Run:
         # Set by the last launcher, so that the others are not preloaded.
         env = ["env", f"LD_PRELOAD={sweep.library}", f"FAIL_LOG={self._root}/sites",
                f"HOME={self._folder}", "ASAN_OPTIONS=verify_asan_link_order=0",
-               "UBSAN_OPTIONS=print_stacktrace=1"]
+               "UBSAN_OPTIONS=print_stacktrace=1",
+               f"LSAN_OPTIONS=print_suppressions=0:suppressions='{KNOWN_LEAKS}'"]
         if fault:
             env.append(f"FAIL_AT={fault.site.number:x}{'+' * fault.lasts}")
         # Every descendant inherits the pipe, so it closes when the last of them has gone.
@@ -104,11 +124,11 @@ class Sweep:
         self.whole = self.essence(self.clean.files)
 
     def faults(self, beyond=()):
-        """All, or a share that is the same for as long as the binary is, less those of `beyond`."""
+        """All, or a fixed share of them, less those at the sites `beyond`."""
         known = {site.number for site in beyond}
         return [Fault(site, lasts) for site in self.sites for lasts in (False, True)
                 if site.number not in known
-                and (EVERYTHING or site.number // 2 % (2 * ONE_SITE_IN) == lasts)]
+                and (EVERYTHING or _lot(self.lrec.path, site) == lasts)]
 
     def complaints(self, faults):
         """What went wrong. Short of a full sweep, only what does so again in a second trial."""
