@@ -156,15 +156,22 @@ static void add_cgroup(struct synth *synth, const char *path, const char *name)
 void synth_cgroups(struct synth *synth)
 {
 	char root[PATH_MAX];
-	FTS *tree = find_cgroup_root(root)
-			    ? fts_open((char *[]){ root, NULL },
-				       FTS_PHYSICAL | FTS_NOCHDIR | FTS_NOSTAT | FTS_XDEV, NULL)
-			    : NULL;
 
-	if (!tree)
+	if (!find_cgroup_root(root))
 		return;
+
+	FTS *tree = fts_open((char *[]){ root, NULL },
+			     FTS_PHYSICAL | FTS_NOCHDIR | FTS_NOSTAT | FTS_XDEV, NULL);
+
+	if (!tree) {
+		shortage_note(-errno);
+		return;
+	}
 	for (const FTSENT *entry; (entry = fts_read(tree));)
 		if (entry->fts_info == FTS_D)
 			add_cgroup(synth, entry->fts_path, entry->fts_path + strlen(root));
+		else if (entry->fts_info == FTS_DNR)
+			shortage_note(-entry->fts_errno);
+	shortage_note(-errno); /* fts_read() leaves 0 at the end */
 	fts_close(tree);
 }
