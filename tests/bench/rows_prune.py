@@ -51,9 +51,11 @@ def read_records() -> list[Record]:
     found = re.finditer(r"\[(0x\w+)\]: PERF_RECORD_(SAMPLE|MMAP2|COMM|FORK|EXIT)\b(.*)", dump)
     records = []
     for size, kind, rest in (match.groups() for match in found):
-        pid, parent = re.findall(r"(-?\d+)[/:]-?\d+", rest + " 0/0")[:2]
-        records.append(Record(kind, int(size, 16), int(pid),
-                              int(parent) if kind == "FORK" else 0, rest))
+        # A name may look like a pair of ids, and COMM has the name first.
+        pattern = r"(-?\d+):-?\d+" if kind in ("FORK", "EXIT") else r"(?<=[ :])(-?\d+)/-?\d+"
+        ids = [int(pid) for pid in re.findall(pattern, rest)]
+        records.append(Record(kind, int(size, 16), ids[-1 if kind == "COMM" else 0],
+                              ids[1] if kind == "FORK" else 0, rest))
     return records
 
 
