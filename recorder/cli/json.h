@@ -18,8 +18,7 @@ struct json_member {
 	json_t *value;
 };
 
-/* An object of { "key", value } pairs, in order. It takes over the values, and is NULL if any is.
- */
+/* An object of { "key", value } pairs in order. It takes the values, and is NULL if any is. */
 #define JSON_OBJECT(...) json_object_of((const struct json_member[]){ __VA_ARGS__{ NULL } })
 json_t *json_object_of(const struct json_member *members);
 

@@ -13,8 +13,7 @@ enum say_level {
 void say_set_level(int level);
 int say_level(void);
 
-/* Keeps what say() is given while options are parsed, until it is known whether -q is among them.
- */
+/* Keeps what say() is given until the options are parsed, since -q may be among them. */
 void say_hold(void);
 void say_release(void);
 
