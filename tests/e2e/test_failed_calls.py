@@ -175,15 +175,15 @@ def test_gate(sweep, lrec, options):
     needs.recording()
     lrec(*GATE, "--save=base", "--", "true")
     sweep(*GATE, *options.split(), "--", "true", inputs={"base": Path("base").read_bytes()},
-          beyond=None if "baseline" in options else [*GATE, "--", "true"], essence=reports,
-          failures=[2])
+          beyond=None if "baseline" in options else [*GATE, "--versus=true", "true"],
+          essence=reports, failures=[2])
 
 
 if EVERYTHING:
     def test_gate_explains(sweep, workload):
-        work = workload("fixed_work")
-        sweep(*GATE, f"--versus={work} 0", "--explain=why", "--", work, 1200, status=1,
-              beyond=[*GATE, f"--versus={work} 0", "--", work, 0], failures=[2],
+        work, gate = workload("fixed_work"), ["gate", "-e", "minor-faults:u", *GATE[3:]]
+        sweep(*gate, f"--versus={work} 0", "--explain=why", "--", work, 1200, status=1,
+              beyond=[*gate, f"--versus={work} 0", "--", work, 0], failures=[2],
               essence=dict.fromkeys)
 
 

@@ -173,12 +173,13 @@ class Sweep:
 
     def _silence(self, run):
         cause = run.sites[0].cause if run.sites else 0
+        printed = os.strerror(cause).encode() in run.files["-"]  # as doctor does
         if run.status != self.status:
             if run.status not in self.failures or not cause:
                 return "gave the wrong status"
-            named = re.search(CAUSES.get(cause, os.strerror(cause)), run.stderr)
+            named = printed or re.search(CAUSES.get(cause, os.strerror(cause)), run.stderr)
             return not named and "did not name the cause"
-        if run.messages - self.clean.messages or os.strerror(cause).encode() in run.files["-"]:
+        if printed or run.messages - self.clean.messages:
             return None
         essence = self.essence(run.files)
         changed = [key for key in {*self.whole, *essence}
