@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "common/file.h"
+#include "common/shortage.h"
 #include "recorder/stacks/cfi_cost.h"
 
 #define BYTES_PER_TABLE (8 * KIB) /* of libelf's and libdw's own */
@@ -213,7 +214,11 @@ int cfi_table_find(struct cfi_table *table, uint64_t address, Dwarf_Frame **ret)
 	if (work > CFI_TABLE_WORK_MAX - table->work_done)
 		return -E2BIG;
 	table->work_done += work;
-	return libdw.dwarf_cfi_addrframe(table->rows, address, ret) == 0 ? 0 : -ENOENT;
+	errno = 0; /* where libdw lacks memory, it leaves malloc's */
+	if (libdw.dwarf_cfi_addrframe(table->rows, address, ret) == 0)
+		return 0;
+	shortage_note(-errno);
+	return -ENOENT;
 }
 
 size_t cfi_table_bytes(const struct cfi_table *table)
