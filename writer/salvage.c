@@ -119,6 +119,9 @@ int file_sink_salvage(struct file_sink *sink, const struct features *features)
 	struct file_header bare = sink->committed;
 	int fd = sink->spool->fd;
 
+	/* With no copy of its features to fall back on, the last checkpoint is left as it is. */
+	if (sink->committed_features.failed)
+		return -ENOMEM;
 	memset(bare.features, 0, sizeof(bare.features));
 	TRY(file_write_at(fd, &bare, sizeof(bare), 0));
 
