@@ -14,7 +14,7 @@
 /* Samples that copy the stack get a ring for this many, within these bounds. At a low -F,
  * a quarter of a second's will do. */
 #define STACK_SAMPLES 256
-#define STACK_SAMPLES_LEAST 48
+#define STACK_SAMPLES_LEAST 72 /* at -F 99, the loop looks before half of these wake it */
 #define STACK_RING_MAX (8 * MIB)
 #define STACK_RINGS_TOTAL_MAX (256 * MIB)
 

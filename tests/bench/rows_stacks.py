@@ -126,13 +126,18 @@ def script(bench: Bench) -> None:
 def build(bench: Bench) -> None:
     """-F 99 --call-graph unwind on a parallel build of lrec"""
     measure(["cmake", "-S", ROOT, "-B", "build", "-G", "Ninja", "-DBUILD_TESTING=OFF"])
-    figures = record([LREC], "-F", "99", "--call-graph", "unwind", "--summary", "summary.json",
-                     "ninja", "-C", "build", f"-j{2 * len(os.sched_getaffinity(0))}", rss=True)
-    summary = json.loads(Path("summary.json").read_text())
-    unwound = summary["stacks"]["unwound"]
-    bench.at_most("% of one core", 100 * figures["CPU ms"] / figures["wall ms"], 1)
-    bench.at_most("RSS MB", figures["RSS MB"], 64)
-    bench.at_most("records lost, and stacks cut short by overload",
-                  summary["lost"]["records"] + unwound["ended_by"]["overload"], 0)
-    bench.note("% of stacks that reached their root",
-               100 * unwound["ended_by"]["root"] / unwound["stacks"])
+    # The first capture after a boot also copies the kernel's symbols into the cache.
+    for cache in ("an empty", "a filled"):
+        print(f"  with {cache} build-id cache")
+        measure(["ninja", "-C", "build", "clean"])
+        figures = record([LREC], "-F", "99", "--call-graph", "unwind", "--summary",
+                         "summary.json", "ninja", "-C", "build",
+                         f"-j{2 * len(os.sched_getaffinity(0))}", rss=True)
+        summary = json.loads(Path("summary.json").read_text())
+        unwound = summary["stacks"]["unwound"]
+        bench.at_most("% of one core", 100 * figures["CPU ms"] / figures["wall ms"], 1)
+        bench.at_most("RSS MB", figures["RSS MB"], 64)
+        bench.at_most("records lost, and stacks cut short by overload",
+                      summary["lost"]["records"] + unwound["ended_by"]["overload"], 0)
+        bench.note("% of stacks that reached their root",
+                   100 * unwound["ended_by"]["root"] / unwound["stacks"])
