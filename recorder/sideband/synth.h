@@ -39,7 +39,17 @@ void synth_bpf_symbols(struct synth *synth);
 void synth_cgroups(struct synth *synth);
 void synth_comm(struct synth *synth, pid_t pid, pid_t tid, const char *name);
 void synth_namespaces(struct synth *synth, pid_t pid, pid_t tid);
+void synth_mappings(struct synth *synth, pid_t pid, pid_t tid); /* read through a live thread */
 
 /* A process that has gone adds nothing. */
 void synth_process(struct synth *synth, pid_t pid);
 int synth_all_processes(struct synth *synth, struct error *err);
+
+/* For the text of /proc: reads a number and the one character after it. */
+static inline uint64_t synth_take_number(char **text, int base)
+{
+	uint64_t value = strtoull(*text, text, base);
+
+	*text += **text != '\0';
+	return value;
+}

@@ -1,8 +1,7 @@
-/* The tasks' side of synth.h: names and mappings from /proc. */
+/* The tasks' side of synth.h: processes, threads and names from /proc. */
 #include <dirent.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "common/file.h"
@@ -92,66 +91,6 @@ static void add_thread(struct synth *synth, pid_t pid, pid_t tid, pid_t parent, 
 	synth_namespaces(synth, pid, tid);
 }
 
-/* Reads a number and the one character after it. */
-static uint64_t take_number(char **text, int base)
-{
-	uint64_t value = strtoull(*text, text, base);
-
-	*text += **text != '\0';
-	return value;
-}
-
-/* start-end rwxp offset major:minor inode path */
-static void add_mapping(struct synth *synth, pid_t pid, char *line)
-{
-	const char *mode = strchr(line, ' ');
-
-	if (!mode || strnlen(++mode, 5) < 5)
-		return;
-
-	bool code = mode[2] == 'x';
-
-	if (!code && !(synth->data_mappings && mode[0] == 'r'))
-		return;
-
-	struct mmap2_record record = {
-		.header = { PERF_RECORD_MMAP2,
-			    PERF_RECORD_MISC_USER | (code ? 0 : PERF_RECORD_MISC_MMAP_DATA) },
-		.pid = (uint32_t)pid,
-		.tid = (uint32_t)pid,
-		.prot = (mode[0] == 'r' ? PROT_READ : 0) | (mode[1] == 'w' ? PROT_WRITE : 0) |
-			(code ? PROT_EXEC : 0),
-		.flags = mode[3] == 's' ? MAP_SHARED : MAP_PRIVATE,
-	};
-
-	record.start = take_number(&line, 16);
-	record.length = take_number(&line, 16) - record.start;
-	line += 5;
-	record.offset = take_number(&line, 16);
-	record.major = (uint32_t)take_number(&line, 16);
-	record.minor = (uint32_t)take_number(&line, 16);
-	record.inode = take_number(&line, 10);
-	line += strspn(line, " ");
-	record_add(&synth->out, synth->event, &record, sizeof(record), *line ? line : "//anon",
-		   NULL);
-}
-
-static void add_mappings(struct synth *synth, pid_t pid, pid_t tid)
-{
-	privilege_raise(PRIVILEGE_PROCESSES);
-
-	int rc = file_read(&synth->text, "/proc/%d/maps", tid);
-
-	privilege_lower(PRIVILEGE_PROCESSES);
-	if (rc < 0 && rc != -ENOENT && rc != -ESRCH)
-		buf_add_u32(&synth->unreadable, (uint32_t)pid);
-	if (rc < 0 || !synth->text.size)
-		return;
-	synth->text.data[synth->text.size - 1] = '\0';
-	for (char *rest = (char *)synth->text.data; rest;)
-		add_mapping(synth, pid, strsep(&rest, "\n"));
-}
-
 static void directory_close(DIR **directory)
 {
 	if (*directory)
@@ -210,13 +149,13 @@ void synth_process(struct synth *synth, pid_t pid)
 	*rest = '\0';
 	rest += 4;
 	for (size_t i = STATE + 1; i <= THREADS; i++)
-		fields[i] = take_number(&rest, 10);
+		fields[i] = synth_take_number(&rest, 10);
 	add_thread(synth, pid, pid, (pid_t)fields[PARENT], name + 1);
 
 	pid_t other = fields[THREADS] > 1 ? add_other_threads(synth, pid) : pid;
 
 	if ((synth->kinds & SIDEBAND_MMAP) && !(fields[FLAGS] & PF_KTHREAD))
-		add_mappings(synth, pid, leader_gone ? other : pid);
+		synth_mappings(synth, pid, leader_gone ? other : pid);
 }
 
 int synth_all_processes(struct synth *synth, struct error *err)

@@ -147,6 +147,21 @@ def test_a_running_process_is_read_from_proc(lrec, perf, shell, workload):
     assert not perfdata.load().of("COMM", "MMAP2", "FORK")
 
 
+def test_code_is_described_alike_with_and_without_data_mappings(lrec, shell, workload):
+    """A new kernel is asked for code alone. With -d, all is read from the text of its maps."""
+    needs.recording()
+    spin = shell.start(workload("spin"), 60000)
+    shell.run("sh", "-c", until_it_has_run(spin.pid))
+
+    def code(*options):
+        lrec("-B", "--no-prune", "-e", "cpu-clock", *options, "-p", spin.pid, "--", "true")
+        return [(r.filename, r.misc, r.start, r.len, r.pgoff, r.maj, r.min, r.ino, r.prot, r.flags)
+                for r in perfdata.load().of("MMAP2") if r.prot & 4 and r.filename != "[vsyscall]"]
+
+    found = code()
+    assert found == code("-d") and {workload("spin"), "[vdso]"} < {entry[0] for entry in found}
+
+
 def test_an_unreadable_process_is_named_only_if_it_was_sampled(lrec, shell, workload):
     needs.recording()
     spin = shell.start(workload("spin"), 60000)
