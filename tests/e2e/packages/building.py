@@ -12,6 +12,7 @@ WORK = ROOT / "build-packages"
 ENVIRONMENT = {"CCACHE_BASEDIR": str(ROOT), **os.environ}
 FAULTS = ["-e", "page-faults:u", "-c", "1"]
 TOUCHED = 200
+UNWIND = "--call-graph=unwind,1024"  # so small that one ring holds every sample, on any load
 
 
 def run(*argv, **variables):

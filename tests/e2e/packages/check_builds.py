@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from building import FAULTS, TOUCHED, WORK, assert_named, build, make_workload, run
+from building import FAULTS, TOUCHED, UNWIND, WORK, assert_named, build, make_workload, run
 from harness import ROOT, needs
 from harness.process import Lrec
 
@@ -30,7 +30,7 @@ def test_a_full_build(shell, perf, compiler):
     lrec = native(shell, "full", compiler)
     assert libraries_in(lrec) == OPTIONAL
     needs.recording()
-    lrec(*FAULTS, "--call-graph=unwind", make_workload("faults"), TOUCHED)
+    lrec(*FAULTS, UNWIND, make_workload("faults"), TOUCHED)
     assert_named(perf, unwound=True)
 
 

@@ -2,7 +2,7 @@
 import re
 from pathlib import Path
 
-from building import FAULTS, TOUCHED, assert_named, make_workload, package, run
+from building import FAULTS, TOUCHED, UNWIND, assert_named, make_workload, package, run
 from harness import needs
 
 # A root that looks like this one and whose changes go to memory, with the current folder as /mnt.
@@ -23,7 +23,7 @@ def test_every_library_is_a_dependency():
     run("dpkg-deb", "--extract", package("deb"), "files")
     fields = run("dpkg-deb", "--field", package("deb"), "Depends", "Recommends")
     # Both those that it is linked with and those that it opens are named in the program.
-    libraries = set(re.findall(rb"\0(lib\w+\.so\.\d+)(?=\0)",
+    libraries = set(re.findall(rb"(lib\w+\.so\.\d+)\0",
                                Path("files/usr/bin/lrec").read_bytes()))
     assert {b"libdw.so.1", b"libpfm.so.4", b"libc.so.6"} <= libraries
     for library in libraries:
@@ -42,7 +42,7 @@ def test_it_installs_records_and_leaves_nothing(shell, perf, scratch):
         dpkg --purge lrec 2>/dev/null; survey >before
         dpkg --install lrec.deb; dpkg --verify lrec; survey >installed
         grep ^ExecStart /usr/lib/systemd/system/lrec.service
-        /usr/bin/lrec {' '.join(FAULTS)} --call-graph=unwind ./faults {TOUCHED}
+        /usr/bin/lrec {' '.join(FAULTS)} {UNWIND} ./faults {TOUCHED}
         cp -r "$HOME/.debug" cache
         dpkg --purge lrec; survey >after""", mounts=OVERLAY, timeout=300)
     before, installed, after = (set(Path(name).read_text().splitlines())

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from building import FAULTS, TOUCHED, WORK, assert_named, make_workload, package, run
+from building import FAULTS, TOUCHED, UNWIND, WORK, assert_named, make_workload, package, run
 from harness import needs, perfdata
 
 PROC = ["mkdir -p root/proc", "mount -t proc proc root/proc"]
@@ -49,18 +49,18 @@ def test_on_a_host_it_lacks_nothing(shell, perf, unpacked):
     abilities = shell.run(lrec, "version", "--build-options").stdout
     assert all(f"{name}: [ on" in abilities for name in ("libdw", "libpfm4", "libiberty"))
     shell.run(lrec, "--dry-run", "--pfm-events", "PERF_COUNT_SW_CPU_CLOCK", "true")
-    done = shell.run(lrec, *FAULTS, "-z", "--call-graph=unwind", make_workload("faults"), TOUCHED)
+    done = shell.run(lrec, *FAULTS, "-z", UNWIND, make_workload("faults"), TOUCHED)
     assert "not mounted" not in done.stderr
     assert_named(perf, unwound=True)
 
 
 @pytest.mark.parametrize("mounts", [[], PROC], ids=["empty", "proc"])
-@pytest.mark.parametrize("options", [[], ["-a"], ["--call-graph=unwind"]], ids=str)
+@pytest.mark.parametrize("options", [[], ["-a"], [UNWIND]], ids=str)
 def test_it_records_in_a_bare_root_and_says_what_is_missing(jailed, perf, mounts, options):
     said = jailed(*FAULTS, *options, "-m", "32M", "/faults", TOUCHED, mounts=mounts).stderr
     assert "/sys is not mounted" in said and ("/proc is not mounted" in said) == (not mounts)
     assert perfdata.load(CAPTURE).features["BUILD_ID"]
-    assert_named(perf, "--symfs=root", file=CAPTURE, unwound="--call-graph=unwind" in options)
+    assert_named(perf, "--symfs=root", file=CAPTURE, unwound=UNWIND in options)
     assert "touch_page" in jailed("profile", "--comm=faults", mounts=mounts).stdout
 
 
