@@ -1,6 +1,7 @@
 """Makes the builds and packages that the checks here try."""
 import functools
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -18,7 +19,7 @@ UNWIND = "--call-graph=unwind,1024"  # so small that one ring holds every sample
 def run(*argv, **variables):
     done = subprocess.run(argv, env={**ENVIRONMENT, **variables}, capture_output=True, text=True,
                           stdin=subprocess.DEVNULL)
-    output = done.stdout + done.stderr
+    output = re.sub(r"(?m)^\[\d+/\d+\] .*\n", "", done.stdout + done.stderr)  # ninja's progress
     assert done.returncode == 0 and "warning:" not in output, output[-8000:]
     return done.stdout
 
@@ -29,7 +30,7 @@ def build(folder, *options, source=ROOT, **variables):
     run("cmake", "-S", source, "-B", folder, "-G", "Ninja", "-DBUILD_TESTING=OFF",
         "-DLREC_WERROR=ON", "-DCMAKE_BUILD_TYPE=None", "-DCMAKE_C_FLAGS=-O2",
         f"-DCMAKE_C_COMPILER_LAUNCHER={shutil.which('ccache') or ''}", *options, **variables)
-    run("cmake", "--build", folder, **variables)
+    run("cmake", "--build", folder, "--", "-k", "0", **variables)
     return folder
 
 
