@@ -76,7 +76,7 @@ def recording(files, program="minor_faults"):
         "touches": sorted((count, depth) for (_, depth), count in places.items()
                           if count >= TOUCHES),
         "processes": len(pids),
-        "mappings": {r.filename for r in own if r.name in ("MMAP", "MMAP2")},
+        "mappings": {r.filename for r in own if r.name == "MMAP2" and r.filename[0] == "/"},
         "kernel": any(r.name in ("MMAP", "MMAP2") and "[kernel" in r.filename for r in records),
         "cgroups": any(r.name == "CGROUP" for r in records),
         "cache": {name for name in files if program in name},
