@@ -87,7 +87,7 @@ void call_graph_apply(const struct call_graph *graph, struct perf_event_attr *at
 					   PERF_SAMPLE_BRANCH_NO_CYCLES |
 					   PERF_SAMPLE_BRANCH_NO_FLAGS |
 					   PERF_SAMPLE_BRANCH_HW_INDEX;
-	} else if (REGISTERS_LINK) {
+	} else if (REGISTERS_LINK != 0) {
 		/* A leaf function's caller may be only in the link register. */
 		attr->sample_type |= PERF_SAMPLE_REGS_USER;
 		attr->sample_regs_user |= REGISTERS_LINK;

@@ -33,7 +33,7 @@ def main() -> int:
     options = parser.parse_args()
     if options.list:
         for name, function in ROWS.items():
-            print(f"{name:16}{function.__doc__}{' (only when named)' * (name in ON_REQUEST)}")
+            print(f"{name:18}{function.__doc__}{' (only when named)' * (name in ON_REQUEST)}")
         return 0
     if options.runs < 1:
         parser.error("--runs must be at least 1")
