@@ -76,7 +76,7 @@ int session_figures(struct session *session, struct figures *ret, struct error *
 		.ending = session->ending,
 		.uring = loop_kind(session->loop) == LOOP_URING,
 		.compressed = session->options->output.compression,
-		
+
 		.file_is_valid = session->file_is_valid,
 		.rings_overflowed = session->drain.loss_reports,
 		.throttles = session->drain.throttles,

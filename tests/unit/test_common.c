@@ -2,10 +2,10 @@
 #include "common/cpuset.h"
 #include "common/file.h"
 #include "common/hashmap.h"
+#include "common/shortage.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "unit.h"
-#include "common/shortage.h"
 
 typedef int parse_fn(const char *text, uint64_t *ret, struct error *err);
 
