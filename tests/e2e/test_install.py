@@ -1,6 +1,7 @@
 """What `cmake --install` installs. The packages are checked by scripts/test --packages."""
 import os
 import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -85,7 +86,7 @@ def typed(lrec, shell):
 
     def type_in(*lines):
         Path("../rc").write_text(
-            f". {FRAMEWORK}; . '{ROOT}/scripts/packaging/completion.bash'\n"
+            f". {FRAMEWORK}; . {shlex.quote(str(ROOT))}/scripts/packaging/completion.bash\n"
             """bind -x '"\\C-t": echo "$READLINE_LINE"; READLINE_LINE='\n""")
         Path("../keys").write_text("".join(f"{line}\x14" for line in lines) + "exit\n")
         with open("../keys") as keys:
