@@ -57,6 +57,15 @@ static bool ends_at_checkpoint(int fd, uint64_t size)
 	       size <= align_up(spare.offset + spare.header.size, SPARE_BLOCK);
 }
 
+/* Samples are not all that counts: a capture may be there for its context switches or sideband. */
+static bool has_kernel_records(const struct tally *tally)
+{
+	for (uint32_t type = 0; type < RECORD_HEADER_ATTR; type++)
+		if (tally->types[type].count)
+			return true;
+	return false;
+}
+
 bool leftover_is_empty(int fd)
 {
 	AUTO(tally_done) struct tally tally = { 0 };
@@ -65,5 +74,5 @@ bool leftover_is_empty(int fd)
 
 	return fstat(fd, &status) == 0 && (uint64_t)status.st_size <= EMPTY_SIZE_MAX &&
 	       ends_at_checkpoint(fd, (uint64_t)status.st_size) &&
-	       recount(fd, "", &tally, &ignored) == 0 && !tally.types[PERF_RECORD_SAMPLE].count;
+	       recount(fd, "", &tally, &ignored) == 0 && !has_kernel_records(&tally);
 }

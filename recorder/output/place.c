@@ -202,7 +202,7 @@ static int remove_earlier(const char *path, struct error *err)
 	return unlink(path) < 0 ? error_set(err, errno, "cannot replace %s", path) : 0;
 }
 
-/* One without samples, as --overwrite leaves, would only be shipped and push real segments out. */
+/* One without records, as --overwrite leaves, would only be shipped and push real segments out. */
 static int keep_leftover(struct place *place, const struct stat *status, char **ret_segment,
 			 struct error *err)
 {

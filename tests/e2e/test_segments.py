@@ -193,6 +193,17 @@ def test_a_crashed_file_with_data_past_its_checkpoint_is_kept(lrec):
     assert len(segments()) == 1
 
 
+@pytest.mark.parametrize("options", [["--switch-events", "--no-sideband"], []])
+def test_a_crashed_file_whose_records_are_not_samples_is_kept(lrec, options):
+    recorder = start_ready(lrec, "-e", "dummy", *options, "--switch-output=1h", "--checkpoint=10ms",
+                           "sh", "-c", "until test -e stop; do sleep 0.01; done; exec sleep 60")
+    recorder.wait_for(lambda: checkpointed_bytes() > 2048)
+    Path("stop").touch()
+    recorder.stop(signal.SIGKILL)
+    done = lrec("-e", "dummy", "--switch-output=1h", "true")
+    assert "kept the unfinished file" in done.stderr and len(segments()) == 2
+
+
 def test_a_finished_file_is_not_taken_for_a_segment(lrec):
     lrec(*FAULTS, "true")
     earlier = Path("perf.data").read_bytes()
