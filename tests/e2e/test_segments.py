@@ -45,6 +45,17 @@ def test_perf_reads_a_compressed_file(lrec, perf, workload, options):
     assert "touch_page" in perf.script()
 
 
+@pytest.mark.plain
+@pytest.mark.parametrize("options", [[], ["--threads=2"]])
+def test_perf_reads_stacks_that_do_not_compress(lrec, perf, workload, options):
+    """Each needs two COMPRESSED records, and together they outlast a frame. The ring holds all."""
+    needs.root()
+    lrec(*FAULTS, "-z", "-N", *options, "--call-graph=dwarf,65528", "--per-thread", "-m", "64M",
+         workload("noisy_stack"), 560)
+    assert os.path.getsize("perf.data") > 33 << 20
+    assert [line[1] for line in perf.fields("ip,sym")].count("touch_page") >= 560
+
+
 @pytest.mark.threads
 @pytest.mark.parametrize("options", [["--switch-output=100ms"], ["--switch-output=100ms", "-z"],
                                      ["--switch-output=50K", "--no-prune", "--io=sync"]])

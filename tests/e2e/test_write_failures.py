@@ -57,6 +57,16 @@ def test_a_full_disk_leaves_a_valid_file(lrec, shell, perf, endless, size, optio
     check_what_fitted(perf, size)
 
 
+@pytest.mark.parametrize("size", [2000 << 10, 2060 << 10])
+def test_a_full_disk_cuts_no_sample_that_spans_two_compressed_records(lrec, shell, perf, workload,
+                                                                      size):
+    """Three of these stacks fill two records, and the sizes are one record apart."""
+    done = on_small_disk(lrec, shell, size, *FAULTS, "-z", "-N", "--call-graph=dwarf,40000",
+                         "--per-thread", "-m", "8M", workload("noisy_stack"), 100)
+    assert "holds what fitted" in done.stderr and "count only" not in done.stderr
+    assert len(perf.fields("comm")) == len(perfdata.load().samples) == summary()["samples"] > 0
+
+
 def test_a_full_disk_leaves_only_valid_segments(lrec, shell, endless):
     on_small_disk(lrec, shell, 500 << 10, *FAULTS, "--switch-output=50ms", "sh", "-c", endless)
     assert segments() and not os.path.exists("perf.data")
