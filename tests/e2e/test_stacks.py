@@ -529,7 +529,7 @@ def test_prune_refuses_what_it_cannot_unwind(lrec):
                                     status=255).stderr
 
 
-@pytest.mark.parametrize("rate, size", [(99, "2.0 MiB"), (997, "8.0 MiB")])
+@pytest.mark.parametrize("rate, size", [(99, "4.0 MiB"), (997, "8.0 MiB")])
 def test_the_default_ring_follows_the_rate(lrec, rate, size):
     needs.root()
     needs.that(os.cpu_count() <= 32, "the rings of so many CPUs are smaller")
