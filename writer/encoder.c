@@ -19,7 +19,12 @@
 /* The fast levels look back over only 60 stack copies or so. Four times as many give a sixth less
  * output in the same time. Level 3 and those above it already look this far. */
 #define STACKS_WINDOW_LOG 21
-#define STACKS_WINDOW_BELOW_LEVEL 3
+#define FAST_LEVEL_MOST 2
+
+/* Each checkpoint is a flush. Under this many samples a second its tables are a large share of the
+ * output, and zstd's next strategy makes up for them in almost no time. */
+#define TRICKLE_RATE 1000
+#define TRICKLE_CHAIN_LOG 13
 
 struct encoder {
 	const struct schema *schema;
@@ -34,6 +39,34 @@ struct encoder {
 	uint8_t payload[2 * PAYLOAD_MOST];
 };
 
+static bool is_trickle(const struct schema *schema)
+{
+	uint64_t rate = 0;
+
+	for (size_t i = 0; i < schema->count; i++) {
+		const struct perf_event_attr *attr = &schema->events[i]->attr.perf;
+
+		if (attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_DUMMY)
+			continue;
+		if (!attr->freq || attr->sample_freq >= TRICKLE_RATE)
+			return false;
+		rate += attr->sample_freq * schema->events[i]->id_count;
+	}
+	return rate < TRICKLE_RATE;
+}
+
+/* Any zstd takes these, and the stream is valid without them. */
+static void tune_fast_level(struct encoder *encoder)
+{
+	if (schema_has_stacks(encoder->schema)) {
+		ZSTD_CCtx_setParameter(encoder->stream, ZSTD_c_windowLog, STACKS_WINDOW_LOG);
+	} else if (is_trickle(encoder->schema)) {
+		ZSTD_CCtx_setParameter(encoder->stream, ZSTD_c_strategy, ZSTD_dfast);
+		ZSTD_CCtx_setParameter(encoder->stream, ZSTD_c_chainLog, TRICKLE_CHAIN_LOG);
+		ZSTD_CCtx_setParameter(encoder->stream, ZSTD_c_minMatch, 5);
+	}
+}
+
 static int set_up(struct encoder *encoder, int level, struct error *err)
 {
 	encoder->stream = ZSTD_createCCtx();
@@ -43,8 +76,8 @@ static int set_up(struct encoder *encoder, int level, struct error *err)
 	if (level > ZSTD_maxCLevel() ||
 	    ZSTD_isError(ZSTD_CCtx_setParameter(encoder->stream, ZSTD_c_compressionLevel, level)))
 		return error_plain(err, EINVAL, "zstd has no level %d", level);
-	if (level < STACKS_WINDOW_BELOW_LEVEL && schema_has_stacks(encoder->schema))
-		ZSTD_CCtx_setParameter(encoder->stream, ZSTD_c_windowLog, STACKS_WINDOW_LOG);
+	if (level <= FAST_LEVEL_MOST)
+		tune_fast_level(encoder);
 	return 0;
 }
 

@@ -183,7 +183,8 @@ static void run_read(struct job *base)
 
 	job->fd = image_open(&job->place, job->path);
 	job->rc = job->fd < 0 ? job->fd : elf_build_id(job->fd, &job->id);
-	job->elusive = job->fd < 0 || !image_is_at(job->fd, job->path);
+	/* A program from before the capture says nothing of how short-lived others are. */
+	job->elusive = job->place.mapped_by && (job->fd < 0 || !image_is_at(job->fd, job->path));
 	job->cached = !job->rc && job->cache && id_cache_has(job->cache, &job->id, job->name);
 	if (job->cached || !job->keep_open)
 		fd_close(&job->fd);

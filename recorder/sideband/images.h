@@ -45,7 +45,7 @@ struct images {
 	size_t wanted_reading;    /* wanted images whose ids are being read */
 	bool changed;             /* an id has become known; the owner clears it */
 	uint64_t met_at;          /* when the newest was added, on CLOCK_MONOTONIC_COARSE */
-	bool elusive;             /* one was not at its path, so that only its process led to it */
+	bool elusive;             /* a newly mapped one could be reached only through its process */
 	struct image_stats stats; /* without the images in `by_key` */
 };
 

@@ -62,7 +62,8 @@ def read_records() -> list[Record]:
 def weigh(count: int) -> Figures:
     """Tells the workload's part of a capture from that of the rest of the machine."""
     script = f"echo $$ > pid; exec {workload('execs')} {count} 100"
-    figures = rare_faults([LREC], "sh", "-c", script)
+    # Another process's fault can bring an image to copy, and the copy's buffer is not the table's.
+    figures = rare_faults([LREC], "-N", "sh", "-c", script)
     records, leader = read_records(), int(Path("pid").read_text())
     forks = [r for r in records if r.kind == "FORK"]
     family = {leader, *(r.pid for r in forks if r.parent == leader)}
@@ -72,7 +73,8 @@ def weigh(count: int) -> Figures:
     excused = ({r.parent for r in forks if r.pid in sampled} | jits
                | {r.pid for r in forks if r.parent in jits}) - family
     unsampled = [r.pid for r in records if r.pid not in sampled]
-    own = [r for r in records if r.pid in family]
+    # A child that happens to take a fault brings its own sideband, as any other process does.
+    own = [r for r in records if r.pid == leader]
     return {"RSS MB": figures["RSS MB"], "file bytes": figures["file bytes"],
             "samples": figures["samples"], "own samples": sum(r.kind == "SAMPLE" for r in own),
             "own bytes": sum(r.size for r in own),
@@ -83,7 +85,6 @@ def weigh(count: int) -> Figures:
 @row("pruned-long")
 def pruned_long(bench: Bench) -> None:
     """the same among 100,000 execs"""
-    rare_faults([LREC], workload("execs"), 100, 100)  # Neither run is to fill an empty cache.
     short, long = bench.compare({f"{count:,} execs": partial(weigh, count)
                                  for count in (10000, 100000)}, runs=1).values()
     bench.at_most("RSS / that among 10,000", long["RSS MB"] / short["RSS MB"], 1.1)
