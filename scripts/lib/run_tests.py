@@ -122,7 +122,7 @@ def run_e2e(build: str) -> list[Result]:
 
 
 def run_fuzzer(source: Path) -> list[Result]:
-    """The same inputs each time, from the seeds alone. A crash leaves its input in the build."""
+    """From the seeds alone, with a fixed random seed. A crash leaves its input in the build."""
     program = ROOT / "build-fuzz/tests/fuzz" / source.stem
     corpus = program.with_suffix(".corpus")
     shutil.rmtree(corpus, ignore_errors=True)
