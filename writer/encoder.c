@@ -46,7 +46,7 @@ static bool is_trickle(const struct schema *schema)
 	for (size_t i = 0; i < schema->count; i++) {
 		const struct perf_event_attr *attr = &schema->events[i]->attr.perf;
 
-		if (attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_DUMMY)
+		if (schema_event_is_dummy(schema->events[i]))
 			continue;
 		if (!attr->freq || attr->sample_freq >= TRICKLE_RATE)
 			return false;
