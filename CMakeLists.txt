@@ -49,16 +49,23 @@ macro(lrec_require name module)
 	endif()
 endmacro()
 
-# Makes the current folder a library. Its headers are visible only to targets that link it, so an
-# include against recorder -> writer -> common does not compile.
-function(lrec_layer name)
+# Makes FOLDER the library lrec_NAME, after its last part. It can include its own headers and those
+# of the libraries that follow, which are the level below, and no others: each library's include
+# path is a folder that holds only a link to its own.
+function(lrec_folder folder)
+	get_filename_component(name ${folder} NAME)
+	if(folder MATCHES "/commands/")
+		set(name ${name}_command)
+	endif()
 	set(view ${PROJECT_BINARY_DIR}/include/${name})
-	file(MAKE_DIRECTORY ${view})
-	file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${view}/${name} SYMBOLIC)
-	file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-	list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c)
+	get_filename_component(parent ${view}/${folder} DIRECTORY)
+	file(MAKE_DIRECTORY ${parent})
+	file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${view}/${folder} SYMBOLIC)
+	file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.c)
 	add_library(lrec_${name} STATIC ${sources})
 	target_include_directories(lrec_${name} PUBLIC ${view})
+	target_link_libraries(lrec_${name} PUBLIC ${ARGN})
+	set(LREC_FOLDER lrec_${name} PARENT_SCOPE)
 endfunction()
 
 add_subdirectory(common)

@@ -83,3 +83,10 @@ static inline void pointer_free(void *pointer)
 		if (try_rc_ < 0)        \
 			return try_rc_; \
 	} while (0)
+
+/* A flag that also tells "not given" from "turned off". */
+enum choice {
+	CHOICE_DEFAULT,
+	CHOICE_NO,
+	CHOICE_YES,
+};

@@ -120,3 +120,22 @@ bool nearest_offer(struct nearest *nearest, const char *name)
 	nearest->distance = distance;
 	return true;
 }
+
+int text_pick(const char *word, const char *const *names, size_t count, struct error *err)
+{
+	AUTO(buf_done) struct buf list = { 0 };
+	struct nearest nearest = { word };
+
+	for (size_t i = 0; i < count; i++) {
+		if (strcmp(word, names[i]) == 0)
+			return (int)i;
+		nearest_offer(&nearest, names[i]);
+		buf_printf(&list, "%s%s", i ? ", " : "", names[i]);
+	}
+
+	int rc = error_usage(err, "'%s' is not one of %s", word, buf_text(&list));
+
+	if (nearest.best)
+		error_hint(err, "did you mean %s?", nearest.best);
+	return rc;
+}

@@ -1,6 +1,7 @@
 /* common/text.h: making other people's text safe to show, and finding the name a typo meant. */
 #pragma once
 #include "common/buf.h"
+#include "common/error.h"
 
 /* Appends valid UTF-8: a byte that is not part of a character becomes \xNN. */
 void text_add_utf8(struct buf *out, const char *text);
@@ -21,3 +22,6 @@ struct nearest {
 
 /* Returns whether `name` is the new best. */
 bool nearest_offer(struct nearest *nearest, const char *name);
+
+/* Finds `word` among `count` names, or fails with the nearest and the list. Returns the index. */
+int text_pick(const char *word, const char *const *names, size_t count, struct error *err);

@@ -1,12 +1,39 @@
-lrec_require(CAP libcap)
-lrec_require(JANSSON jansson)
+# Declares folders that may include those of all earlier levels, and not each other.
+set(below lrec_writer)
+macro(lrec_level)
+	set(level)
+	foreach(folder ${ARGN})
+		lrec_folder(recorder/${folder} ${below})
+		list(APPEND level ${LREC_FOLDER})
+	endforeach()
+	set(below ${level})
+endmacro()
 
-lrec_layer(recorder)
+lrec_level(host)
+lrec_level(events tasks images)
+lrec_level(counters sideband stacks)
+lrec_level(output profile)
+lrec_level(engine)
+lrec_level(cli)
+lrec_level(options)
+lrec_level(commands/record commands/gate commands/profile commands/inspect commands/doctor
+	commands/perf)
+
+# Each line below goes with the last include that needs it.
+target_include_directories(lrec_engine PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(lrec_images PUBLIC ${PROJECT_BINARY_DIR}/include/tasks)
+target_include_directories(lrec_stacks PRIVATE ${PROJECT_BINARY_DIR}/include/counters)
+target_include_directories(lrec_stacks PRIVATE ${PROJECT_BINARY_DIR}/include/sideband)
+
+# All of lrec but main(), for the program and the tests.
+add_library(lrec_recorder INTERFACE)
+target_link_libraries(lrec_recorder INTERFACE ${below})
+
+lrec_require(CAP libcap)
+target_link_libraries(lrec_host PUBLIC PkgConfig::CAP m)
 include(events/pfm.cmake)
 include(stacks/libdw.cmake)
 include(profile/profile.cmake)
-target_compile_definitions(lrec_recorder PUBLIC LREC_VERSION="${PROJECT_VERSION}")
-target_link_libraries(lrec_recorder PUBLIC lrec_writer PkgConfig::CAP PkgConfig::JANSSON m)
 
 add_executable(lrec main.c)
 target_link_libraries(lrec PRIVATE lrec_recorder)

@@ -3,19 +3,20 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/json.h"
 #include "common/shortage.h"
-#include "recorder/capture/record.h"
-#include "recorder/cli/json.h"
 #include "recorder/cli/say.h"
-#include "recorder/doctor/doctor.h"
-#include "recorder/gate/gate.h"
-#include "recorder/inspect/commands.h"
-#include "recorder/perf/link.h"
-#include "recorder/perf/probes.h"
-#include "recorder/perf/real_perf.h"
-#include "recorder/profile/command.h"
-#include "recorder/target/privilege.h"
-#include "recorder/target/signals.h"
+#include "recorder/commands/doctor/doctor.h"
+#include "recorder/commands/gate/gate.h"
+#include "recorder/commands/inspect/commands.h"
+#include "recorder/commands/perf/link.h"
+#include "recorder/commands/perf/probes.h"
+#include "recorder/commands/perf/real_perf.h"
+#include "recorder/commands/profile/command.h"
+#include "recorder/commands/record/record.h"
+#include "recorder/host/path.h"
+#include "recorder/host/privilege.h"
+#include "recorder/host/signals.h"
 
 static const struct {
 	const char *name;
@@ -69,7 +70,7 @@ static int help(char **argv, struct error *err)
 static int dispatch(int argc, char **argv, struct error *err)
 {
 	if (argc > 0 && (link_is_perf(argv[0]) || link_is_pager_option(argv[1])))
-		return link_main(argc, argv, err);
+		return link_main(argc, argv, record_main, err);
 	if (argc < 2 || argv[1][0] == '-' || strchr(argv[1], '/'))
 		return record_main(argc, argv, err);
 
@@ -106,6 +107,7 @@ int main(int argc, char **argv)
 	struct error err = { 0 };
 
 	privilege_init();
+	say_set_level(NOTICE_NORMAL);
 	json_init();
 	fill_standard_descriptors();
 

@@ -1,2 +1,2 @@
-lrec_layer(writer)
-target_link_libraries(lrec_writer PUBLIC lrec_common)
+lrec_folder(writer lrec_common)
+target_compile_definitions(lrec_writer PUBLIC LREC_VERSION="${PROJECT_VERSION}")

@@ -251,3 +251,13 @@ int options_parse(const struct option_table *table, void *config, int argc, char
 	*ret_first = optind;
 	return 0;
 }
+
+int options_one_file(int argc, char **argv, int first, const char *fallback, const char **ret,
+		     struct error *err)
+{
+	if (argc - first > 1)
+		return error_usage(err, "lrec %s takes one file, and '%s' is a second", argv[0],
+				   argv[first + 1]);
+	*ret = first < argc ? argv[first] : fallback;
+	return *ret ? 0 : error_usage(err, "name the file to %s", argv[0]);
+}

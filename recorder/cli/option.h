@@ -65,12 +65,12 @@ int options_parse(const struct option_table *table, void *config, int argc, char
 		  int *ret_first, struct error *err);
 void options_print_help(const struct option_table *table, FILE *out);
 
-/* A flag that also tells "not given" from "turned off". */
-enum choice {
-	CHOICE_DEFAULT,
-	CHOICE_NO,
-	CHOICE_YES,
-};
+/* Prints lrec's version to standard output, and returns 0. */
+int version_print(void);
+
+/* The one word left after the options, or `fallback`, which may be NULL, if there is none. */
+int options_one_file(int argc, char **argv, int first, const char *fallback, const char **ret,
+		     struct error *err);
 
 /* The common kinds of field. Negating one with a value clears it. */
 option_parse_fn option_flag;     /* bool */
@@ -81,6 +81,3 @@ option_parse_fn option_number;   /* uint64_t */
 option_parse_fn option_positive; /* uint64_t, not 0 */
 option_parse_fn option_size;     /* uint64_t bytes, not 0 */
 option_parse_fn option_duration; /* uint64_t nanoseconds, not 0 */
-
-/* Finds `word` among `count` names, or fails with the nearest and the list. Returns the index. */
-int option_pick(const char *word, const char *const *names, size_t count, struct error *err);

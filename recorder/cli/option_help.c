@@ -83,3 +83,9 @@ void options_print_help(const struct option_table *table, FILE *out)
 	if (table->notes)
 		print_paragraphs(table->notes, out);
 }
+
+int version_print(void)
+{
+	printf("lrec %s\n", LREC_VERSION);
+	return 0;
+}

@@ -13,23 +13,12 @@
 #define BACKLOG_MAX (64 * KIB)
 #define ERASE_LINE "\r\033[K"
 
-static int level;
 static bool status_shown;
 static bool holding;
 static struct buf held;
 static bool never_wait;
 static struct buf backlog;
 static size_t lines_dropped;
-
-void say_set_level(int new_level)
-{
-	level = new_level;
-}
-
-int say_level(void)
-{
-	return level;
-}
 
 static bool has_room(void)
 {
@@ -59,8 +48,8 @@ void say_catch_up(void)
 	say_tend();
 	buf_done(&backlog);
 	if (lines_dropped)
-		say("%zu messages were left out while standard error was not being read",
-		    lines_dropped);
+		notice("%zu messages were left out while standard error was not being read",
+		       lines_dropped);
 	lines_dropped = 0;
 }
 
@@ -90,17 +79,17 @@ static void put_line(const char *prefix, const char *text)
 		put_bytes(line.data, line.size);
 }
 
-PRINTF(2, 0) static void say_at(int wanted, const char *format, va_list args)
+static void put_notice(const char *text)
 {
-	char text[4096];
-
-	if (level < wanted)
-		return;
-	vsnprintf(text, sizeof(text), format, args);
 	if (holding)
 		buf_add(&held, text, strlen(text) + 1);
 	else
 		put_line("lrec: ", text);
+}
+
+void say_set_level(int level)
+{
+	notice_listen(put_notice, level);
 }
 
 void say_hold(void)
@@ -112,26 +101,8 @@ void say_release(void)
 {
 	holding = false;
 	for (size_t at = 0; at < held.size; at += strlen((const char *)held.data + at) + 1)
-		say("%s", (const char *)held.data + at);
+		notice("%s", (const char *)held.data + at);
 	buf_done(&held);
-}
-
-void say(const char *format, ...)
-{
-	va_list args;
-
-	va_start(args, format);
-	say_at(SAY_NORMAL, format, args);
-	va_end(args);
-}
-
-void say_verbose(const char *format, ...)
-{
-	va_list args;
-
-	va_start(args, format);
-	say_at(SAY_VERBOSE, format, args);
-	va_end(args);
 }
 
 static void put_lines(const char *first_prefix, char *text)
@@ -150,7 +121,7 @@ void say_error(const struct error *err)
 
 bool say_status_wanted(void)
 {
-	if (level < SAY_NORMAL || !isatty(STDERR_FILENO))
+	if (!notice_wanted(NOTICE_NORMAL) || !isatty(STDERR_FILENO))
 		return false;
 
 	const char *terminal = getenv("TERM");

@@ -1,19 +1,16 @@
-/* recorder/cli/say.h: what lrec tells the user on standard error.
+/* recorder/cli/say.h: notices, errors and the status line, on standard error.
  * Each message is one line, begins with "lrec: ", and has its control characters escaped, so it
  * may hold other people's text. Only the main thread speaks. Failures travel as `struct error`. */
 #pragma once
 #include "common/error.h"
+#include "common/notice.h"
 
-enum say_level {
-	SAY_QUIET = -1, /* errors only */
-	SAY_NORMAL,
-	SAY_VERBOSE, /* -v; each further -v adds one */
-};
+#define SAY_QUIET NOTICE_ASKED_FOR
 
+/* Prints notices up to `level` from now on. */
 void say_set_level(int level);
-int say_level(void);
 
-/* Keeps what say() is given until the options are parsed, since -q may be among them. */
+/* Keeps notices until the options are parsed, since -q may be among them. */
 void say_hold(void);
 void say_release(void);
 
@@ -22,9 +19,6 @@ void say_release(void);
 void say_never_wait(void);
 bool say_tend(void); /* returns whether lines are still kept */
 void say_catch_up(void);
-
-void say(const char *format, ...) PRINTF(1, 2);
-void say_verbose(const char *format, ...) PRINTF(1, 2);
 
 /* Prints the message and its hint, at any level. Both may span lines. */
 void say_error(const struct error *err);

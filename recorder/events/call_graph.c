@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "common/text.h"
 #include "common/units.h"
-#include "recorder/cli/option.h"
 #include "recorder/events/registers.h"
 
 #define STACK_SIZE_DEFAULT 8192
@@ -44,7 +44,7 @@ int call_graph_parse(const char *text, struct call_graph *graph, struct error *e
 	if (!word)
 		return error_no_memory(err);
 
-	int index = option_pick(word, modes, ARRAY_SIZE(modes), err);
+	int index = text_pick(word, modes, ARRAY_SIZE(modes), err);
 
 	TRY(index);
 	graph->mode = CALL_GRAPH_NONE + index;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/file.h"
-#include "recorder/cli/say.h"
+#include "common/notice.h"
 #include "recorder/events/groups.h"
 
 #define DEFAULT_FREQUENCY 4000
@@ -125,11 +125,11 @@ static int set_frequency(struct setup *setup, uint64_t asked, struct perf_event_
 	if (!first_time(setup, NOTE_FREQUENCY))
 		return 0;
 	if (wanted == FREQUENCY_MAX)
-		say("sampling at %" PRIu64 " Hz, the kernel's limit", most);
+		notice("sampling at %" PRIu64 " Hz, the kernel's limit", most);
 	else
-		say("sampling at %" PRIu64 " Hz, not %" PRIu64
-		    ": that is the limit in kernel.perf_event_max_sample_rate",
-		    most, wanted);
+		notice("sampling at %" PRIu64 " Hz, not %" PRIu64
+		       ": that is the limit in kernel.perf_event_max_sample_rate",
+		       most, wanted);
 	return 0;
 }
 
@@ -180,7 +180,8 @@ static void set_period_field(struct setup *setup, struct event *event)
 	if (wanted)
 		attr->sample_type |= PERF_SAMPLE_PERIOD;
 	if (wanted && defeats_period && first_time(setup, NOTE_EVERY_HIT))
-		say("with -P the kernel samples every hit of %s, whatever its period", event->name);
+		notice("with -P the kernel samples every hit of %s, whatever its period",
+		       event->name);
 }
 
 static bool wants_time(const struct event_options *options, const struct plan_scope *scope)
@@ -263,15 +264,16 @@ static int set_call_graph(struct setup *setup, struct draft *draft)
 	if (graph.mode == CALL_GRAPH_LBR && (attr->branch_sample_type || attr->exclude_user)) {
 		graph.mode = CALL_GRAPH_FP;
 		if (first_time(setup, NOTE_LBR))
-			say("%s uses frame pointers, since lbr call graphs %s", draft->event.name,
-			    attr->exclude_user ? "cover only user space"
-					       : "need the branch stack to themselves");
+			notice("%s uses frame pointers, since lbr call graphs %s",
+			       draft->event.name,
+			       attr->exclude_user ? "cover only user space"
+						  : "need the branch stack to themselves");
 	}
 	if (graph.depth && graph.depth > limit(setup, "perf_event_max_stack", &setup->max_depth)) {
 		if (first_time(setup, NOTE_DEPTH))
-			say("call chains end at %" PRIu64
-			    " frames, not %u: that is the limit in kernel.perf_event_max_stack",
-			    setup->max_depth, graph.depth);
+			notice("call chains end at %" PRIu64
+			       " frames, not %u: that is the limit in kernel.perf_event_max_stack",
+			       setup->max_depth, graph.depth);
 		graph.depth = 0;
 	}
 	TRY(note_unwinding(setup, &graph, &draft->event));

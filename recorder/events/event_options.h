@@ -1,6 +1,6 @@
 /* recorder/events/event_options.h: the options that choose events and what their samples hold. */
 #pragma once
-#include "recorder/cli/option.h"
+#include "common/error.h"
 #include "recorder/events/call_graph.h"
 
 /* The options whose order matters. */
@@ -54,10 +54,6 @@ struct event_options {
 	bool switch_events, namespaces, all_cgroups;
 	bool no_bpf_event, buildid_mmap;
 };
-
-extern const struct option_group event_option_group;    /* which events */
-extern const struct option_group sampling_option_group; /* how often, and what a sample holds */
-extern const struct option_group field_option_group;    /* further fields and records */
 
 /* Does what an option of this kind does. `text` must outlive the options. */
 int event_steps_add(struct event_steps *steps, enum event_step_kind kind, const char *text,

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "recorder/cli/say.h"
+#include "common/notice.h"
 
 static bool reads(const struct draft *draft)
 {
@@ -79,6 +79,6 @@ int groups_reconcile(struct drafts *drafts, const struct plan_scope *scope, stru
 			TRY(check_member(&group[i].event, &group->event, on_tasks, err));
 	}
 	if (stops_inheriting && on_tasks)
-		say("a group with :S does not follow new threads or child processes");
+		notice("a group with :S does not follow new threads or child processes");
 	return 0;
 }

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "recorder/cli/say.h"
+#include "common/notice.h"
+#include "common/sideband_kinds.h"
 #include "recorder/events/attr_text.h"
 #include "recorder/events/configure.h"
 #include "recorder/events/select.h"
-#include "recorder/sideband/kinds.h"
 
 /* The sample fields that also end every other record. */
 #define TRAILER_FIELDS                                                                 \
@@ -117,8 +117,8 @@ static void note_times_kept(const struct plan *plan, const struct drafts *drafts
 	for (size_t i = 0; i < drafts->count; i++) {
 		if (drafts->items[i].overrides.time == CHOICE_NO &&
 		    plan->events[i].attr.perf.sample_type & PERF_SAMPLE_TIME) {
-			say("%s keeps its times, since the rest of the capture has them",
-			    plan->events[i].name);
+			notice("%s keeps its times, since the rest of the capture has them",
+			       plan->events[i].name);
 			return;
 		}
 	}
@@ -131,7 +131,7 @@ static void say_attrs(const struct plan *plan)
 		union attr attr = plan_file_attr(plan, i);
 
 		attr_format(&attr, &text);
-		say("attr of %s: %s", plan->events[i].name, buf_text(&text));
+		notice("attr of %s: %s", plan->events[i].name, buf_text(&text));
 	}
 }
 
@@ -167,7 +167,7 @@ int plan_make(const struct event_options *options, const struct plan_scope *scop
 		unify_trailers(&plan, options, scope);
 	note_times_kept(&plan, &drafts);
 	set_sizes(&plan);
-	if (say_level() > SAY_VERBOSE)
+	if (notice_wanted(NOTICE_VERBOSE + 1))
 		say_attrs(&plan);
 	*ret = plan;
 	plan = (struct plan){ 0 };

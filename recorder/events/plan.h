@@ -4,7 +4,7 @@
 #include "common/feature_set.h"
 #include "common/format.h"
 #include "recorder/events/event_options.h"
-#include "recorder/target/target.h"
+#include "recorder/host/target.h"
 
 /* What the rest of the command line means for the attrs. */
 struct plan_scope {

@@ -9,7 +9,7 @@
 #include "common/file.h"
 #include "common/text.h"
 #include "recorder/events/listing.h"
-#include "recorder/target/privilege.h"
+#include "recorder/host/privilege.h"
 
 #define USUAL_ROOT "/sys/kernel/tracing"
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "recorder/cli/say.h"
+#include "common/notice.h"
 #include "recorder/events/pfm.h"
 
 int vendor_encode(const char *name, union attr *attr, struct error *err)
@@ -34,7 +34,7 @@ const struct pmu *vendor_place(const struct pmus *pmus, struct draft *draft)
 		return NULL;
 	if (pmu->core && pmus->core_count > 1) {
 		draft->split_pmu = pmu->type;
-		say("%s is counted only on the CPUs of %s", draft->event.name, pmu->name);
+		notice("%s is counted only on the CPUs of %s", draft->event.name, pmu->name);
 	}
 	if (draft->split_pmu || !pmu->core)
 		draft->event.cpus = pmu->cpus;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/buf.h"
-#include "recorder/cli/option.h"
+#include "common/text.h"
 
 static int refuse_with_list(const char *const *names, size_t count, struct error *err)
 {
@@ -35,7 +35,7 @@ int word_mask_parse(const char *text, const char *const *names, size_t count, ui
 	if (strcmp(text, "?") == 0)
 		return refuse_with_list(known, known_count, err);
 	for (char *rest = copy; rest;) {
-		int index = option_pick(strsep(&rest, ","), known, known_count, err);
+		int index = text_pick(strsep(&rest, ","), known, known_count, err);
 
 		TRY(index);
 		mask |= UINT64_C(1) << bits[index];

@@ -2,8 +2,8 @@
 #include <string.h>
 #include <sys/statvfs.h>
 
+#include "common/notice.h"
 #include "common/units.h"
-#include "recorder/cli/say.h"
 #include "recorder/output/output_private.h"
 
 #define ROOM_TO_START (16 * MIB)
@@ -39,11 +39,11 @@ static void after_tidy(struct output *output)
 
 	/* A segment that cannot be deleted is no reason to stop recording. */
 	if (chore->failure.code)
-		say("%s", chore->failure.message);
+		notice("%s", chore->failure.message);
 	for (size_t at = 0; !chore->deleted.failed && at < chore->deleted.size;) {
 		const char *path = (const char *)chore->deleted.data + at;
 
-		say_verbose("deleted %s", path);
+		notice_verbose("deleted %s", path);
 		hooks_forget(output->hooks, path);
 		output->sealed.segments_deleted++;
 		at += strlen(path) + 1;
@@ -61,14 +61,15 @@ static void after_seal(struct output *output)
 		output->chore.failure.code &&
 		(output->place.file.fd >= 0 || output->chore.steps & CHORE_RENEW);
 	if (!path && !output->chore.failure.code)
-		say("%s was moved or deleted while it was being written, so it is not a segment",
-		    output->options->path);
+		notice("%s was moved or deleted while it was being written, so it is not a segment",
+		       output->options->path);
 	else if (path && output->chore.steps & CHORE_RENEW)
-		say("wrote %s: %s, %s samples", path,
-		    format_size(writer_size(output->closing->writer)).text,
-		    format_count(
-			    writer_tally(output->closing->writer)->types[PERF_RECORD_SAMPLE].count)
-			    .text);
+		notice("wrote %s: %s, %s samples", path,
+		       format_size(writer_size(output->closing->writer)).text,
+		       format_count(writer_tally(output->closing->writer)
+					    ->types[PERF_RECORD_SAMPLE]
+					    .count)
+			       .text);
 	totals_add_segment(&output->sealed, output->closing);
 	output->sealed.segments++;
 	segment_free(TAKE(output->closing));
@@ -90,9 +91,9 @@ static void chore_done(struct job *job)
 	if (steps & CHORE_SEAL)
 		after_seal(output);
 	else if (chore->segment)
-		say("kept the unfinished file of an earlier run as %s", chore->segment);
+		notice("kept the unfinished file of an earlier run as %s", chore->segment);
 	else if (output->place.earlier_is_segment && !chore->failure.code)
-		say("removed the unfinished file of an earlier run, which held no samples");
+		notice("removed the unfinished file of an earlier run, which held no samples");
 	chore->steps = 0;
 	output->published |= !chore->failure.code;
 	if (chore->segment)

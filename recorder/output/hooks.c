@@ -5,10 +5,10 @@
 #include <sys/wait.h>
 
 #include "common/buf.h"
+#include "common/notice.h"
 #include "common/units.h"
-#include "recorder/cli/say.h"
-#include "recorder/cli/subcommand.h"
-#include "recorder/target/privilege.h"
+#include "recorder/host/exit_status.h"
+#include "recorder/host/privilege.h"
 
 static bool uses_its_argument(const char *command)
 {
@@ -67,7 +67,7 @@ static void start_next(struct hooks *hooks)
 		pid_t pid = spawn(hooks, path);
 
 		if (pid < 0) {
-			say("cannot start the hook for %s: %s", path, strerror(-pid));
+			notice("cannot start the hook for %s: %s", path, strerror(-pid));
 			hooks->counts.failed++;
 			continue;
 		}
@@ -84,24 +84,25 @@ void hooks_add(struct hooks *hooks, const char *path)
 		return;
 	hooks_reap(hooks);
 	if (hooks->pid && !hooks->called_slow) {
-		say("the hook for %s (pid %d) is still running after %s; later segments wait for "
-		    "it",
-		    hooks->running_path, hooks->pid,
-		    format_duration(clock_ns(CLOCK_MONOTONIC) - hooks->started_ns).text);
+		notice("the hook for %s (pid %d) is still running after %s; later segments wait "
+		       "for "
+		       "it",
+		       hooks->running_path, hooks->pid,
+		       format_duration(clock_ns(CLOCK_MONOTONIC) - hooks->started_ns).text);
 		hooks->called_slow = true;
 	}
 	if (hooks->waiting_count == HOOKS_WAITING_MAX) {
 		AUTO_FREE char *oldest = take_waiting(hooks, 0);
 
-		say("%d segments are waiting for their hook, so %s goes without", HOOKS_WAITING_MAX,
-		    oldest);
+		notice("%d segments are waiting for their hook, so %s goes without",
+		       HOOKS_WAITING_MAX, oldest);
 		hooks->counts.skipped++;
 	}
 	hooks->waiting[hooks->waiting_count] = strdup(path);
 	if (hooks->waiting[hooks->waiting_count]) {
 		hooks->waiting_count++;
 	} else {
-		say("out of memory, so %s goes without its hook", path);
+		notice("out of memory, so %s goes without its hook", path);
 		hooks->counts.skipped++;
 	}
 	start_next(hooks);
@@ -110,12 +111,12 @@ void hooks_add(struct hooks *hooks, const char *path)
 void hooks_forget(struct hooks *hooks, const char *path)
 {
 	if (hooks->pid && strcmp(hooks->running_path, path) == 0) {
-		say("%s was deleted before its hook had finished", path);
+		notice("%s was deleted before its hook had finished", path);
 		hooks->counts.deleted_first++;
 	}
 	for (size_t i = 0; i < hooks->waiting_count; i++) {
 		if (strcmp(hooks->waiting[i], path) == 0) {
-			say("%s was deleted before its hook ran", path);
+			notice("%s was deleted before its hook ran", path);
 			free(take_waiting(hooks, i));
 			hooks->counts.deleted_first++;
 			return;
@@ -130,10 +131,11 @@ void hooks_reap(struct hooks *hooks)
 	if (!hooks->pid || waitpid(hooks->pid, &status, WNOHANG) != hooks->pid)
 		return;
 	if (WIFSIGNALED(status))
-		say("the hook for %s failed: %s", hooks->running_path, strsignal(WTERMSIG(status)));
+		notice("the hook for %s failed: %s", hooks->running_path,
+		       strsignal(WTERMSIG(status)));
 	else if (status)
-		say("the hook for %s failed with status %d", hooks->running_path,
-		    WEXITSTATUS(status));
+		notice("the hook for %s failed with status %d", hooks->running_path,
+		       WEXITSTATUS(status));
 	++*(status ? &hooks->counts.failed : &hooks->counts.succeeded);
 	hooks->pid = 0;
 	free(TAKE(hooks->running_path));
@@ -143,14 +145,14 @@ void hooks_reap(struct hooks *hooks)
 void hooks_abandon(struct hooks *hooks)
 {
 	if (hooks->pid)
-		say("the hook for %s is still running as pid %d; leaving it", hooks->running_path,
-		    hooks->pid);
+		notice("the hook for %s is still running as pid %d; leaving it",
+		       hooks->running_path, hooks->pid);
 	hooks->pid = 0;
 	free(TAKE(hooks->running_path));
 	while (hooks->waiting_count) {
 		AUTO_FREE char *path = take_waiting(hooks, 0);
 
-		say("the hook for %s was not run", path);
+		notice("the hook for %s was not run", path);
 		hooks->counts.skipped++;
 	}
 }

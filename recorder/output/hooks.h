@@ -3,7 +3,7 @@
 #pragma once
 #include <sys/types.h>
 
-#include "recorder/target/signals.h"
+#include "recorder/host/signals.h"
 
 #define HOOKS_WAITING_MAX 64 /* beyond this the oldest waiting segment goes without its hook */
 

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "recorder/cli/say.h"
+#include "common/notice.h"
 #include "recorder/output/output_private.h"
 
 int output_fail(struct output *output, const struct error *err)
@@ -142,9 +142,9 @@ int output_start(struct output *output, const struct schema *schema,
 		return error_no_memory(err);
 	TRY(segment_new(output, &output->current, err));
 	if (writer_features_left_out(output->current->writer))
-		say("the stream leaves out feature sections that pass the pipe format's 64 KiB "
-		    "(bits %#x)",
-		    writer_features_left_out(output->current->writer));
+		notice("the stream leaves out feature sections that pass the pipe format's 64 KiB "
+		       "(bits %#x)",
+		       writer_features_left_out(output->current->writer));
 	return output->options->pipe ? 0 : output_attach(output, err);
 }
 

@@ -1,6 +1,6 @@
 /* recorder/output/output_options.h: the options that say where a capture goes, in what parts. */
 #pragma once
-#include "recorder/cli/option.h"
+#include "common/error.h"
 
 struct switch_triggers {
 	bool on_signal;
@@ -27,12 +27,6 @@ struct output_options {
 
 	bool pipe; /* derived: the path names a stream */
 };
-
-extern const struct option_group output_option_group;
-extern const struct option_group rotation_option_group;
-
-/* For -z: an int. */
-option_parse_fn option_compression;
 
 /* Fills in the defaults, looks at what the path names, and refuses what cannot go together. */
 int output_options_settle(struct output_options *options, struct error *err);

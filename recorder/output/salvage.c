@@ -2,7 +2,7 @@
  */
 #include <fcntl.h>
 
-#include "recorder/cli/say.h"
+#include "common/notice.h"
 #include "recorder/output/output_private.h"
 #include "recorder/output/recount.h"
 
@@ -59,7 +59,7 @@ bool output_salvage(struct output *output)
 	/* The file is safe, and counting a large one takes long, so a signal may end it. */
 	signals_allow_death(output->hooks->signals, true);
 	if (recount(fd, output->options->path, &kept, &err) < 0)
-		say("%s; the figures count only what came before that", err.message);
+		notice("%s; the figures count only what came before that", err.message);
 	signals_allow_death(output->hooks->signals, false);
 	write_off(output, last, &kept);
 	return true;

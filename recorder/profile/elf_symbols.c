@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/shortage.h"
-#include "recorder/profile/locate.h"
+#include "recorder/images/locate.h"
 #include "recorder/profile/xz.h"
 
 #define TABLES_SIZE_MAX (2 * GIB)

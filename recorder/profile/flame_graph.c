@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "recorder/cli/xml.h"
+#include "common/xml.h"
 #include "recorder/profile/fit.h"
 #include "recorder/profile/tree.h"
 

@@ -4,7 +4,7 @@
 #include "common/feature_parse.h"
 #include "common/tally.h"
 #include "common/units.h"
-#include "recorder/inspect/input.h"
+#include "recorder/events/input.h"
 #include "recorder/profile/gatherer.h"
 #include "recorder/stacks/unwind.h"
 

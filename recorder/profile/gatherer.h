@@ -3,7 +3,7 @@
 #pragma once
 #include "common/reader.h"
 #include "recorder/profile/gather.h"
-#include "recorder/sideband/timeline.h"
+#include "recorder/tasks/timeline.h"
 
 #define RECENT_BITS 15
 

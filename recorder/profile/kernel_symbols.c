@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/file.h"
-#include "recorder/profile/locate.h"
+#include "recorder/images/locate.h"
 #include "recorder/profile/symbols.h"
 
 #define LIVE_LIST "/proc/kallsyms"

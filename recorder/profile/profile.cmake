@@ -1,10 +1,6 @@
-# libelf needs zlib too, so it costs a recording nothing.
-lrec_require(ZLIB zlib)
-target_link_libraries(lrec_recorder PUBLIC PkgConfig::ZLIB)
-
 # liblzma is loaded only for a file that needs it, so the build takes no more than its header.
 lrec_require(LZMA liblzma)
-target_include_directories(lrec_recorder SYSTEM PRIVATE ${LZMA_INCLUDE_DIRS})
+target_include_directories(lrec_profile SYSTEM PRIVATE ${LZMA_INCLUDE_DIRS})
 
 # libiberty is a static library, and only its demanglers are linked.
 include(CheckCSourceCompiles)
@@ -16,8 +12,8 @@ check_c_source_compiles("
 	LIBIBERTY_LINKS)
 unset(CMAKE_REQUIRED_LIBRARIES)
 if(LREC_DEMANGLE AND LIBIBERTY_LINKS)
-	target_compile_definitions(lrec_recorder PUBLIC LREC_HAVE_LIBIBERTY)
-	target_link_libraries(lrec_recorder PUBLIC iberty)
+	target_compile_definitions(lrec_profile PUBLIC LREC_HAVE_LIBIBERTY)
+	target_link_libraries(lrec_profile PUBLIC iberty)
 else()
 	message(STATUS "Without libiberty: lrec profile will show C++ and Rust names mangled")
 endif()

@@ -6,9 +6,9 @@
 #include <sys/utsname.h>
 
 #include "common/feature_parse.h"
+#include "recorder/images/locate.h"
 #include "recorder/profile/demangle.h"
 #include "recorder/profile/elf_symbols.h"
-#include "recorder/profile/locate.h"
 
 #define KERNEL_PATH "[kernel.kallsyms]"
 #define KERNEL_NAME "[kernel]"

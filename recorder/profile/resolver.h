@@ -5,7 +5,7 @@
 #include "common/feature_set.h"
 #include "recorder/profile/kernel_symbols.h"
 #include "recorder/profile/profile.h"
-#include "recorder/sideband/task_table.h"
+#include "recorder/tasks/task_table.h"
 
 struct resolver {
 	struct labels *labels;

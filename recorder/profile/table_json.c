@@ -1,5 +1,5 @@
 /* The table as JSON. docs/profile.md lists the members. */
-#include "recorder/cli/json_edit.h"
+#include "common/json_edit.h"
 #include "recorder/profile/gather.h"
 #include "recorder/profile/rows.h"
 

@@ -1,7 +1,7 @@
 /* recorder/profile/view.h: the forms that a profile is shown in. Each appends to `out`, and sets
  * its `failed` if memory runs out. */
 #pragma once
-#include "recorder/cli/json.h"
+#include "common/json.h"
 #include "recorder/profile/profile.h"
 
 enum ordering {

@@ -4,7 +4,7 @@
  * known. In a pipe, ids travel as HEADER_BUILD_ID records ahead of their samples' round. */
 #pragma once
 #include "common/feature_set.h"
-#include "recorder/sideband/kernel_ids.h"
+#include "recorder/images/kernel_ids.h"
 #include "recorder/sideband/prune.h"
 
 struct build_ids_setup {

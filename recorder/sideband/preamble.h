@@ -1,7 +1,7 @@
 /* recorder/sideband/preamble.h: the stage that opens each file with what belongs to no task: the
  * kernel's text and modules, and the BPF symbols and cgroups that have passed through it. */
 #pragma once
-#include "recorder/sideband/synth.h"
+#include "recorder/tasks/synth.h"
 
 /* No record tells of a cgroup's end, so only this many new ones are remembered. */
 #define PREAMBLE_CGROUPS 4096

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "recorder/sideband/kinds.h"
+#include "common/sideband_kinds.h"
 #include "recorder/sideband/pruner.h"
 
 /* How much earlier than its own time a record or a description may be written, in nanoseconds. */

@@ -6,8 +6,8 @@
 #pragma once
 #include "common/schema.h"
 #include "common/stage.h"
-#include "recorder/sideband/modules.h"
-#include "recorder/sideband/task_table.h"
+#include "recorder/host/modules.h"
+#include "recorder/tasks/task_table.h"
 
 struct prune_stats {
 	uint64_t records_in, records_out; /* sideband of the types that are pruned */

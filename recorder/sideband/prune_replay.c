@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "recorder/sideband/kinds.h"
+#include "common/sideband_kinds.h"
 #include "recorder/sideband/pruner.h"
 
 /* A parent with no sample is not worth describing to spare its children fewer mappings than this.

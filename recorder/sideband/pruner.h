@@ -1,10 +1,10 @@
 /* recorder/sideband/pruner.h: the inside of the pruning stage. prune.c sorts out what arrives and
  * when, and prune_replay.c decides, in time order, what of it is written. */
 #pragma once
-#include "recorder/sideband/describe.h"
 #include "recorder/sideband/prune.h"
 #include "recorder/sideband/sightings.h"
-#include "recorder/sideband/timeline.h"
+#include "recorder/tasks/describe.h"
+#include "recorder/tasks/timeline.h"
 
 /* A sighting's place in the timeline. This never leaves the stage. */
 struct sighting_record {

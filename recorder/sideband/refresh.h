@@ -4,7 +4,7 @@
 #pragma once
 #include "common/worker.h"
 #include "recorder/sideband/prune.h"
-#include "recorder/sideband/synth.h"
+#include "recorder/tasks/synth.h"
 
 struct scan;
 

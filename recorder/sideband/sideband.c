@@ -1,4 +1,4 @@
-#include "recorder/cli/say.h"
+#include "common/notice.h"
 #include "recorder/sideband/sideband_state.h"
 
 #define FLUSH_SCAN_MS 500
@@ -157,9 +157,9 @@ static bool decide_pruning(const struct sideband *sideband)
 	if (sideband->tail)
 		refusal = "running tasks are read only at its end";
 	if (refusal)
-		say_verbose("the capture is not pruned, because %s", refusal);
+		notice_verbose("the capture is not pruned, because %s", refusal);
 	else if (prune_keeps_names(sideband->setup.schema))
-		say_verbose(
+		notice_verbose(
 			"every task's name is kept, because sched: tracepoints name other tasks");
 	return !refusal;
 }
@@ -180,7 +180,7 @@ static int find_cache(struct sideband *sideband, struct error *err)
 	else if (home && *home)
 		buf_printf(&sideband->cache_folder, "%s/.debug", home);
 	else
-		say_verbose("there is no build-id cache, because HOME is not set");
+		notice_verbose("there is no build-id cache, because HOME is not set");
 	return sideband->cache_folder.failed ? error_no_memory(err) : 0;
 }
 
@@ -286,8 +286,9 @@ static int build(struct sideband *sideband, struct stage *next, struct error *er
 
 	sideband_say_cost(sideband->written);
 	if (wishes.kernel && !sideband->text.start)
-		say("kernel addresses are hidden, so kernel symbols may not resolve: seeing them "
-		    "takes CAP_SYSLOG, and kernel.kptr_restrict below 2");
+		notice("kernel addresses are hidden, so kernel symbols may not resolve: seeing "
+		       "them "
+		       "takes CAP_SYSLOG, and kernel.kptr_restrict below 2");
 	return 0;
 }
 

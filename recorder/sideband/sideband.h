@@ -2,11 +2,11 @@
  * loop sees it: synthesis from /proc, the filter, pruning and build ids. */
 #pragma once
 #include "common/feature_set.h"
+#include "common/json.h"
 #include "common/schema.h"
 #include "common/stage.h"
-#include "recorder/cli/json.h"
+#include "recorder/host/target.h"
 #include "recorder/sideband/sideband_options.h"
-#include "recorder/target/target.h"
 
 /* Everything here is borrowed until sideband_free(). */
 struct sideband_setup {

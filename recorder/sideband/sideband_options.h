@@ -1,7 +1,7 @@
 /* recorder/sideband/sideband_options.h: the options that say what sideband is written. */
 #pragma once
-#include "recorder/cli/option.h"
-#include "recorder/sideband/kinds.h"
+#include "common/error.h"
+#include "common/sideband_kinds.h"
 
 /* What --synth chooses from. */
 enum synth_part {
@@ -24,8 +24,6 @@ struct sideband_options {
 	uint64_t buildid_cache_size;
 	const char *vmlinux;
 };
-
-extern const struct option_group sideband_option_group;
 
 static inline unsigned sideband_kinds_written(const struct sideband_options *options)
 {

@@ -2,10 +2,10 @@
 #include <linux/capability.h>
 #include <string.h>
 
+#include "common/notice.h"
 #include "common/units.h"
-#include "recorder/cli/say.h"
+#include "recorder/host/privilege.h"
 #include "recorder/sideband/sideband_state.h"
-#include "recorder/target/privilege.h"
 
 #define PATHS_SAID 3
 #define PATHS_LISTED 100
@@ -30,7 +30,7 @@ void sideband_say_cost(unsigned written)
 	};
 
 	if (costs[written])
-		say("%s", costs[written]);
+		notice("%s", costs[written]);
 }
 
 static const char *cause_text(int error)
@@ -49,29 +49,31 @@ static void report_images(const struct sideband *sideband)
 	size_t said = 0;
 
 	if (stats.unread)
-		say("sampled images that could not be read, whose symbols may be missing or "
-		    "wrong: %s",
-		    format_count(stats.unread).text);
+		notice("sampled images that could not be read, whose symbols may be missing or "
+		       "wrong: %s",
+		       format_count(stats.unread).text);
 	hashmap_for_each(slot, &images->by_key) {
 		const struct image *image = slot->value;
 
-		if (image_is_unread(image) && (said++ < PATHS_SAID || say_level() > SAY_NORMAL))
-			say("  %s: %s", image->path, cause_text(image->error));
+		if (image_is_unread(image) &&
+		    (said++ < PATHS_SAID || notice_wanted(NOTICE_VERBOSE)))
+			notice("  %s: %s", image->path, cause_text(image->error));
 	}
 	if (stats.over_cap)
-		say("images left out of %s, which may not grow past %s: %s; empty it, or raise "
-		    "--buildid-cache-size",
-		    images->cache->folder, format_size(images->cache->cap).text,
-		    format_count(stats.over_cap).text);
+		notice("images left out of %s, which may not grow past %s: %s; empty it, or raise "
+		       "--buildid-cache-size",
+		       images->cache->folder, format_size(images->cache->cap).text,
+		       format_count(stats.over_cap).text);
 	if (stats.uncached)
-		say("images that could not be copied into %s (%s): %s; --buildid-dir moves the "
-		    "cache and -N turns it off",
-		    images->cache->folder,
-		    stats.cache_error == ENOENT ? strerror(ENOENT) : cause_text(stats.cache_error),
-		    format_count(stats.uncached).text);
-	say_verbose("sampled images: %s with a build id, %s without; %s copied into the cache",
-		    format_count(stats.identified).text, format_count(stats.without_id).text,
-		    format_count(stats.cached).text);
+		notice("images that could not be copied into %s (%s): %s; --buildid-dir moves the "
+		       "cache and -N turns it off",
+		       images->cache->folder,
+		       stats.cache_error == ENOENT ? strerror(ENOENT)
+						   : cause_text(stats.cache_error),
+		       format_count(stats.uncached).text);
+	notice_verbose("sampled images: %s with a build id, %s without; %s copied into the cache",
+		       format_count(stats.identified).text, format_count(stats.without_id).text,
+		       format_count(stats.cached).text);
 }
 
 static size_t count_unreadable(const struct sideband *sideband)
@@ -89,11 +91,11 @@ static void report_unreadable(const struct sideband *sideband)
 		if (!prune_stage_never_sampled(sideband->pruner, pids[i]) && !count++)
 			first = pids[i];
 	if (count)
-		say("running processes that could not be read, whose samples lack symbols: %s "
-		    "(%spid %u)%s",
-		    format_count(count).text, count > 1 ? "the first is " : "", first,
-		    privilege_permitted(CAP_SYS_PTRACE) ? ""
-							: "; reading them takes CAP_SYS_PTRACE");
+		notice("running processes that could not be read, whose samples lack symbols: %s "
+		       "(%spid %u)%s",
+		       format_count(count).text, count > 1 ? "the first is " : "", first,
+		       privilege_permitted(CAP_SYS_PTRACE) ? ""
+							   : "; reading them takes CAP_SYS_PTRACE");
 }
 
 void sideband_report(const struct sideband *sideband)
@@ -101,14 +103,14 @@ void sideband_report(const struct sideband *sideband)
 	struct prune_stats stats = prune_stage_stats(sideband->pruner);
 
 	if (sideband->pruned)
-		say("pruning left out %s of %s sideband records", format_count(stats.left_out).text,
-		    format_count(stats.records_in).text);
+		notice("pruning left out %s of %s sideband records",
+		       format_count(stats.left_out).text, format_count(stats.records_in).text);
 	if (sideband->pruned && stats.overflows)
-		say("pruning reached its memory cap, and wrote records out early");
+		notice("pruning reached its memory cap, and wrote records out early");
 	if (sideband->losses)
-		say("sideband was lost, so some samples may have a wrong name or symbol; "
-		    "refreshes from /proc: %s",
-		    format_count(sideband->refresh.count).text);
+		notice("sideband was lost, so some samples may have a wrong name or symbol; "
+		       "refreshes from /proc: %s",
+		       format_count(sideband->refresh.count).text);
 	report_unreadable(sideband);
 	if (sideband->build_ids)
 		report_images(sideband);

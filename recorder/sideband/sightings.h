@@ -4,7 +4,7 @@
  * until its last sample's time has passed. A zeroed set is empty. */
 #pragma once
 #include "common/record.h"
-#include "recorder/sideband/modules.h"
+#include "recorder/host/modules.h"
 
 #define SIGHTING_PAGE_SHIFT 12 /* no page is smaller */
 #define SIGHTING_MEMO_BITS 11

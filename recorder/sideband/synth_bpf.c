@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <sys/syscall.h>
 
-#include "recorder/sideband/synth.h"
+#include "recorder/tasks/synth.h"
 
 #define BPF_FUNCTIONS_MAX 256 /* the verifier's limit for one program */
 

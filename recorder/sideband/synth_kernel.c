@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "common/shortage.h"
-#include "recorder/sideband/synth.h"
-#include "recorder/target/privilege.h"
+#include "recorder/host/privilege.h"
+#include "recorder/tasks/synth.h"
 
 static void stream_close(FILE **stream)
 {

@@ -2,7 +2,7 @@
  * A worker opens and reads each file. One thread makes all these calls, and none of them blocks. */
 #pragma once
 #include "common/worker.h"
-#include "recorder/sideband/image_open.h"
+#include "recorder/images/image_open.h"
 #include "recorder/stacks/cfi.h"
 #include "recorder/stacks/editions.h"
 #include "recorder/stacks/walk.h"

@@ -3,13 +3,13 @@
 # crash on the thread-local storage of a library that was loaded late.
 # Its headers are needed even when it is left out, since they define DWARF's constants.
 lrec_require(DW libdw)
-target_include_directories(lrec_recorder SYSTEM PUBLIC ${DW_INCLUDE_DIRS})
+target_include_directories(lrec_stacks SYSTEM PUBLIC ${DW_INCLUDE_DIRS})
 if(NOT LREC_LIBDW)
 	message(STATUS "Without libdw: lrec will refuse to unwind stacks")
 elseif(LREC_SANITIZE OR LREC_STATIC)
-	target_compile_definitions(lrec_recorder PRIVATE LREC_HAVE_LIBDW LREC_LINK_LIBDW)
-	target_link_libraries(lrec_recorder PUBLIC PkgConfig::DW)
+	target_compile_definitions(lrec_stacks PUBLIC LREC_HAVE_LIBDW LREC_LINK_LIBDW)
+	target_link_libraries(lrec_stacks PUBLIC PkgConfig::DW)
 else()
-	target_compile_definitions(lrec_recorder PRIVATE LREC_HAVE_LIBDW)
-	target_link_libraries(lrec_recorder PUBLIC ${CMAKE_DL_LIBS})
+	target_compile_definitions(lrec_stacks PUBLIC LREC_HAVE_LIBDW)
+	target_link_libraries(lrec_stacks PUBLIC ${CMAKE_DL_LIBS})
 endif()

@@ -1,10 +1,10 @@
 #include "recorder/stacks/stacks.h"
 
-#include "recorder/cli/version.h"
-#include "recorder/sideband/kinds.h"
-#include "recorder/sideband/synth.h"
+#include "common/sideband_kinds.h"
 #include "recorder/stacks/trim.h"
 #include "recorder/stacks/unwind_report.h"
+#include "recorder/tasks/synth.h"
+#include "writer/version.h"
 
 /* The queue must also hold all that one round can bring. */
 #define QUEUE_CAP_LEAST (16 * MIB)
@@ -13,13 +13,6 @@ struct stacks {
 	struct stacks_setup setup;
 	struct stage *unwinder, *trimmer; /* in this order; either may be NULL */
 };
-
-static const struct option_spec specs[] = {
-	{ 0, "no-trim", NULL, option_flag, offsetof(struct stacks_options, no_trim),
-	  "with --call-graph dwarf, write each stack's padding too, as perf does" },
-};
-
-const struct option_group stacks_option_group = { "Stacks", specs, ARRAY_SIZE(specs) };
 
 /* A ring that is half full has asked to be drained. */
 static bool rings_are_filling(void *counters)

@@ -1,16 +1,14 @@
 /* recorder/stacks/stacks.h: what becomes of a live capture's user stacks, as the capture loop sees
  * it: they are unwound, trimmed, or left alone. The main thread makes every call. */
 #pragma once
-#include "recorder/cli/json.h"
-#include "recorder/cli/option.h"
-#include "recorder/events/counters.h"
+#include "common/error.h"
+#include "common/json.h"
+#include "recorder/counters/counters.h"
 
 /* Zeroed means nothing was given. */
 struct stacks_options {
 	bool no_trim;
 };
-
-extern const struct option_group stacks_option_group;
 
 /* Everything here is borrowed until stacks_free(). */
 struct stacks_setup {

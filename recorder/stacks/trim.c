@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "common/notice.h"
 #include "common/units.h"
-#include "recorder/cli/say.h"
 
 /* Room for the largest record. What is gathered here is still in the CPU's cache when the writer
  * copies it on. */
@@ -176,6 +176,6 @@ struct trim_stats trim_stage_stats(const struct stage *stage)
 void trim_report(struct trim_stats stats)
 {
 	if (stats.removed)
-		say("trimming left out %s of padding after the stacks",
-		    format_size(stats.removed).text);
+		notice("trimming left out %s of padding after the stacks",
+		       format_size(stats.removed).text);
 }

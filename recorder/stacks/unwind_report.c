@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "common/notice.h"
 #include "common/units.h"
-#include "recorder/cli/say.h"
 #include "recorder/events/call_graph.h"
 
 #define FILES_SAID 3
@@ -54,33 +54,34 @@ static const char *cause_text(int error)
 static void say_details(const struct unwind_stats *stats, enum walk_end end, const char *mode)
 {
 	const struct cfi_store_stats *files = stats->files;
-	size_t said = say_level() > SAY_NORMAL ? UNREADABLE_NAMED : FILES_SAID;
+	size_t said = notice_wanted(NOTICE_VERBOSE) ? UNREADABLE_NAMED : FILES_SAID;
 
 	if (end == WALK_SHORT && suggested_size(stats))
-		say("    record with --call-graph %s,%u", mode, suggested_size(stats));
+		notice("    record with --call-graph %s,%u", mode, suggested_size(stats));
 	else if (end == WALK_SHORT)
-		say("    the kernel copies less than 64 KiB, so deeper stacks need frame pointers "
-		    "and -g");
+		notice("    the kernel copies less than 64 KiB, so deeper stacks need frame "
+		       "pointers "
+		       "and -g");
 	for (size_t i = 0; end == WALK_UNREADABLE && i < MIN(files->unreadable_count, said); i++)
-		say("    %s: %s", files->unreadable[i].path,
-		    cause_text(files->unreadable[i].error));
+		notice("    %s: %s", files->unreadable[i].path,
+		       cause_text(files->unreadable[i].error));
 }
 
 void unwind_report(const struct unwind_stats *stats, const char *mode)
 {
 	if (!stats->stacks)
 		return;
-	say("unwound %s stack%s; %.1f%% reached their root", format_count(stats->stacks).text,
-	    stats->stacks == 1 ? "" : "s", percent(stats->ends[WALK_ROOT], stats->stacks));
+	notice("unwound %s stack%s; %.1f%% reached their root", format_count(stats->stacks).text,
+	       stats->stacks == 1 ? "" : "s", percent(stats->ends[WALK_ROOT], stats->stacks));
 	for (enum walk_end end = WALK_ROOT + 1; end < WALK_END_COUNT; end++) {
 		if (!stats->ends[end])
 			continue;
-		say("  %s ended early: %s", format_count(stats->ends[end]).text, ends[end].text);
+		notice("  %s ended early: %s", format_count(stats->ends[end]).text, ends[end].text);
 		say_details(stats, end, mode);
 	}
-	say_verbose("read the CFI of %s files, and dropped that of %s to stay within %s",
-		    format_count(stats->files->files_read).text,
-		    format_count(stats->files->evictions).text, format_size(CFI_STORE_CAP).text);
+	notice_verbose("read the CFI of %s files, and dropped that of %s to stay within %s",
+		       format_count(stats->files->files_read).text,
+		       format_count(stats->files->evictions).text, format_size(CFI_STORE_CAP).text);
 }
 
 json_t *unwind_summary(const struct unwind_stats *stats)

@@ -1,6 +1,6 @@
 /* recorder/stacks/unwind_report.h: how far the stacks got, in words and as JSON. */
 #pragma once
-#include "recorder/cli/json.h"
+#include "common/json.h"
 #include "recorder/stacks/unwind.h"
 
 /* `mode` is the --call-graph mode to suggest a larger size for. */

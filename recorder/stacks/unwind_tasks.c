@@ -1,10 +1,10 @@
 /* What the unwinding stage knows of the tasks. It has a table of its own, since it runs ahead of
  * pruning, and needs the sideband that is not written too. */
 #include "common/shortage.h"
-#include "recorder/sideband/kinds.h"
+#include "common/sideband_kinds.h"
 #include "recorder/sideband/prune.h"
-#include "recorder/sideband/synth.h"
 #include "recorder/stacks/unwinder.h"
+#include "recorder/tasks/synth.h"
 
 struct scan {
 	struct job job;

@@ -2,9 +2,9 @@
  * unwind_queue.c decides when a sample's turn has come, unwind_tasks.c follows the mappings, and
  * unwind_sample.c rewrites the sample. */
 #pragma once
-#include "recorder/sideband/task_table.h"
-#include "recorder/sideband/timeline.h"
 #include "recorder/stacks/unwind.h"
+#include "recorder/tasks/task_table.h"
+#include "recorder/tasks/timeline.h"
 
 struct unwinder {
 	struct stage stage, preloader;

@@ -3,10 +3,10 @@
 #include <err.h>
 #include <poll.h>
 
-#include "recorder/capture/ring.h"
-#include "recorder/cli/record_options.h"
-#include "recorder/events/counters.h"
-#include "recorder/target/command.h"
+#include "recorder/counters/counters.h"
+#include "recorder/counters/ring.h"
+#include "recorder/host/command.h"
+#include "recorder/options/record_options.h"
 
 struct recorder {
 	struct record_options options;

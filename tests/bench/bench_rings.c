@@ -6,7 +6,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "recorder/capture/drain.h"
+#include "recorder/engine/drain.h"
 
 enum {
 	RINGS = 256,

@@ -2,10 +2,10 @@
  * -e, or after a # of one -G. */
 #include <string.h>
 
+#include "common/sideband_kinds.h"
 #include "fuzz.h"
 #include "recorder/cli/say.h"
 #include "recorder/events/plan.h"
-#include "recorder/sideband/kinds.h"
 
 static void require(bool condition)
 {

@@ -5,8 +5,8 @@
 
 #include "common/file.h"
 #include "fuzz.h"
-#include "recorder/inspect/survey.h"
-#include "recorder/inspect/views.h"
+#include "recorder/commands/inspect/survey.h"
+#include "recorder/commands/inspect/views.h"
 #include "recorder/sideband/prune.h"
 
 /* zstd expands up to 32,768 times, which is slow here and finds nothing new. */

@@ -5,8 +5,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "common/sideband_kinds.h"
 #include "recorder/cli/say.h"
-#include "recorder/sideband/kinds.h"
+#include "recorder/options/groups.h"
 #include "unit.h"
 
 #define PLAIN "plain/bus/event_source/devices/"

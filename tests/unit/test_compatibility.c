@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/file.h"
-#include "recorder/cli/record_options.h"
+#include "recorder/options/record_options.h"
 #include "unit.h"
 
 #define for_each_option(section, spec)                                                   \

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "common/record.h"
-#include "recorder/events/counters_private.h"
-#include "recorder/sideband/kinds.h"
+#include "common/sideband_kinds.h"
+#include "recorder/counters/counters_private.h"
 #include "unit.h"
 
 enum {

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "recorder/capture/drain.h"
+#include "recorder/engine/drain.h"
 
 enum {
 	RING_SIZE = 128 << 10,

@@ -1,7 +1,7 @@
 /* The gate's interval against tables and brute force, and its error rates by seeded simulation. */
 #include <math.h>
 
-#include "recorder/gate/statistics.h"
+#include "recorder/commands/gate/statistics.h"
 #include "unit.h"
 
 #define SERIES(...) \

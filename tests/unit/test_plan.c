@@ -1,8 +1,8 @@
 #include <string.h>
 
+#include "common/sideband_kinds.h"
 #include "planning.h"
 #include "recorder/events/registers.h"
-#include "recorder/sideband/kinds.h"
 #include "unit.h"
 
 #define BASIC (PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME)

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/sideband_kinds.h"
 #include "history.h"
-#include "recorder/sideband/kinds.h"
 #include "recorder/sideband/pruner.h"
 #include "unit.h"
 

@@ -1,0 +1,214 @@
+#include "recorder/commands/gate/measure.h"
+
+#include <string.h>
+
+#include "recorder/commands/gate/traits.h"
+#include "recorder/counters/counter.h"
+
+#define REARRANGED 1 /* some events have moved to a new pass, so this one runs again */
+
+/* The parts of a hybrid counter are read one after the other, and round differently. */
+#define PARTS_SLACK 1000
+/* CPU time that a counter may miss in the exec and the exit, besides half of the whole. */
+#define UNCOUNTED_SLACK (30 * NS_PER_MS)
+
+/* One run of the command, with the counters of one pass. */
+struct pass {
+	struct probes *probes;
+	size_t number;
+	int witness; /* its descriptor, or -1 */
+	struct run_usage usage;
+};
+
+static struct figure *figure_of(const struct probes *probes, const struct probe *probe)
+{
+	return &probes->result->figures.items[probe - probes->items];
+}
+
+/* The pass's next probe after `probe`, which is NULL at first. */
+static struct probe *next_probe(const struct pass *pass, struct probe *probe)
+{
+	const struct probes *probes = pass->probes;
+
+	for (size_t i = probe ? (size_t)(probe - probes->items) + 1 : 0; i < probes->count; i++)
+		if (probes->items[i].pass == pass->number &&
+		    !figure_of(probes, &probes->items[i])->missing)
+			return &probes->items[i];
+	return NULL;
+}
+
+#define pass_for_each(probe, pass) \
+	for (struct probe *probe = NULL; (probe = next_probe(pass, probe));)
+
+static size_t pass_count(const struct probes *probes)
+{
+	size_t last = 0;
+
+	for (size_t i = 0; i < probes->count; i++)
+		last = MAX(last, probes->items[i].pass);
+	return last + 1;
+}
+
+static void pass_done(struct pass *pass)
+{
+	fd_close(&pass->witness);
+	for (size_t i = 0; i < pass->probes->count; i++)
+		for (size_t part = 0; part < PARTS_MOST; part++)
+			fd_close(&pass->probes->items[i].fds[part]);
+}
+
+static int open_counters(struct pass *pass, pid_t command, struct error *err)
+{
+	if (pass->probes->witness.part_count) {
+		pass->witness = probe_open(pass->probes->witness.parts, command, err);
+		TRY(pass->witness);
+	}
+	pass_for_each(probe, pass) {
+		for (size_t i = 0; i < probe->part_count; i++) {
+			probe->fds[i] = probe_open(&probe->parts[i], command, err);
+			TRY(probe->fds[i]);
+		}
+	}
+	return 0;
+}
+
+/* Moves half of the pass's hardware events to a new pass. Returns false if it has only one. */
+static bool split(const struct pass *pass)
+{
+	size_t fresh = pass_count(pass->probes), competing = 0;
+
+	pass_for_each(probe, pass)
+		if (probe->part_count && trait_takes_counter(probe->parts) && competing++ % 2)
+			probe->pass = fresh;
+	return competing > 1;
+}
+
+static int give_up(struct figure *figure, const char *why, struct error *err)
+{
+	if (figure->required)
+		return error_plain(err, ENODATA, "%s cannot count: %s", figure->name, why);
+	figure->missing = strdup(why);
+	return figure->missing ? 0 : error_no_memory(err);
+}
+
+static int check_witness(const struct pass *pass, struct error *err)
+{
+	struct counter_value faults = { 0 };
+
+	if (pass->witness < 0 || (counter_read(pass->witness, 0, 0, &faults) == 0 && faults.count))
+		return 0;
+
+	int rc = error_plain(err, EPERM,
+			     "the kernel does not count a command that is setuid, has "
+			     "file capabilities or is unreadable");
+
+	error_hint(err, "measure a plain copy of it, or use --source wait4");
+	return rc;
+}
+
+static int read_counter(const struct pass *pass, struct probe *probe, struct error *err)
+{
+	struct figure *figure = figure_of(pass->probes, probe);
+	uint64_t enabled = 0, running = 0;
+	bool evicted = false;
+
+	probe->value = 0;
+	for (size_t i = 0; i < probe->part_count; i++) {
+		struct counter_value value = { 0 };
+		int rc = counter_read(probe->fds[i], probe->parts[i].attr.perf.read_format, 0,
+				      &value);
+
+		if (rc < 0 && rc != -ENODATA)
+			return error_set(err, -rc, "cannot read %s", figure->name);
+		evicted |= rc < 0;
+		probe->value += value.count;
+		running += value.time_running;
+		enabled = MAX(enabled, value.time_enabled);
+	}
+	if (probe->part_count > 1)
+		running += enabled / PARTS_SLACK;
+	if (trait_takes_counter(probe->parts) && (evicted || running < enabled)) {
+		if (split(pass))
+			return REARRANGED;
+		return give_up(figure,
+			       "even alone it had a counter for only part of the run; another "
+			       "profiler holds them, or some cores lack the event",
+			       err);
+	}
+	if (!probe->value && trait_always_fires(probe->parts))
+		return give_up(figure, "it opens but stays at 0, as in some virtual machines", err);
+	if (pass->usage.values[USAGE_CPU_TIME] > 2 * enabled + UNCOUNTED_SLACK)
+		result_warn(pass->probes->result,
+			    "the counters saw less than half of a run's CPU time; the kernel stops "
+			    "them in a setuid program such as sudo, which --source wait4 covers");
+	return 0;
+}
+
+static void read_usage(const struct pass *pass, struct probe *probe)
+{
+	struct figure *figure = figure_of(pass->probes, probe);
+
+	probe->value = pass->usage.values[probe->field];
+	if (probe->field == USAGE_PEAK_RSS && figure->required &&
+	    probe->value <= pass->usage.rss_floor)
+		result_warn(pass->probes->result,
+			    "peak-rss is an upper bound: the command stayed smaller than the copy "
+			    "of lrec that started it");
+}
+
+static int run_pass(struct probes *probes, size_t number, struct launcher *launcher,
+		    char *const *argv, struct error *err)
+{
+	AUTO(command_done) struct command command = COMMAND_INIT;
+	AUTO(pass_done) struct pass pass = { probes, number, -1 };
+
+	for (size_t i = 0; i < probes->count; i++)
+		memset(probes->items[i].fds, -1, sizeof(probes->items[i].fds));
+	TRY(launch_hold(launcher, argv, &command, err));
+	TRY(open_counters(&pass, command.pid, err));
+	TRY(launch_finish(launcher, &command, &pass.usage, err));
+	TRY(check_witness(&pass, err));
+	if (pass.usage.outlived)
+		result_warn(probes->result, "the command did not wait for all its processes, so "
+					    "their work may be counted only in part");
+	pass_for_each(probe, &pass) {
+		if (!probe->part_count) {
+			read_usage(&pass, probe);
+			continue;
+		}
+
+		int rc = read_counter(&pass, probe, err);
+
+		if (rc != 0)
+			return rc;
+	}
+	return 0;
+}
+
+int measure_sample(struct probes *probes, struct launcher *launcher, enum side side, bool warm_up,
+		   struct error *err)
+{
+	const struct gate_options *options = launcher->options;
+	char *const *argv = side == SIDE_NOW ? options->command : options->versus_words.we_wordv;
+
+	for (size_t number = 0; number < pass_count(probes);) {
+		int rc = run_pass(probes, number, launcher, argv, err);
+
+		if (rc < 0)
+			return side == SIDE_BASE ? error_prefix(err, "--versus") : rc;
+		if (rc == REARRANGED)
+			result_say(probes->result,
+				   "the PMU cannot count all the events at once, so "
+				   "they were split over further runs");
+		else
+			number++;
+	}
+	for (size_t i = 0; i < probes->count && !warm_up; i++) {
+		struct figure *figure = &probes->result->figures.items[i];
+
+		if (!figure->missing && series_add(side == SIDE_NOW ? &figure->now : &figure->base,
+						   probes->items[i].value) < 0)
+			return error_no_memory(err);
+	}
+	return 0;
+}

@@ -1,0 +1,111 @@
+/* The result as an aligned table. */
+#include "common/text.h"
+#include "recorder/commands/gate/report.h"
+#include "recorder/commands/gate/wording.h"
+
+#define GAP 2
+
+static const char *const colours[VERDICT_ERROR + 1] = {
+	[VERDICT_MEASURED] = "2",      [VERDICT_PASS] = "32",    [VERDICT_INCONCLUSIVE] = "33",
+	[VERDICT_REGRESSION] = "1;31", [VERDICT_ERROR] = "1;31",
+};
+
+struct table {
+	const struct gate_result *result;
+	bool colour;
+	size_t widths[COLUMN_COUNT];
+	struct buf raw, cell;
+};
+
+static void table_done(struct table *table)
+{
+	buf_done(&table->raw);
+	buf_done(&table->cell);
+}
+
+/* Leaves the text in table->cell, and returns its length in characters. */
+static size_t make_cell(struct table *table, const struct figure *figure, enum column column)
+{
+	size_t width = 0;
+
+	buf_clear(&table->raw);
+	buf_clear(&table->cell);
+	wording_cell(figure, column, &table->raw);
+	text_add_printable(&table->cell, buf_text(&table->raw));
+	for (size_t i = 0; i < table->cell.size; i++)
+		width += (table->cell.data[i] & 0xc0) != 0x80;
+	return width;
+}
+
+static void widen(struct table *table, const struct figure *figure)
+{
+	for (enum column column = 0; column < COLUMN_COUNT; column++) {
+		size_t width = make_cell(table, figure, column);
+
+		table->widths[column] = MAX(table->widths[column], width);
+	}
+}
+
+static void add_verdict(const struct table *table, enum verdict verdict, const char *text,
+			struct buf *out)
+{
+	if (table->colour)
+		buf_printf(out, "\033[%sm%s\033[0m", colours[verdict], text);
+	else
+		buf_printf(out, "%s", text);
+}
+
+static void add_row(struct table *table, const struct figure *figure, struct buf *out)
+{
+	int owed = 0; /* spaces, written only if something follows them */
+
+	for (enum column column = 0; column < COLUMN_COUNT; column++) {
+		if (!column_is_shown(table->result, column))
+			continue;
+
+		int slack = (int)(table->widths[column] - make_cell(table, figure, column));
+
+		buf_printf(out, "%*s", owed + GAP + (column_is_numeric(column) ? slack : 0), "");
+		owed = column_is_numeric(column) ? 0 : slack;
+		if (figure && column == COLUMN_VERDICT)
+			add_verdict(table, figure->verdict, buf_text(&table->cell), out);
+		else
+			buf_printf(out, "%s", buf_text(&table->cell));
+	}
+	buf_printf(out, "\n");
+}
+
+static void add_remark(struct buf *out, const char *label, const char *text)
+{
+	buf_printf(out, "%s: ", label);
+	text_add_printable(out, text);
+	buf_printf(out, "\n");
+}
+
+void report_terminal(const struct gate_result *result, bool colour, struct buf *out)
+{
+	AUTO(table_done) struct table table = { result, colour };
+	AUTO(buf_done) struct buf line = { 0 };
+
+	wording_subject(result, &line);
+	text_add_printable(out, buf_text(&line));
+	buf_printf(out, "\n\n");
+	widen(&table, NULL);
+	figures_for_each(figure, &result->figures)
+		if (!figure->missing)
+			widen(&table, figure);
+	add_row(&table, NULL, out);
+	figures_for_each(figure, &result->figures)
+		if (!figure->missing)
+			add_row(&table, figure, out);
+	buf_printf(out, "\n");
+	figures_for_each(figure, &result->figures)
+		if (figure->growth)
+			growth_add_terminal(figure->growth, out);
+	wording_remarks(result, add_remark, out);
+	add_verdict(&table, result->verdict, verdict_names[result->verdict], out);
+	buf_clear(&line);
+	wording_conclusion(result, &line);
+	add_remark(out, "", buf_text(&line));
+	out->failed |= line.failed || table.raw.failed || table.cell.failed;
+}

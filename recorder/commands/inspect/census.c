@@ -1,0 +1,223 @@
+#include "recorder/commands/inspect/census.h"
+
+#include "common/feature_parse.h"
+
+#define LARGE_PARTS                                                           \
+	(PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_RAW | PERF_SAMPLE_BRANCH_STACK | \
+	 PERF_SAMPLE_STACK_USER)
+
+static void count_large_parts(struct census *census, const struct schema_event *event,
+			      const struct perf_event_header *record)
+{
+	struct sample sample;
+
+	if (sample_parse(event, record, &sample) < 0) {
+		census->malformed++;
+		return;
+	}
+	census->parts.chains += sample.chain_length * sizeof(*sample.chain);
+	census->parts.stacks += sample.stack_copied;
+	census->parts.stack_padding += sample.stack_size - sample.stack_copied;
+	census->parts.raw += sample.raw_size;
+	census->parts.branches += sample.branch_count * sizeof(*sample.branches);
+}
+
+/* Returns the frames that it leaves to the caller to count. Usually the call chain is the only
+ * large part, and then it comes first. */
+static inline uint64_t count_parts(struct census *census, const struct schema_event *event,
+				   const struct perf_event_header *record, size_t size)
+{
+	uint64_t type = event->attr.perf.sample_type;
+	size_t chain_at = event->fixed_size;
+
+	if ((type & (LARGE_PARTS | PERF_SAMPLE_READ)) == PERF_SAMPLE_CALLCHAIN && size > chain_at &&
+	    record_u64(record, chain_at) < (size - chain_at) / 8)
+		return record_u64(record, chain_at);
+	if (type & LARGE_PARTS)
+		count_large_parts(census, event, record);
+	return 0;
+}
+
+static uint32_t pid_of(const struct schema_event *event, const struct perf_event_header *record)
+{
+	return event->tid_at ? *(const uint32_t *)record_at(record, event->tid_at) : UINT32_MAX;
+}
+
+/* Counts the samples from *next on that share a size and a process, with the sums in registers. */
+static int count_samples(struct census *census, const struct schema_event *event,
+			 const struct perf_event_header **next, const struct perf_event_header *end)
+{
+	const struct schema *schema = &census->capture->schema;
+	struct tally *tally = &census->tally;
+	const struct perf_event_header *record = *next;
+	size_t size = record->size;
+	uint32_t pid = pid_of(event, record);
+	uint64_t before_first = tally->first_sample_time - 1; /* so time 0 loses to all */
+	uint64_t last = tally->last_sample_time;
+	uint64_t count = 0, frames = 0;
+
+	do {
+		const struct perf_event_attr *attr = &event->attr.perf;
+		struct event_census *counts = &census->events[event->index];
+		uint64_t time = event->time_at ? record_u64(record, event->time_at) : 0;
+		uint64_t period = event->period_at ? record_u64(record, event->period_at)
+				  : attr->freq     ? 1
+						   : attr->sample_period;
+
+		frames += count_parts(census, event, record, size);
+		tally->samples[event->index]++;
+		counts->bytes += size;
+		counts->period += period;
+		before_first = MIN(before_first, time - 1);
+		last = MAX(last, time);
+		count++;
+		record = record_at(record, size);
+	} while (record < end && record->type == PERF_RECORD_SAMPLE && record->size == size &&
+		 (event = record_event(schema, record)) && pid_of(event, record) == pid);
+	*next = record;
+	tally->types[PERF_RECORD_SAMPLE].count += count;
+	tally->types[PERF_RECORD_SAMPLE].bytes += count * size;
+	tally->first_sample_time = before_first + 1;
+	tally->last_sample_time = last;
+	census->parts.chains += frames * sizeof(uint64_t);
+	return costs_add_samples(&census->costs, pid, count, count * size);
+}
+
+static void count_other(struct census *census, const struct schema_event *event,
+			const struct perf_event_header *record)
+{
+	struct event_census *counts = &census->events[event->index];
+
+	if (!record_is_whole(event, record)) {
+		census->malformed++;
+	} else if (record->type == PERF_RECORD_THROTTLE) {
+		counts->throttles++;
+	} else if (record->type == PERF_RECORD_LOST_SAMPLES) {
+		uint64_t count = ((const struct lost_samples_record *)record)->count;
+
+		counts->lost_samples += count;
+		census->lost_samples += count;
+	}
+}
+
+static int count_records(struct census *census, const struct reader_batch *batch)
+{
+	const struct schema *schema = &census->capture->schema;
+
+	if (batch->size != batch->stored_size)
+		census->tally.types[MIN(record_at(batch->data, 0)->type, (uint32_t)RECORD_TYPE_END)]
+			.bytes -= batch->size - batch->stored_size;
+	for (const struct perf_event_header *record = batch->data,
+					    *end = record_at(record, batch->size);
+	     record < end;) {
+		const struct schema_event *event = record_event(schema, record);
+
+		if (event && record->type == PERF_RECORD_SAMPLE) {
+			TRY(count_samples(census, event, &record, end));
+			continue;
+		}
+		tally_records(&census->tally, schema, record, record->size);
+		census->malformed += !event && record->type < RECORD_USER_FIRST;
+		if (event) {
+			count_other(census, event, record);
+			TRY(costs_add(&census->costs, event, record));
+		}
+		record = record_at(record, record->size);
+	}
+	return 0;
+}
+
+static int count_batch(struct census *census, const struct reader_batch *batch)
+{
+	if (batch->inflated)
+		census->unpacked_bytes += batch->stored_size;
+	if (!batch->framing)
+		return count_records(census, batch);
+	census->tally.types[batch->framing].count++;
+	census->tally.types[batch->framing].bytes += batch->stored_size;
+	if (record_type_is_compressed(batch->framing))
+		census->packed_bytes += batch->stored_size;
+	return 0;
+}
+
+int census_take(struct census *census, struct reader *reader, struct error *err)
+{
+	struct reader_batch batch;
+	int rc;
+
+	census->capture = reader_capture(reader);
+	census->events = calloc(census->capture->schema.count, sizeof(*census->events));
+	if (!census->events || tally_init(&census->tally, census->capture->schema.count) < 0)
+		return error_no_memory(err);
+	while ((rc = reader_next(reader, &batch, err)) > 0)
+		if (count_batch(census, &batch) < 0)
+			return error_no_memory(err);
+	TRY(rc);
+	return costs_finish(&census->costs) < 0 ? error_no_memory(err) : 0;
+}
+
+void census_done(struct census *census)
+{
+	tally_done(&census->tally);
+	costs_done(&census->costs);
+	free(census->events);
+}
+
+struct tally_row census_row(const struct census *census, uint32_t type)
+{
+	struct tally_row unknown = { 0 };
+
+	if (record_type_name(type))
+		return census->tally.types[type];
+	for (uint32_t other = 0; type == RECORD_TYPE_END && other <= RECORD_TYPE_END; other++) {
+		if (!record_type_name(other)) {
+			unknown.count += census->tally.types[other].count;
+			unknown.bytes += census->tally.types[other].bytes;
+		}
+	}
+	return unknown;
+}
+
+uint64_t census_plain_size(const struct census *census)
+{
+	return census->capture->size - census->packed_bytes + census->unpacked_bytes;
+}
+
+double census_share(const struct census *census, uint64_t bytes)
+{
+	return (double)bytes / (double)census_plain_size(census);
+}
+
+bool census_type_is_pruned(const struct census *census, uint32_t type)
+{
+	return record_type_describes_task(type) &&
+	       features_version_has(&census->capture->features, "pruned");
+}
+
+void census_advise(const struct census *census, struct buf *out)
+{
+	const struct sample_parts *parts = &census->parts;
+	double stacks = 100 * census_share(census, parts->stacks + parts->stack_padding);
+	double sideband = 100 * census_share(census, tally_sideband(&census->tally).bytes);
+	double chains = 100 * census_share(census, parts->chains);
+
+	if (stacks > 50)
+		buf_printf(out,
+			   "Stack copies are %.0f%% of this file: lrec prune --unwind turns them "
+			   "into call chains.",
+			   stacks);
+	else if (sideband > 50 && !census_type_is_pruned(census, PERF_RECORD_MMAP2))
+		buf_printf(out,
+			   "Sideband is %.0f%% of this file: lrec prune drops that of processes "
+			   "with no sample.",
+			   sideband);
+	else if (sideband > 50)
+		buf_printf(out,
+			   "Sideband is %.0f%% of this file even after pruning: --no-sideband "
+			   "records none, at the cost of names.",
+			   sideband);
+	else if (chains > 50 && !census->packed_bytes)
+		buf_printf(out,
+			   "Call chains are %.0f%% of this file: lrec prune -z compresses them.",
+			   chains);
+}

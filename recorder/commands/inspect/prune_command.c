@@ -1,0 +1,143 @@
+/* `lrec prune`: the stages that make a recording small, run on an existing capture. */
+#include "common/notice.h"
+#include "common/units.h"
+#include "recorder/commands/inspect/commands.h"
+#include "recorder/commands/inspect/rewrite.h"
+#include "recorder/events/input.h"
+#include "recorder/options/groups.h"
+#include "recorder/sideband/prune.h"
+#include "recorder/stacks/trim.h"
+#include "recorder/stacks/unwind_report.h"
+#include "writer/version.h"
+
+struct prune_options {
+	struct rewrite_options rewrite;
+	bool no_trim, unwind;
+	const char *buildid_dir;
+};
+
+#define FIELD(member) offsetof(struct prune_options, member)
+
+static const struct option_spec stack_specs[] = {
+	{ 0, "unwind", NULL, option_flag, FIELD(unwind),
+	  "turn the stacks of --call-graph dwarf into call chains" },
+	{ 0, "buildid-dir", "DIR", option_text, FIELD(buildid_dir),
+	  "the build-id cache, for --unwind (default: ~/.debug)" },
+	{ 0, "no-trim", NULL, option_flag, FIELD(no_trim), "keep the padding after each stack" },
+};
+
+static const struct option_group stack_group = { "Stacks", stack_specs, ARRAY_SIZE(stack_specs) };
+
+static const struct option_section sections[] = {
+	{ &rewrite_option_group, FIELD(rewrite) },
+	{ &stack_group, 0 },
+};
+
+static const struct option_table table = {
+	.command = "lrec prune",
+	.synopsis = "FILE -o OUT [OPTIONS]",
+	.about = "Copies a capture, lrec's or perf's, without the names and mappings of processes "
+		 "that have no sample, or the padding after its stacks. Every sample resolves as "
+		 "before, and all features are kept. "
+		 "FILE is never changed; - is standard input.",
+	.sections = sections,
+	.section_count = ARRAY_SIZE(sections),
+};
+
+/* The stages that are in use, kept for their figures. The rewrite owns them. */
+struct chain {
+	struct stage *unwinder, *trimmer, *pruner;
+};
+
+/* The unwinder is made before the writer, which needs its schema, and joins the chain last. */
+static void chain_done(struct chain *chain)
+{
+	if (chain->unwinder && !chain->unwinder->next)
+		stage_free_chain(chain->unwinder);
+}
+
+static int make_unwinder(struct capture *capture, const struct prune_options *options,
+			 struct chain *chain, struct error *err)
+{
+	if (!schema_can_unwind(&capture->schema)) {
+		int rc = error_plain(err, EINVAL, "%s has no stacks to unwind", capture->name);
+
+		error_hint(err, "they are recorded with --call-graph dwarf; leave out --unwind");
+		return rc;
+	}
+	version_add_word(&capture->features, "unwound");
+	return unwind_stage_new(capture, options->buildid_dir, &chain->unwinder, err);
+}
+
+/* Marks VERSION, makes the writer, and then adds the stages from the last to the first. */
+static int build_chain(struct rewrite *rewrite, const struct prune_options *options,
+		       struct chain *chain, struct error *err)
+{
+	if (options->unwind)
+		TRY(make_unwinder(rewrite->capture, options, chain, err));
+
+	const struct schema *schema =
+		chain->unwinder ? unwind_stage_schema(chain->unwinder) : &rewrite->capture->schema;
+	bool trims = !options->no_trim && schema_has_stacks(schema);
+	const char *refusal = prune_refusal(schema);
+
+	if (refusal)
+		notice("all sideband is kept, because %s", refusal);
+	else
+		version_add_word(&rewrite->capture->features, "pruned");
+	if (trims)
+		version_add_word(&rewrite->capture->features, "trimmed");
+	TRY(rewrite_begin(rewrite, schema, err));
+	if (!refusal) {
+		TRY(prune_stage_new(schema, rewrite->first, &chain->pruner, err));
+		rewrite->first = chain->pruner;
+	}
+	if (trims) {
+		TRY(trim_stage_new(schema, rewrite->first, &chain->trimmer, err));
+		rewrite->first = chain->trimmer;
+	}
+	if (chain->unwinder) {
+		chain->unwinder->next = rewrite->first;
+		rewrite->first = chain->unwinder;
+	}
+	return 0;
+}
+
+static void report(const struct rewrite *rewrite, const struct chain *chain, const char *output)
+{
+	const struct tally *tally = writer_tally(rewrite->writer);
+	struct prune_stats stats =
+		chain->pruner ? prune_stage_stats(chain->pruner) : (struct prune_stats){ 0 };
+
+	input_say_unread(rewrite->capture);
+	if (stats.overflows)
+		notice("pruning reached its memory cap, so some sideband was kept that no sample "
+		       "needs");
+	notice("wrote %s: %s from %s, with %s samples; left out %s of %s sideband records", output,
+	       format_size(writer_size(rewrite->writer)).text,
+	       format_size(rewrite->capture->size).text,
+	       format_count(tally->types[PERF_RECORD_SAMPLE].count).text,
+	       format_count(stats.left_out).text, format_count(stats.records_in).text);
+	if (chain->trimmer)
+		trim_report(trim_stage_stats(chain->trimmer));
+	if (chain->unwinder)
+		unwind_report(unwind_stage_stats(chain->unwinder), "dwarf");
+}
+
+int prune_main(int argc, char **argv, struct error *err)
+{
+	AUTO(rewrite_done) struct rewrite rewrite = REWRITE_INIT;
+	struct prune_options options = { .rewrite.compression = COMPRESSION_AS_INPUT };
+	AUTO(chain_done) struct chain chain = { 0 };
+	int first = 0;
+	int rc = options_parse(&table, &options, argc, argv, &first, err);
+
+	if (rc != 0)
+		return MIN(rc, 0);
+	TRY(rewrite_open(&rewrite, &options.rewrite, argc, argv, first, 0, err));
+	TRY(build_chain(&rewrite, &options, &chain, err));
+	TRY(rewrite_feed(&rewrite, err));
+	TRY(rewrite_commit(&rewrite, err));
+	report(&rewrite, &chain, options.rewrite.output);
+	return 0;
+}

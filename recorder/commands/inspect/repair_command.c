@@ -1,0 +1,91 @@
+/* `lrec repair`: a finished file from the whole records of a cut one. */
+#include <inttypes.h>
+
+#include "common/notice.h"
+#include "common/units.h"
+#include "recorder/commands/inspect/assume.h"
+#include "recorder/commands/inspect/commands.h"
+#include "recorder/commands/inspect/rewrite.h"
+#include "recorder/commands/inspect/survey.h"
+#include "recorder/options/groups.h"
+
+static const struct option_section sections[] = { { &rewrite_option_group, 0 } };
+static const struct option_table table = {
+	.command = "lrec repair",
+	.synopsis = "FILE -o OUT [OPTIONS]",
+	.about = "Recovers every whole record from a capture that was cut short, lrec's or perf's, "
+		 "and says what it had to assume. FILE is never changed; - is standard input.",
+	.sections = sections,
+	.section_count = ARRAY_SIZE(sections),
+};
+
+static void say_features(const struct capture *capture, const struct survey *survey)
+{
+	if (survey->source == FEATURES_FROM_SPARE)
+		notice("took the features from the spare copy of the last checkpoint");
+	else if (survey->source == FEATURES_FROM_LATER_TABLE)
+		notice("took the features from a table that the header did not yet point to");
+	else if (capture->table == TABLE_CUT)
+		notice("the file ends among its features; those before the cut are kept");
+	else if (capture->table != TABLE_WHOLE)
+		notice("the features are lost, so readers will take symbols from the files that "
+		       "are "
+		       "at the recorded paths now");
+}
+
+static void report(const struct rewrite *rewrite, const struct survey *survey, const char *output)
+{
+	const struct tally *tally = writer_tally(rewrite->writer);
+
+	if (survey->skipped)
+		notice("skipped %s bytes from offset %" PRIu64
+		       " on; the records that belong there are lost, and names may be lost with "
+		       "them",
+		       format_count(survey->skipped).text, survey->first_skip);
+	if (survey->tail)
+		notice("the last %s bytes are not a whole record", format_count(survey->tail).text);
+	if (rewrite->capture->undecoded_bytes)
+		notice("skipped %s bytes of compressed data that cannot be decoded without the "
+		       "rest",
+		       format_count(rewrite->capture->undecoded_bytes).text);
+	notice("wrote %s: %s, with %s samples", output,
+	       format_size(writer_size(rewrite->writer)).text,
+	       format_count(tally->types[PERF_RECORD_SAMPLE].count).text);
+}
+
+static int copy_stretches(struct rewrite *rewrite, const struct survey *survey, struct error *err)
+{
+	if (survey->compressed && rewrite->compression == COMPRESSION_AS_INPUT &&
+	    !features_has(&rewrite->capture->features, FEATURE_COMPRESSED))
+		rewrite->compression = 1;
+	TRY(rewrite_begin(rewrite, NULL, err));
+	for (size_t i = 0; i < survey->count; i++) {
+		reader_seek(rewrite->reader, survey->stretches[i]);
+		TRY(rewrite_feed(rewrite, err));
+	}
+	return rewrite_commit(rewrite, err);
+}
+
+int repair_main(int argc, char **argv, struct error *err)
+{
+	AUTO(rewrite_done) struct rewrite rewrite = REWRITE_INIT;
+	AUTO(survey_done) struct survey survey = { 0 };
+	struct rewrite_options options = { .compression = COMPRESSION_AS_INPUT };
+	int first = 0;
+	int rc = options_parse(&table, &options, argc, argv, &first, err);
+
+	if (rc != 0)
+		return MIN(rc, 0);
+	TRY(rewrite_open(&rewrite, &options, argc, argv, first, READER_SALVAGE, err));
+	TRY(survey_take(&survey, rewrite.reader, err));
+	if (!survey.count)
+		return error_plain(err, ENODATA,
+				   "%s holds no whole record after offset %" PRIu64
+				   ", so there is nothing to recover",
+				   rewrite.capture->name, rewrite.capture->data.offset);
+	say_features(rewrite.capture, &survey);
+	TRY(assume_features(rewrite.capture, survey.cpu_count, err));
+	TRY(copy_stretches(&rewrite, &survey, err));
+	report(&rewrite, &survey, options.output);
+	return 0;
+}

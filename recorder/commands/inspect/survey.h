@@ -1,0 +1,28 @@
+/* recorder/commands/inspect/survey.h: finding the whole records and the features in a cut or
+ * damaged file. Records are followed from the start of the data. Where that breaks, they are taken
+ * up again only at a run of records that fit the capture's events in every detail, so none is
+ * invented. */
+#pragma once
+#include "common/reader.h"
+
+enum feature_source {
+	FEATURES_FROM_HEADER, /* as the reader found them, if it did */
+	FEATURES_FROM_SPARE,
+	FEATURES_FROM_LATER_TABLE, /* one that the header on disk did not yet point to */
+};
+
+struct survey {
+	struct file_section *stretches; /* of whole records, in order */
+	size_t count, capacity;
+	uint64_t skipped;    /* the bytes between the stretches */
+	uint64_t first_skip; /* the offset of the first of those */
+	uint64_t tail;       /* the bytes at the end that are not records, features or zeros */
+	uint32_t cpu_count;  /* the highest CPU of an uncompressed sample, plus 1 */
+	bool compressed;
+	enum feature_source source;
+};
+
+/* The reader is open for salvage, and `survey` is zeroed. Gives the capture the newest features
+ * that check out. */
+int survey_take(struct survey *survey, struct reader *reader, struct error *err);
+void survey_done(struct survey *survey);

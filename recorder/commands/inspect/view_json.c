@@ -1,0 +1,164 @@
+#include "common/feature_parse.h"
+#include "recorder/commands/inspect/decode.h"
+#include "recorder/commands/inspect/views.h"
+
+static json_t *text_or_null(const char *text)
+{
+	return json_text(*text ? text : NULL);
+}
+
+/* Takes over both. A failure gives NULL, which fails the whole document in turn. */
+static json_t *with(json_t *container, const char *key, json_t *value)
+{
+	if ((key ? json_object_set_new(container, key, value)
+		 : json_array_append_new(container, value)) == 0)
+		return container;
+	json_decref(container);
+	return NULL;
+}
+
+static json_t *records_json(const struct census *census)
+{
+	json_t *rows = json_object();
+
+	for (uint32_t type = 0; type <= RECORD_TYPE_END; type++) {
+		const char *name = type < RECORD_TYPE_END ? record_type_name(type) : "UNKNOWN";
+
+		if (!name)
+			continue;
+
+		struct tally_row row = census_row(census, type);
+		struct record_switch by = decode_switch(&census->capture->schema, type);
+
+		rows = with(rows, name,
+			    json_pack("{so so so so so sb}", "count", json_count(row.count),
+				      "bytes", json_count(row.bytes), "share",
+				      record_type_is_compressed(type)
+					      ? json_null()
+					      : json_real(census_share(census, row.bytes)),
+				      "flag", json_text(by.flag), "flag_value",
+				      by.flag ? json_count(by.value) : json_null(), "pruned",
+				      census_type_is_pruned(census, type)));
+	}
+	return rows;
+}
+
+static json_t *events_json(const struct census *census)
+{
+	const struct schema *schema = &census->capture->schema;
+	json_t *list = json_array();
+
+	for (size_t i = 0; i < schema->count; i++) {
+		const struct event_census *counts = &census->events[i];
+
+		list = with(list, NULL,
+			    json_pack("{so so so so so so so}", "name",
+				      json_text(schema->events[i]->name), "samples",
+				      json_count(census->tally.samples[i]), "bytes",
+				      json_count(counts->bytes), "period",
+				      json_count(counts->period), "lost_samples",
+				      json_count(counts->lost_samples), "throttles",
+				      json_count(counts->throttles), "attr",
+				      decode_attr(&schema->events[i]->attr)));
+	}
+	return list;
+}
+
+static json_t *processes_json(const struct cost_list *names)
+{
+	json_t *list = json_array();
+
+	for (size_t i = 0; i < MIN(names->count, CENSUS_TOP_PROCESSES); i++) {
+		const struct cost *cost = &names->items[i];
+
+		list = with(list, NULL,
+			    json_pack("{so so so so so so}", "name", text_or_null(cost->name),
+				      "pid", json_count(cost->pid), "processes",
+				      json_count(cost->processes), "samples",
+				      json_count(cost->samples), "bytes",
+				      json_count(cost_bytes(cost)), "sample_bytes",
+				      json_count(cost->sample_bytes)));
+	}
+	return list;
+}
+
+static json_t *features_json(const struct features *features)
+{
+	json_t *object = json_object();
+
+	for (unsigned bit = 0; bit < FEATURE_BITS; bit++) {
+		AUTO(buf_done) struct buf text = { 0 };
+
+		if (!features_has(features, bit))
+			continue;
+		decode_feature(features, bit, &text);
+		object = with(object, feature_name(bit).text,
+			      json_pack("{so so}", "bytes", json_count(features->bodies[bit].size),
+					"value", text_or_null(buf_text(&text))));
+	}
+	return object;
+}
+
+static json_t *build_ids_json(const struct features *features)
+{
+	struct feature_cursor body = feature_cursor(features, FEATURE_BUILD_ID);
+	struct feature_build_id entry;
+	json_t *list = json_array();
+
+	while (feature_take_build_id(&body, &entry)) {
+		AUTO(buf_done) struct buf id = { 0 };
+
+		decode_hex(entry.id, entry.size, &id);
+		list = with(
+			list, NULL,
+			json_pack("{so ss}", "path", json_text(entry.path), "id", buf_text(&id)));
+	}
+	return list;
+}
+
+static json_t *moment_json(const struct features *features, uint64_t ns)
+{
+	if (!ns)
+		return json_null();
+	return json_pack("{so so}", "ns", json_count(ns), "utc",
+			 text_or_null(decode_wall_time(features, ns).text));
+}
+
+static json_t *parts_json(const struct sample_parts *parts)
+{
+	return json_pack("{so so so so so}", "call_chains", json_count(parts->chains), "stacks",
+			 json_count(parts->stacks), "stack_padding",
+			 json_count(parts->stack_padding), "raw", json_count(parts->raw),
+			 "branches", json_count(parts->branches));
+}
+
+json_t *view_json(const struct census *census)
+{
+	AUTO(buf_done) struct buf advice = { 0 };
+	const struct capture *capture = census->capture;
+	const struct features *features = &capture->features;
+	const struct tally *tally = &census->tally;
+	json_t *all = json_pack("{si so ss}", "version", 1, "file", json_text(capture->name),
+				"format", capture->pipe ? "pipe" : "file");
+
+	census_advise(census, &advice);
+	all = with(all, "bytes", json_count(capture->size));
+	all = with(all, "uncompressed_bytes", json_count(census_plain_size(census)));
+	all = with(all, "trailing_bytes", json_count(capture->trailing_bytes));
+	all = with(all, "pruned", json_boolean(features_version_has(features, "pruned")));
+	all = with(all, "trimmed", json_boolean(features_version_has(features, "trimmed")));
+	all = with(all, "unwound", json_boolean(features_version_has(features, "unwound")));
+	all = with(all, "first_sample", moment_json(features, tally->first_sample_time));
+	all = with(all, "last_sample", moment_json(features, tally->last_sample_time));
+	all = with(all, "records", records_json(census));
+	all = with(all, "sample_parts", parts_json(&census->parts));
+	all = with(all, "events", events_json(census));
+	all = with(all, "lost_records", json_count(tally->lost_records));
+	all = with(all, "lost_samples", json_count(census->lost_samples));
+	all = with(all, "throttles", json_count(tally->types[PERF_RECORD_THROTTLE].count));
+	all = with(all, "malformed_records", json_count(census->malformed));
+	all = with(all, "processes", processes_json(&census->costs.names));
+	all = with(all, "features", features_json(features));
+	all = with(all, "build_ids", build_ids_json(features));
+	return with(all, "advice", text_or_null(buf_text(&advice)));
+}

@@ -1,0 +1,197 @@
+#include "recorder/commands/profile/command.h"
+
+#include <string.h>
+#include <sys/ioctl.h>
+
+#include "common/notice.h"
+#include "recorder/commands/profile/options.h"
+#include "recorder/host/privilege.h"
+#include "recorder/profile/difference.h"
+
+/* The first sample is known only as the files are read, so a later file must not move it. */
+static int gather_next(struct profile *profile, const char *path,
+		       const struct sample_choice *choice, struct resolver *resolver,
+		       struct error *err)
+{
+	uint64_t origin = profile->first_seen;
+
+	TRY(gather(profile, path, choice, resolver, err));
+	if (profile->first_seen >= origin ||
+	    !(choice->time.from.relative || choice->time.to.relative))
+		return 0;
+
+	int rc = error_usage(err, "--time counts from the first sample, and %s has an earlier one",
+			     path);
+
+	error_hint(err, "name the earliest file first, or give timestamps");
+	return rc;
+}
+
+static int gather_all(struct profile *profile, const struct path_list *paths,
+		      const struct sample_choice *choice, struct resolver *resolver,
+		      struct error *err)
+{
+	uint64_t counted = 0;
+
+	for (size_t i = 0; i < paths->count; i++)
+		TRY(gather_next(profile, paths->items[i], choice, resolver, err));
+	for (size_t i = 0; i < profile->event_count; i++)
+		counted += profile->events[i]->samples;
+	if (!counted && profile->seen && (choice->time.from.given || choice->time.to.given))
+		profile_warn(
+			profile,
+			"no sample passed the filters; the timestamps run from %.6f to %.6f, and "
+			"+1s means a second after the first",
+			(double)profile->first_seen / 1e9, (double)profile->last_seen / 1e9);
+	else if (!counted && profile->seen && (choice->comm || choice->pids.count))
+		profile_warn(profile, "no sample passed the filters; --by thread lists the tasks");
+	return 0;
+}
+
+static int refuse_event(const struct profile *profile, const char *whose, const char *word,
+			struct error *err)
+{
+	AUTO(buf_done) struct buf names = { 0 };
+	int rc = error_usage(err, "the %s has no event %s", whose, word);
+
+	for (size_t i = 0; i < profile->event_count; i++)
+		buf_printf(&names, "%s%s", i ? ", " : "", profile->events[i]->name);
+	error_hint(err, "it has %s", names.size ? buf_text(&names) : "none");
+	return rc;
+}
+
+static void warn_of_unpaired(struct profile *profile, const struct profile *other, const char *word,
+			     const char *whose)
+{
+	for (size_t i = 0; i < profile->event_count; i++) {
+		const char *name = profile->events[i]->name;
+
+		if (event_is_chosen(word, name) && !profile_find_event(other, name))
+			profile_warn(profile, "%s is not compared, since the %s lacks it", name,
+				     whose);
+	}
+}
+
+/* An export holds one event: the first that has samples. */
+static int pick_event(const struct view *view, bool exporting, const struct profile_event **ret,
+		      struct error *err)
+{
+	const struct profile_event *first = NULL, *best = NULL;
+	size_t sampled = 0;
+
+	for (size_t i = 0; i < view->profile->event_count; i++) {
+		const struct profile_event *event = view->profile->events[i];
+
+		if (!event_is_chosen(view->event, event->name))
+			continue;
+		first = first ?: event;
+		if (view->base && !profile_find_event(view->base, event->name))
+			continue;
+		if (!best || (!best->samples && event->samples))
+			best = event;
+		sampled += event->samples > 0;
+	}
+	if (!first)
+		return refuse_event(view->profile, "capture", view->event ?: "that samples", err);
+	if (!best)
+		return refuse_event(view->base, "base", first->name, err);
+	if (exporting && sampled > 1)
+		notice("exporting %s; --event chooses another", best->name);
+	*ret = best;
+	return 0;
+}
+
+static int export(enum export_kind kind, const char *path, const struct view *view,
+		  const struct profile_event *event, struct error *err)
+{
+	AUTO(buf_done) struct buf out = { 0 };
+	struct subject subject = subject_of(view, event);
+
+	if (kind == EXPORT_PPROF)
+		view_pprof(view->profile, event, &out);
+	else
+		(kind == EXPORT_FOLDED ? view_folded : view_flame_graph)(&subject, &out);
+	return out.failed ? error_no_memory(err)
+			  : outfile_replace(path, 0666, out.data, out.size, err);
+}
+
+static void say_warnings(const struct profile *profile, const char *side)
+{
+	for (const char *text = NULL; (text = profile_next_warning(profile, text));)
+		notice("%s%s", side, text);
+}
+
+static int show(const struct profile_options *options, const struct view *view, struct error *err)
+{
+	AUTO(buf_done) struct buf table = { 0 };
+	const struct profile_event *event = NULL;
+	bool exporting = false, displaced = options->quiet;
+
+	for (enum export_kind kind = 0; kind < EXPORT_COUNT; kind++) {
+		exporting |= options->exports[kind] != NULL;
+		displaced |= options->exports[kind] && outfile_is_same(options->exports[kind], "-");
+	}
+	TRY(pick_event(view, exporting, &event, err));
+	say_warnings(view->profile, "");
+	if (view->base)
+		say_warnings(view->base, "in the base, ");
+	for (enum export_kind kind = 0; kind < EXPORT_COUNT; kind++)
+		if (options->exports[kind])
+			TRY(export(kind, options->exports[kind], view, event, err));
+	if (options->json)
+		return json_save("-", view_as_json(view), err);
+	if (displaced && view->profile->lost)
+		notice("the capture lost %s records", format_count(view->profile->lost).text);
+	if (displaced)
+		return 0;
+	view_table(view, &table);
+	return table.failed ? error_no_memory(err)
+			    : outfile_replace("-", 0666, table.data, table.size, err);
+}
+
+static size_t terminal_width(void)
+{
+	struct winsize window;
+
+	return ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 ? window.ws_col : 0;
+}
+
+static int run(const struct profile_options *options, struct error *err)
+{
+	AUTO(labels_done) struct labels labels = { 0 };
+	AUTO(profile_done) struct profile profile = { &labels };
+	AUTO(profile_done) struct profile base = { &labels };
+	AUTO(resolver_done) struct resolver resolver = { 0 };
+	struct view view = { .profile = &profile,
+			     .base = options->bases.count ? &base : NULL,
+			     .event = options->choice.event,
+			     .by = options->choice.by,
+			     .order = options->order,
+			     .top = options->top,
+			     .width = terminal_width(),
+			     .normalize = options->normalize };
+
+	if (options->cache && access(options->cache, X_OK) < 0)
+		profile_warn(&profile, "the build-id cache %s cannot be used: %s", options->cache,
+			     strerror(errno));
+	resolver_init(&resolver, &labels, options->cache);
+	TRY(gather_all(&profile, &options->inputs, &options->choice, &resolver, err));
+	TRY(gather_all(&base, &options->bases, &options->choice, &resolver, err));
+	if (view.base) {
+		warn_of_unpaired(&profile, &base, view.event, "base");
+		warn_of_unpaired(&base, &profile, view.event, "capture");
+	}
+	return show(options, &view, err);
+}
+
+int profile_main(int argc, char **argv, struct error *err)
+{
+	AUTO(profile_options_done) struct profile_options options = { 0 };
+
+	/* A capture names the files that are read, so file capabilities must not open them. */
+	privilege_shed();
+
+	int rc = profile_options_parse(&options, argc, argv, err);
+
+	return rc ? MIN(rc, 0) : run(&options, err);
+}

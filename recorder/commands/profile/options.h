@@ -1,0 +1,34 @@
+/* recorder/commands/profile/options.h: the command line of `lrec profile`. Strings are borrowed
+ * from argv.
+ */
+#pragma once
+#include "recorder/cli/option.h"
+#include "recorder/profile/gather.h"
+#include "recorder/profile/view.h"
+
+enum export_kind {
+	EXPORT_FLAME_GRAPH,
+	EXPORT_FOLDED,
+	EXPORT_PPROF,
+	EXPORT_COUNT
+};
+
+struct path_list {
+	const char **items;
+	size_t count, capacity;
+};
+
+struct profile_options {
+	struct path_list inputs, bases;
+	struct sample_choice choice;
+	enum ordering order;
+	uint64_t top;
+	bool json, quiet, normalize;
+	const char *cache;
+	const char *exports[EXPORT_COUNT];
+};
+
+/* Fills in the defaults too. Gives OPTIONS_SHOWED_HELP after --help. */
+int profile_options_parse(struct profile_options *options, int argc, char **argv,
+			  struct error *err);
+void profile_options_done(struct profile_options *options);

@@ -1,0 +1,156 @@
+#include "recorder/commands/record/closing.h"
+
+#include <string.h>
+
+#include "common/units.h"
+#include "recorder/cli/say.h"
+#include "recorder/counters/counter.h"
+
+/* Up to this rate, sampling every occurrence costs next to nothing. */
+#define RARE_PER_SECOND 1000
+
+static const char *plural(uint64_t count)
+{
+	return count == 1 ? "" : "s";
+}
+
+static void say_file(const struct figures *figures)
+{
+	const struct output_totals *output = &figures->output;
+	const char *path =
+		strcmp(output->last_path, "-") == 0 ? "standard output" : output->last_path;
+	struct unit_text duration = format_duration(figures->duration_ns);
+
+	if (figures->ending == ENDING_MAX_SIZE)
+		notice("stopped: the file is as large as it may be");
+	else if (figures->ending == ENDING_TARGET)
+		notice("stopped: the target has exited");
+	else if (figures->ending == ENDING_PARENT)
+		notice("stopped: the process that started lrec has ended");
+	if (!figures->file_is_valid)
+		notice("recorded for %s, but could not finish %s: these figures may count what "
+		       "never "
+		       "reached it",
+		       duration.text, path);
+	else if (output->segments > 1)
+		notice("wrote %s in %s files over %s; the last is %s",
+		       format_size(output->bytes).text, format_count(output->segments).text,
+		       duration.text, path);
+	else
+		notice("wrote %s to %s in %s", format_size(output->bytes).text, path,
+		       duration.text);
+}
+
+static void say_events(const struct figures *figures)
+{
+	int name_width = 0, samples_width = 0;
+
+	for (const struct event_figures *row = figures->events;
+	     row < figures->events + figures->event_count; row++) {
+		name_width = MAX(name_width, (int)strnlen(row->event->name, 40));
+		samples_width = MAX(samples_width, (int)strlen(format_count(row->samples).text));
+	}
+	for (const struct event_figures *row = figures->events;
+	     row < figures->events + figures->event_count; row++) {
+		const struct event_totals *totals = &row->totals;
+
+		notice("  %-*s  %*s sample%s, count %s%s%s%s%s%s", name_width, row->event->name,
+		       samples_width, format_count(row->samples).text, plural(row->samples),
+		       totals->overcounts ? "at most " : "", format_count(totals->count).text,
+		       counter_is_clock(&row->event->attr.perf) ? " ns" : "",
+		       totals->lost ? ", " : "",
+		       totals->lost ? format_count(totals->lost).text : "",
+		       totals->lost ? " lost" : "");
+	}
+}
+
+static void say_costs(const struct figures *figures)
+{
+	const struct tally *tally = &figures->output.tally;
+
+	notice("  %s%s record%s lost, throttled %s time%s",
+	       figures->loss_is_exact ? "" : "at least ", format_count(figures->lost).text,
+	       plural(figures->lost), format_count(figures->throttles).text,
+	       plural(figures->throttles));
+	notice("  %s of samples, %s of sideband%s; lrec used %s of CPU",
+	       format_size(tally->types[PERF_RECORD_SAMPLE].bytes).text,
+	       format_size(tally_sideband(tally).bytes).text,
+	       figures->compressed ? " before compression" : "",
+	       format_duration(figures->user_ns + figures->system_ns).text);
+}
+
+static void say_what_is_missing(const struct figures *figures)
+{
+	const struct hook_counts *hooks = &figures->hooks;
+
+	if (!figures->loss_is_exact)
+		notice("this kernel cannot report loss at the very end, so that figure is a lower "
+		       "bound");
+	if (figures->lost_sideband)
+		notice("%s of the lost records were sideband, so some names or symbols may be "
+		       "missing",
+		       format_count(figures->lost_sideband).text);
+	if (figures->lost && !figures->rings_overflowed)
+		notice("the kernel does not say why it lost them: a ring was full at the end (-m "
+		       "makes it larger), or a sampling timer ran late");
+	else if (figures->lost)
+		notice("the rings overflowed: use larger ones (-m), sample less often, or write to "
+		       "a "
+		       "faster disk");
+	if (figures->throttles)
+		notice("the kernel throttled sampling, which no loss figure includes: lower -F or "
+		       "raise -c");
+	if (figures->output.samples_not_written)
+		notice("%s further samples did not fit in the file",
+		       format_count(figures->output.samples_not_written).text);
+	if (figures->overwritten)
+		notice("%s older samples were overwritten",
+		       format_count(figures->overwritten).text);
+	if (figures->output.segments_deleted)
+		notice("%s old segment%s deleted",
+		       format_count(figures->output.segments_deleted).text,
+		       figures->output.segments_deleted == 1 ? " was" : "s were");
+	if (hooks->failed || hooks->skipped || hooks->deleted_first)
+		notice("hooks: %s succeeded, %s failed, %s not run, %s whose segment was deleted "
+		       "first",
+		       format_count(hooks->succeeded).text, format_count(hooks->failed).text,
+		       format_count(hooks->skipped).text, format_count(hooks->deleted_first).text);
+}
+
+static void advise(const struct figures *figures, const struct event_figures *row)
+{
+	const struct perf_event_attr *attr = &row->event->attr.perf;
+	uint64_t count = row->totals.count;
+	uint64_t taken = row->samples + row->totals.lost;
+	bool every_time = !attr->freq && attr->sample_period == 1;
+	bool rare = !counter_is_clock(attr) &&
+		    count <= (figures->duration_ns / NS_PER_SEC + 1) * RARE_PER_SECOND;
+
+	if (!attr->sample_period || count <= taken || row->totals.overcounts)
+		return;
+	if (rare && !every_time)
+		notice("%s counted %s but gave %s sample%s: -c 1 samples every one",
+		       row->event->name, format_count(count).text,
+		       taken ? format_count(taken).text : "no", taken > 1 ? "s" : "");
+	else if (!taken)
+		notice("%s counted %s but gave no sample: %s", row->event->name,
+		       format_count(count).text,
+		       every_time ? "it fired only at a privilege level that is left out"
+				  : "run for longer, or sample more often");
+}
+
+void closing_report(const struct figures *figures, const struct sideband *sideband,
+		    const struct stacks *stacks)
+{
+	say_status_clear();
+	say_file(figures);
+	say_events(figures);
+	say_costs(figures);
+	sideband_report(sideband);
+	stacks_report(stacks);
+	say_what_is_missing(figures);
+	for (size_t i = 0; i < figures->event_count && !figures->overwritten &&
+			   !figures->output.samples_not_written;
+	     i++)
+		advise(figures, &figures->events[i]);
+}

@@ -1,0 +1,100 @@
+#include "recorder/commands/record/summary.h"
+
+#define SUMMARY_VERSION 1
+
+static json_t *count_if(bool known, uint64_t value)
+{
+	return known ? json_count(value) : json_null();
+}
+
+static json_t *seconds(uint64_t ns)
+{
+	return json_real((double)ns / NS_PER_SEC);
+}
+
+static json_t *events_json(const struct figures *figures)
+{
+	json_t *list = json_array();
+
+	for (const struct event_figures *row = figures->events;
+	     list && row < figures->events + figures->event_count; row++) {
+		json_t *entry = JSON_OBJECT(
+			{ "name", json_text(row->event->name) },
+			{ "samples", json_count(row->samples) },
+			{ "count", json_count(row->totals.count) },
+			{ "count_is_upper_bound", json_boolean(row->totals.overcounts) },
+			{ "lost", count_if(row->totals.lost_known, row->totals.lost) },
+			{ "enabled_ns", json_count(row->totals.time_enabled) },
+			{ "running_ns", json_count(row->totals.time_running) }, );
+
+		if (json_array_append_new(list, entry) < 0)
+			json_decref(TAKE(list));
+	}
+	return list;
+}
+
+static json_t *lost_json(const struct figures *figures)
+{
+	return JSON_OBJECT({ "records", json_count(figures->lost) },
+			   { "samples", count_if(figures->loss_is_exact, figures->lost_samples) },
+			   { "sideband", count_if(figures->loss_is_exact, figures->lost_sideband) },
+			   { "exact", json_boolean(figures->loss_is_exact) }, );
+}
+
+static json_t *bytes_json(const struct output_totals *output)
+{
+	return JSON_OBJECT({ "file", json_count(output->bytes) },
+			   { "samples", json_count(output->tally.types[PERF_RECORD_SAMPLE].bytes) },
+			   { "sideband", json_count(tally_sideband(&output->tally).bytes) }, );
+}
+
+static json_t *segments_json(const struct figures *figures)
+{
+	return JSON_OBJECT({ "written", json_count(figures->output.segments) },
+			   { "deleted", json_count(figures->output.segments_deleted) },
+			   { "deleted_before_hook", json_count(figures->hooks.deleted_first) },
+			   { "hooks_succeeded", json_count(figures->hooks.succeeded) },
+			   { "hooks_failed", json_count(figures->hooks.failed) },
+			   { "hooks_not_run", json_count(figures->hooks.skipped) }, );
+}
+
+static json_t *recorder_json(const struct figures *figures)
+{
+	return JSON_OBJECT({ "version", json_string(LREC_VERSION) },
+			   { "io", json_string(figures->uring ? "uring" : "sync") },
+			   { "cpu_seconds", seconds(figures->user_ns + figures->system_ns) },
+			   { "user_seconds", seconds(figures->user_ns) },
+			   { "system_seconds", seconds(figures->system_ns) },
+			   { "peak_rss_bytes", json_count(figures_memory().peak) }, );
+}
+
+int summary_write(const char *path, const struct figures *figures, const struct sideband *sideband,
+		  const struct stacks *stacks, int exit_status, const struct error *failure,
+		  struct error *err)
+{
+	static const char *const endings[] = {
+		[ENDING_NONE] = "none",         [ENDING_COMMAND] = "command",
+		[ENDING_SIGNAL] = "signal",     [ENDING_DURATION] = "duration",
+		[ENDING_TARGET] = "target",     [ENDING_CONTROL] = "control",
+		[ENDING_MAX_SIZE] = "max-size", [ENDING_PARENT] = "parent",
+		[ENDING_FAILURE] = "failure",
+	};
+	json_t *document = JSON_OBJECT(
+		{ "version", json_integer(SUMMARY_VERSION) },
+		{ "output", json_text(figures->output.last_path) },
+		{ "valid", json_boolean(figures->file_is_valid) },
+		{ "duration_seconds", seconds(figures->duration_ns) },
+		{ "ended_by", json_string(endings[figures->ending]) },
+		{ "exit_status", json_integer(exit_status) },
+		{ "error", json_text(failure->code ? failure->message : NULL) },
+		{ "events", events_json(figures) },
+		{ "samples", json_count(figures_samples(figures)) },
+		{ "samples_not_written", json_count(figures->output.samples_not_written) },
+		{ "samples_overwritten", json_count(figures->overwritten) },
+		{ "lost", lost_json(figures) }, { "throttles", json_count(figures->throttles) },
+		{ "bytes", bytes_json(&figures->output) },
+		{ "sideband", sideband_summary(sideband) }, { "stacks", stacks_summary(stacks) },
+		{ "segments", segments_json(figures) }, { "recorder", recorder_json(figures) }, );
+
+	return json_save(path, document, err) < 0 ? error_prefix(err, "--summary") : 0;
+}

@@ -1,0 +1,264 @@
+#include "recorder/counters/counter.h"
+
+#include <string.h>
+#include <sys/syscall.h>
+
+#include "common/shortage.h"
+#include "recorder/host/privilege.h"
+
+#define PRECISE_MAX 3
+#define GROUP_READ_MAX (16 * KIB) /* the kernel refuses a group that would need more */
+
+/* The changes made so far on the way to an open event. */
+struct attempt {
+	const struct event *event;
+	const struct counter_place *place;
+	unsigned taken;
+	bool user_chains; /* exclude_callchain_kernel, which costs a user-only event nothing */
+	union attr attr;  /* the last one tried */
+};
+
+/* What an older kernel or a simpler PMU answers with EINVAL, newest first. */
+static const unsigned optional_features[] = {
+	FALLBACK_NO_INHERIT,   FALLBACK_NO_LOST_COUNT,   FALLBACK_NO_BUILD_ID,
+	FALLBACK_PLAIN_WEIGHT, FALLBACK_NO_BRANCH_INDEX, FALLBACK_NO_BPF,
+	FALLBACK_WITH_GUESTS,
+};
+
+int counter_try(const union attr *attr, const struct counter_place *place)
+{
+	unsigned long flags = PERF_FLAG_FD_CLOEXEC | (place->cgroup ? PERF_FLAG_PID_CGROUP : 0);
+	union attr copy = *attr; /* the kernel writes to it on E2BIG */
+
+	privilege_raise(PRIVILEGE_EVENTS);
+	long fd =
+		syscall(SYS_perf_event_open, &copy, place->pid, place->cpu, place->group_fd, flags);
+	privilege_lower(PRIVILEGE_EVENTS);
+	return fd < 0 ? shortage_note(-errno) : (int)fd;
+}
+
+static void apply_fallbacks(struct perf_event_attr *attr, unsigned taken)
+{
+	if (taken & FALLBACK_CPU_CLOCK) {
+		attr->type = PERF_TYPE_SOFTWARE;
+		attr->config = PERF_COUNT_SW_CPU_CLOCK;
+		attr->precise_ip = 0;
+	}
+	if (taken & FALLBACK_USER_ONLY)
+		attr->exclude_kernel = attr->exclude_hv = 1;
+	if (taken & FALLBACK_HOST_ONLY)
+		attr->exclude_guest = 1;
+	if (taken & FALLBACK_WITH_GUESTS)
+		attr->exclude_guest = 0;
+	if (taken & FALLBACK_NO_LOST_COUNT)
+		attr->read_format &= ~(uint64_t)PERF_FORMAT_LOST;
+	if (taken & FALLBACK_NO_BUILD_ID)
+		attr->build_id = 0;
+	if ((taken & FALLBACK_PLAIN_WEIGHT) && (attr->sample_type & PERF_SAMPLE_WEIGHT_STRUCT))
+		attr->sample_type ^= PERF_SAMPLE_WEIGHT_STRUCT | PERF_SAMPLE_WEIGHT;
+	if (taken & FALLBACK_NO_BRANCH_INDEX)
+		attr->branch_sample_type &= ~(uint64_t)PERF_SAMPLE_BRANCH_HW_INDEX;
+	if (taken & FALLBACK_NO_BPF)
+		attr->bpf_event = attr->ksymbol = 0;
+	if ((taken & FALLBACK_NO_INHERIT) && (attr->sample_type & PERF_SAMPLE_READ))
+		attr->inherit = 0;
+}
+
+static int attempt_open(struct attempt *attempt)
+{
+	struct perf_event_attr *attr = &attempt->attr.perf;
+
+	attempt->attr = attempt->event->attr;
+	apply_fallbacks(attr, attempt->taken);
+	attr->exclude_callchain_kernel |= attempt->user_chains;
+	if (!attempt->event->most_precise || (attempt->taken & FALLBACK_CPU_CLOCK))
+		return counter_try(&attempt->attr, attempt->place);
+	for (attr->precise_ip = PRECISE_MAX;; attr->precise_ip--) {
+		int fd = counter_try(&attempt->attr, attempt->place);
+
+		if (fd >= 0 || !attr->precise_ip)
+			return fd;
+	}
+}
+
+/* Takes a fallback, if it is allowed and would change what was last tried. */
+static bool take(struct attempt *attempt, unsigned allowed, unsigned fallback)
+{
+	union attr changed = attempt->attr;
+
+	apply_fallbacks(&changed.perf, fallback);
+	if (!(allowed & fallback & ~attempt->taken) ||
+	    !memcmp(changed.words, attempt->attr.words, sizeof(changed.words)))
+		return false;
+	attempt->taken |= fallback;
+	return true;
+}
+
+/* The fallbacks that do not go against something that the user wrote. */
+static unsigned fallbacks_for(const struct event *event)
+{
+	const struct perf_event_attr *attr = &event->attr.perf;
+	unsigned allowed = FALLBACK_ALL;
+
+	if (attr->type != PERF_TYPE_HARDWARE || attr->config != PERF_COUNT_HW_CPU_CYCLES ||
+	    (attr->precise_ip && !event->most_precise))
+		allowed &= ~FALLBACK_CPU_CLOCK;
+	if (event->levels_given || attr->exclude_user || attr->type == PERF_TYPE_TRACEPOINT)
+		allowed &= ~FALLBACK_USER_ONLY;
+	if (event->guest_given)
+		allowed &= ~(FALLBACK_HOST_ONLY | FALLBACK_WITH_GUESTS);
+	return allowed;
+}
+
+/* Chooses what to try after the error `code`. Returns false when nothing is left. */
+static bool fall_back(struct attempt *attempt, unsigned allowed, int code)
+{
+	const struct perf_event_attr *attr = &attempt->attr.perf;
+
+	switch (code) {
+	case EOPNOTSUPP:
+		return take(attempt, allowed, FALLBACK_HOST_ONLY) ||
+		       take(attempt, allowed, FALLBACK_CPU_CLOCK);
+	case ENOENT:
+	case ENXIO:
+	case ENODEV:
+		return take(attempt, allowed, FALLBACK_CPU_CLOCK);
+	case EACCES:
+		if (!attr->exclude_kernel)
+			return take(attempt, allowed, FALLBACK_USER_ONLY);
+		if (attr->exclude_callchain_kernel || !(attr->sample_type & PERF_SAMPLE_CALLCHAIN))
+			return false;
+		attempt->user_chains = true;
+		return true;
+	case EINVAL:
+		for (size_t i = 0; i < ARRAY_SIZE(optional_features); i++)
+			if (take(attempt, allowed, optional_features[i]))
+				return true;
+		return false;
+	default:
+		return false;
+	}
+}
+
+/* EINVAL does not say what it objects to, so some of what was given up may have been innocent.
+ * Takes over `fd`, and returns the descriptor of the best attempt. */
+static int take_back_needless(struct attempt *attempt, int fd)
+{
+	unsigned doubtful = attempt->taken & FALLBACK_HOST_ONLY;
+
+	for (size_t i = 0; i < ARRAY_SIZE(optional_features); i++)
+		doubtful |= attempt->taken & optional_features[i];
+	if (!doubtful)
+		return fd;
+	close(fd); /* it holds a place in its group, or a debug register */
+	for (unsigned fallback = 1; fallback <= doubtful; fallback <<= 1) {
+		if (!(doubtful & fallback))
+			continue;
+		attempt->taken &= ~fallback;
+
+		AUTO_CLOSE int trial = attempt_open(attempt);
+
+		if (trial < 0)
+			attempt->taken |= fallback;
+	}
+	return attempt_open(attempt);
+}
+
+static void add_modifier(struct buf *name, char letter)
+{
+	const char *text = buf_text(name);
+	const char *colon = strrchr(text, ':');
+	bool has_modifiers = (colon && !colon[1 + strspn(colon + 1, "ukhGHpPISDeWb")]) ||
+			     (strchr(text, '/') != strrchr(text, '/'));
+
+	buf_printf(name, "%s%c", has_modifiers ? "" : ":", letter);
+}
+
+/* Readers learn of a fallback from the name, which changes as it does in perf. */
+static int rename_event(struct event *event, unsigned taken)
+{
+	AUTO(buf_done) struct buf name = { 0 };
+	const char *rest = event->name + strcspn(event->name, ":/");
+
+	if (!(taken & (FALLBACK_CPU_CLOCK | FALLBACK_USER_ONLY | FALLBACK_HOST_ONLY)))
+		return 0;
+	if ((taken & FALLBACK_CPU_CLOCK) &&
+	    (!strncmp(event->name, "cycles", 6) || !strncmp(event->name, "cpu-cycles", 10)))
+		buf_printf(&name, "cpu-clock%s", strcmp(rest, ":P") ? rest : "");
+	else
+		buf_printf(&name, "%s", event->name);
+	if (taken & FALLBACK_USER_ONLY)
+		add_modifier(&name, 'u');
+	if (taken & FALLBACK_HOST_ONLY)
+		add_modifier(&name, 'H');
+
+	char *copy = name.failed ? NULL : strdup(buf_text(&name));
+
+	if (!copy)
+		return -ENOMEM;
+	free(event->name);
+	event->name = copy;
+	return 0;
+}
+
+static int refuse(const struct attempt *attempt, int code, struct error *err)
+{
+	struct event blamed = *attempt->event;
+
+	/* A refused permission is explained for what was asked, so that its fix allows all of it.
+	 * Anything else is explained for the attr that got furthest. */
+	if (code != EACCES && code != EPERM)
+		blamed.attr = attempt->attr;
+	return counter_refusal(&blamed, attempt->place, code, err);
+}
+
+int counter_open(struct event *event, const struct counter_place *place, unsigned allowed,
+		 unsigned *taken, struct error *err)
+{
+	struct attempt attempt = { .event = event, .place = place };
+	AUTO_CLOSE int fd = attempt_open(&attempt);
+
+	allowed &= fallbacks_for(event);
+	while (fd < 0 && fall_back(&attempt, allowed, -fd))
+		fd = attempt_open(&attempt);
+	if (fd >= 0)
+		fd = take_back_needless(&attempt, fd);
+	if (fd < 0)
+		return refuse(&attempt, -fd, err);
+	if (rename_event(event, attempt.taken) < 0)
+		return error_no_memory(err);
+	if (attempt.taken & FALLBACK_CPU_CLOCK)
+		event->most_precise = false;
+	if (event->most_precise && attempt.attr.perf.precise_ip < PRECISE_MAX)
+		*taken |= FALLBACK_LESS_PRECISE;
+	event->attr = attempt.attr;
+	*taken |= attempt.taken;
+	return fd_take(&fd);
+}
+
+int counter_read(int fd, uint64_t read_format, size_t member, struct counter_value *ret)
+{
+	uint64_t words[GROUP_READ_MAX / 8];
+	ssize_t got = read(fd, words, sizeof(words));
+	size_t has_id = !!(read_format & PERF_FORMAT_ID);
+	size_t has_lost = !!(read_format & PERF_FORMAT_LOST);
+	struct counter_value value = { 0 };
+	size_t at = 1;
+
+	if (got <= 0)
+		return got < 0 ? -errno : -ENODATA;
+	value.count = words[0];
+	if (read_format & PERF_FORMAT_TOTAL_TIME_ENABLED)
+		value.time_enabled = words[at++];
+	if (read_format & PERF_FORMAT_TOTAL_TIME_RUNNING)
+		value.time_running = words[at++];
+	if (read_format & PERF_FORMAT_GROUP) {
+		/* The exit of its task dissolves a group, and each event then stands alone. */
+		at += (member < words[0] ? member : 0) * (1 + has_id + has_lost);
+		value.count = words[at++];
+	}
+	if (has_lost)
+		value.lost = words[at + has_id];
+	*ret = value;
+	return 0;
+}

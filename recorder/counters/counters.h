@@ -1,0 +1,69 @@
+/* recorder/counters/counters.h: a plan's events, open on a target, with their rings. */
+#pragma once
+#include "common/schema.h"
+#include "common/stage.h"
+#include "recorder/counters/ring.h"
+#include "recorder/events/plan.h"
+
+struct ring_request {
+	uint64_t size; /* -m, as a power of two of bytes; 0 for the default, which may shrink */
+	bool wake_per_sample; /* --no-buffering; otherwise the reader wakes at half full */
+};
+
+struct counters;
+
+/* Opens every event and maps the rings. Fallbacks change `plan`, and each is said. Both `plan` and
+ * `target` are borrowed. A refusal names the one thing that is missing, and its fix.
+ * On return sideband is flowing, or will from the command's exec. Unless `start_disabled`, events
+ * on a command start at its exec and those on running tasks have started; the rest wait for
+ * counters_enable(). */
+int counters_open(struct plan *plan, struct target *target, const struct ring_request *request,
+		  bool start_disabled, struct counters **ret, struct error *err);
+void counters_free(struct counters *counters); /* takes NULL */
+
+/* The events as the file lists them (see plan_file_attr), with their ids. It parses what comes out
+ * of counters_stage(), and the times of what is in the rings. It never changes after the open. */
+const struct schema *counters_schema(const struct counters *counters);
+
+/* The stage that must come first after the rings, or NULL if none is needed. It rewrites ids that
+ * the schema lacks, and drops what a thread covered twice repeats. The counters own it. */
+struct stage *counters_stage(struct counters *counters);
+
+/* The time of a record that is still in a ring, or 0. Unlike the schema, this also knows the ids
+ * that counters_stage() will rewrite, such as those of a CPU that came online. */
+uint64_t counters_record_time(const struct counters *counters,
+			      const struct perf_event_header *record);
+
+/* The rings, as an array that is valid until counters_refresh(). */
+struct ring *counters_rings(struct counters *counters, size_t *ret_count);
+
+/* `name` is an event's, or NULL for all but sideband. An unknown name gives -ENOENT. */
+int counters_enable(struct counters *counters, const char *name, struct error *err);
+int counters_disable(struct counters *counters, const char *name, struct error *err);
+
+/* Stops everything for good, sideband too, so that a last drain leaves the rings empty. */
+void counters_stop(struct counters *counters);
+
+/* A descriptor that is readable when counters_refresh() has work, or -1. */
+int counters_fd(const struct counters *counters);
+
+enum counters_change {
+	COUNTERS_NEW_RINGS = 1,   /* rings were added at the array's end */
+	COUNTERS_TARGET_GONE = 2, /* every task of a TARGET_TASKS has exited */
+};
+
+/* Follows the host: CPUs that came online, targets that exited. Call it when counters_fd() is
+ * readable, and once a second. Returns the changes. */
+int counters_refresh(struct counters *counters, struct error *err);
+
+struct event_totals {
+	uint64_t count; /* over all CPUs, threads and children; never scaled */
+	uint64_t time_enabled, time_running;
+	uint64_t lost;   /* records that found the ring full */
+	bool lost_known; /* false on a kernel without PERF_FORMAT_LOST */
+	bool overcounts; /* a thread born during the attach may be in `count` and `lost` twice */
+};
+
+/* `index` is the plan's, so the tracking event has totals too. */
+int counters_read(struct counters *counters, size_t index, struct event_totals *ret,
+		  struct error *err);

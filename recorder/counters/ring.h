@@ -1,0 +1,43 @@
+/* recorder/counters/ring.h: the reading side of one perf ring.
+ * A single thread drains each ring. Nothing here allocates, blocks or makes a system call, so a
+ * ring in ordinary memory works as well as the kernel's. */
+#pragma once
+#include "common/format.h"
+
+struct ring {
+	struct perf_event_mmap_page *control;
+	const uint8_t *data;
+	size_t size; /* a power of two */
+	int fd;      /* readable when the ring has filled to its watermark */
+	int cpu;     /* or -1 */
+};
+
+/* Positions count bytes from the ring's birth, and never wrap. */
+
+/* Where the kernel's whole records end. The acquire pairs with its barrier before data_head. */
+static inline uint64_t ring_head(const struct ring *ring)
+{
+	return __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);
+}
+
+/* Where the unread records begin. */
+static inline uint64_t ring_tail(const struct ring *ring)
+{
+	return __atomic_load_n(&ring->control->data_tail, __ATOMIC_RELAXED);
+}
+
+/* Lets the kernel reuse all before `position`. The release pairs with its read of data_tail. */
+static inline void ring_release(struct ring *ring, uint64_t position)
+{
+	__atomic_store_n(&ring->control->data_tail, position, __ATOMIC_RELEASE);
+}
+
+/* Room for the largest record. */
+struct ring_scratch {
+	uint64_t words[(RECORD_SIZE_MAX + 1) / 8];
+};
+
+/* The record at `position`, which is below ring_head(): in place, or put together in `scratch` if
+ * it wraps. Returns NULL if its size is impossible. */
+const struct perf_event_header *ring_record(const struct ring *ring, uint64_t position,
+					    uint64_t head, struct ring_scratch *scratch);

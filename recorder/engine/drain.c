@@ -1,0 +1,127 @@
+#include "recorder/engine/drain.h"
+
+#include "common/record.h"
+
+/* Small enough to stay in the CPU's nearest cache on its way through the stages. The writer's copy
+ * reads further ahead than this, and so fetches the next batch. */
+#define BATCH_SIZE (8 * KIB)
+
+/* A round that finds nothing shows that time has moved on from the newest record, by this at least.
+ * Stages can then let go of that record too. */
+#define SILENCE_NS 100
+
+/* Times rise along a ring, bar an interrupt inside a write, so the last of a row of samples stands
+ * for it. A horizon that is too low is safe. */
+static void note_time(struct drain *drain, const struct perf_event_header *record)
+{
+	uint64_t time = drain->counters ? counters_record_time(drain->counters, record)
+					: record_time(record_event(drain->schema, record), record);
+
+	drain->newest_time = MAX(drain->newest_time, time);
+}
+
+static void note_trouble(struct drain *drain, const struct perf_event_header *record)
+{
+	if (record->type == PERF_RECORD_THROTTLE) {
+		drain->throttles++;
+	} else if (record->type == PERF_RECORD_LOST && record->size >= sizeof(struct lost_record)) {
+		drain->loss_reports++;
+		drain->lost_records += ((const struct lost_record *)record)->count;
+	}
+}
+
+/* The size of a batch of whole records at `data`, within `room` bytes. 0 if the first is not. */
+static size_t measure_batch(struct drain *drain, const void *data, size_t room)
+{
+	size_t size = 0;
+
+	while (size < MIN(room, BATCH_SIZE)) {
+		const struct perf_event_header *record = record_at(data, size);
+
+		if (!record->size || record->size % 8 || record->size > room - size)
+			break;
+		size_t run = record->size;
+
+		if (record->type == PERF_RECORD_SAMPLE)
+			run = (size_t)((const char *)record_run_end(
+					       record, record_at(data, MIN(room, BATCH_SIZE))) -
+				       (const char *)record);
+		else
+			note_trouble(drain, record);
+		size += run;
+		if (record->type != PERF_RECORD_SAMPLE || size >= MIN(room, BATCH_SIZE) ||
+		    record_at(data, size)->type != PERF_RECORD_SAMPLE)
+			note_time(drain, record_at(data, size - record->size));
+	}
+	return size;
+}
+
+static int drain_ring(struct drain *drain, struct ring *ring, uint64_t stop_at, struct error *err)
+{
+	uint64_t head = ring_head(ring);
+	uint64_t tail = ring_tail(ring);
+
+	while (tail != head && drain->bytes < stop_at) {
+		size_t offset = tail & (ring->size - 1);
+		const void *batch = ring->data + offset;
+		size_t size = measure_batch(drain, batch, MIN(head - tail, ring->size - offset));
+
+		if (!size) {
+			const struct perf_event_header *wrapped =
+				ring_record(ring, tail, head, &drain->scratch);
+
+			if (!wrapped)
+				return error_plain(
+					err, EPROTO,
+					"the ring of CPU %d holds a record of impossible size",
+					ring->cpu);
+			batch = wrapped;
+			size = measure_batch(drain, wrapped, wrapped->size);
+		}
+
+		int rc = stage_records(drain->first, batch, size, err);
+
+		tail += size;
+		drain->bytes += size;
+		ring_release(ring, tail);
+		if (rc < 0)
+			return rc;
+	}
+	return 0;
+}
+
+static int drain_pass(struct drain *drain, struct ring *rings, size_t count, uint64_t stop_at,
+		      struct error *err)
+{
+	for (size_t i = 0, at = drain->first_ring; i < count; i++, at++) {
+		at = at < count ? at : 0;
+		if (ring_head(&rings[at]) == ring_tail(&rings[at]))
+			continue;
+		TRY(drain_ring(drain, &rings[at], stop_at, err));
+		if (drain->bytes >= stop_at) {
+			drain->first_ring = at + 1; /* so that no ring always goes short */
+			break;
+		}
+	}
+	return 0;
+}
+
+/* Whatever is older than a record seen in one pass was in its ring by the end of that pass, so the
+ * next pass has it. A second pass at once is nearly free, and keeps the horizon close. */
+int drain_round(struct drain *drain, struct ring *rings, size_t count, uint64_t budget,
+		struct error *err)
+{
+	uint64_t start = drain->bytes;
+	uint64_t stop_at = start + MIN(budget, UINT64_MAX - start);
+
+	TRY(drain_pass(drain, rings, count, stop_at, err));
+
+	uint64_t seen = drain->newest_time;
+
+	if (drain->bytes != start && drain->bytes < stop_at)
+		TRY(drain_pass(drain, rings, count, stop_at, err));
+	if (drain->bytes < stop_at && seen)
+		drain->horizon =
+			MAX(drain->horizon, seen + (drain->bytes == start ? SILENCE_NS : 0));
+	return stage_round(drain->first, drain->horizon, err);
+}

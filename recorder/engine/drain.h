@@ -1,0 +1,29 @@
+/* recorder/engine/drain.h: moving records from the rings into the stages, a round at a time.
+ * Nothing here allocates, blocks or makes a system call. */
+#pragma once
+#include "common/schema.h"
+#include "common/stage.h"
+#include "recorder/counters/counters.h"
+
+/* Set the first two members, and zero the rest. */
+struct drain {
+	const struct schema *schema;
+	struct stage *first;
+
+	/* If set, this tells times, since the rings may hold ids that the schema lacks. */
+	const struct counters *counters;
+
+	uint64_t newest_time;
+	uint64_t horizon; /* as last passed on */
+	uint64_t bytes;
+	uint64_t loss_reports; /* LOST records seen */
+	uint64_t lost_records; /* what they add up to */
+	uint64_t throttles;
+	size_t first_ring; /* where the next pass begins */
+	struct ring_scratch scratch;
+};
+
+/* Drains every ring, then ends the round. It stops early after about `budget` bytes: what is left
+ * stays in the rings, where the kernel counts any loss, and the horizon stays where it was. */
+int drain_round(struct drain *drain, struct ring *rings, size_t count, uint64_t budget,
+		struct error *err);

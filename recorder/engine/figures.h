@@ -1,0 +1,59 @@
+/* recorder/engine/figures.h: a recording's numbers at one moment. The closing report, the summary,
+ * the metrics and the status line all show these. */
+#pragma once
+#include "recorder/counters/counters.h"
+#include "recorder/output/output.h"
+
+enum ending {
+	ENDING_NONE,
+	ENDING_COMMAND,
+	ENDING_SIGNAL,
+	ENDING_DURATION,
+	ENDING_TARGET,
+	ENDING_CONTROL,
+	ENDING_MAX_SIZE,
+	ENDING_PARENT,
+	ENDING_FAILURE,
+};
+
+struct event_figures {
+	const struct event *event;
+	struct event_totals totals;
+	uint64_t samples; /* written */
+};
+
+struct figures {
+	uint64_t duration_ns;
+	enum ending ending;
+	bool uring, compressed;
+	bool file_is_valid;
+	struct output_totals output;
+	struct event_figures *events; /* all but the tracking event */
+	size_t event_count;
+
+	/* Where the kernel cannot tell each event's loss, only `lost` is set, to a lower bound. */
+	uint64_t lost, lost_samples, lost_sideband;
+	bool loss_is_exact;
+	bool rings_overflowed; /* a LOST record says so */
+	uint64_t throttles;
+	uint64_t overwritten;
+	struct hook_counts hooks;
+
+	/* lrec's own, over all its threads. */
+	uint64_t user_ns, system_ns;
+};
+
+static inline uint64_t figures_samples(const struct figures *figures)
+{
+	return figures->output.tally.types[PERF_RECORD_SAMPLE].count;
+}
+
+void figures_measure_self(struct figures *figures);
+void figures_done(struct figures *figures);
+
+struct memory_use {
+	uint64_t resident, peak;
+};
+
+/* lrec's own, in bytes. It reads /proc, so it is left to those who show it. */
+struct memory_use figures_memory(void);

@@ -1,0 +1,144 @@
+#include "recorder/options/record_options.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+#include "recorder/cli/say.h"
+#include "recorder/options/bare_root.h"
+#include "recorder/options/groups.h"
+#include "recorder/sideband/sideband.h"
+
+#define FIELD(member) offsetof(struct general_options, member)
+
+static const struct option_spec general_specs[] = {
+	{ 'q', "quiet", NULL, option_flag, FIELD(quiet), "print errors only" },
+	{ 'v', "verbose", NULL, option_counter, FIELD(verbose),
+	  "say more; repeat it for more still", OPTION_NEGATABLE },
+	{ 0, "dry-run", NULL, option_flag, FIELD(dry_run),
+	  "check the command line, and record nothing" },
+	{ 0, "timestamp-boundary", NULL, option_flag, FIELD(timestamp_boundary),
+	  "store the times of the first and last samples, as lrec always does" },
+	{ 0, "version", NULL, option_flag, FIELD(version), "print the version" },
+};
+
+static const struct option_group general_group = { "General", general_specs,
+						   ARRAY_SIZE(general_specs) };
+
+#define SECTION(group, member)                                    \
+	{                                                         \
+		&(group), offsetof(struct record_options, member) \
+	}
+
+static const struct option_section sections[] = {
+	SECTION(event_option_group, events),    SECTION(sampling_option_group, events),
+	SECTION(field_option_group, events),    SECTION(stacks_option_group, stacks),
+	SECTION(target_option_group, target),   SECTION(sideband_option_group, sideband),
+	SECTION(output_option_group, output),   SECTION(rotation_option_group, output),
+	SECTION(control_option_group, capture), SECTION(draining_option_group, capture),
+	SECTION(report_option_group, capture),  SECTION(general_group, general),
+	SECTION(accepted_option_group, perf),   SECTION(refused_option_group, perf),
+};
+
+const struct option_table record_option_table = {
+	.command = "lrec",
+	.synopsis = "[record] [OPTIONS] [--] [COMMAND...]",
+	.about = "Records COMMAND, running tasks or the whole system into a perf.data file.\n"
+		 "With no command and no target, it records the whole system until it is stopped.",
+	.notes = "Subcommands, each with its own --help:\n"
+		 "  doctor    what this host allows, and how to fix the rest\n"
+		 "  events    the events that open here\n"
+		 "  gate      fail a CI job when counters regress\n"
+		 "  inspect   what a capture holds, and why it is large\n"
+		 "  profile   hot functions, flame graphs and differences\n"
+		 "  prune     make a capture small\n"
+		 "  record    the same as no subcommand, but it follows a piped output, as perf "
+		 "does\n"
+		 "  repair    mend a cut capture\n"
+		 "  version   the version, and with --build-options what this build can do\n"
+		 "'lrec list' names events in perf's layout. perf's other subcommands, such as "
+		 "report, "
+		 "script and stat, go to the perf on PATH.\n"
+		 "\n"
+		 "Exit status: the command's own; 126 not executable; 127 not found; 129 usage;\n"
+		 "255 the recording failed.",
+	.sections = sections,
+	.section_count = ARRAY_SIZE(sections),
+	.takes_command = true,
+	.prefers = perf_has_option,
+};
+
+int record_options_parse(struct record_options *options, int argc, char **argv, int *ret_first,
+			 struct error *err)
+{
+	struct perfconfig *config = &options->config;
+
+	perfconfig_load(config);
+
+	const char *folder = config->cache_folder.size ? buf_text(&config->cache_folder) : NULL;
+
+	options->events.usual_call_graph = config->call_graph;
+	options->events.buildid_mmap = config->build_id == PERFCONFIG_MMAP;
+	options->sideband.no_buildid = config->build_id == PERFCONFIG_SKIP;
+	options->sideband.buildid_dir = folder;
+	if (config->build_id == PERFCONFIG_NO_CACHE)
+		options->sideband.no_buildid_cache = CHOICE_YES;
+
+	int rc = options_parse(&record_option_table, options, argc, argv, ret_first, err);
+
+	/* This is perf's way to say "no cache". It is read last, so that an option overrides it. */
+	folder = options->sideband.buildid_dir;
+	if (folder && strcmp(folder, "/dev/null") == 0) {
+		options->sideband.buildid_dir = NULL;
+		if (options->sideband.no_buildid_cache == CHOICE_DEFAULT)
+			options->sideband.no_buildid_cache = CHOICE_YES;
+	}
+	return rc;
+}
+
+static void follow_piped_output(struct output_options *output)
+{
+	struct stat status;
+
+	if (output->path || fstat(STDOUT_FILENO, &status) < 0 || !S_ISFIFO(status.st_mode))
+		return;
+	output->path = "-";
+	notice("standard output is a pipe, so the capture goes there, as with perf record; "
+	       "-o perf.data writes a file");
+}
+
+int record_options_settle(struct record_options *options, char **argv, int first, struct error *err)
+{
+	options->arguments = argv + 1;
+	options->command = argv[first] ? argv + first : NULL;
+	options->output.triggers.on_event =
+		event_steps_have(&options->events.steps, STEP_SWITCH_EVENTS);
+	options->output.workers = options->perf.threads;
+	say_set_level(options->general.quiet ? SAY_QUIET : (int)options->general.verbose);
+	say_release();
+	bare_root_say();
+	perf_options_say(&options->perf, options->output.compression);
+	if (argv[0] && strcmp(argv[0], "record") == 0)
+		follow_piped_output(&options->output);
+	return output_options_settle(&options->output, err);
+}
+
+void record_options_done(struct record_options *options)
+{
+	event_options_done(&options->events);
+	capture_options_done(&options->capture);
+	perfconfig_done(&options->config);
+}
+
+struct plan_scope record_options_scope(const struct record_options *options,
+				       const struct target *target)
+{
+	return (struct plan_scope){
+		.target = target,
+		.delayed = options->capture.delay.delayed,
+		.pipe = options->output.pipe,
+		.wall_clock = output_options_segmented(&options->output),
+		.needs_time = output_options_segmented(&options->output),
+		.sideband_asked = sideband_kinds_asked(&options->sideband),
+		.sideband_written = sideband_kinds_written(&options->sideband),
+	};
+}
