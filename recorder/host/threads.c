@@ -1,25 +1,9 @@
 #include "recorder/host/threads.h"
 
-#include <dirent.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "common/file.h"
-
-static void directory_close(DIR **directory)
-{
-	if (*directory)
-		closedir(*directory);
-}
-
-/* The next entry whose name is a number, or 0 at the end. */
-static pid_t next_id(DIR *directory)
-{
-	for (const struct dirent *entry; (entry = readdir(directory));)
-		if (entry->d_name[0] >= '1' && entry->d_name[0] <= '9')
-			return (pid_t)strtol(entry->d_name, NULL, 10);
-	return 0;
-}
+#include "recorder/host/proc.h"
 
 int thread_list_add(struct thread_list *list, pid_t pid, pid_t tid)
 {
@@ -30,27 +14,23 @@ int thread_list_add(struct thread_list *list, pid_t pid, pid_t tid)
 
 int thread_list_add_process(struct thread_list *list, pid_t pid)
 {
-	char path[32];
+	AUTO(proc_walk_done) struct proc_walk threads;
+	int rc = proc_walk_threads(pid, &threads);
 
-	snprintf(path, sizeof(path), "/proc/%d/task", pid);
-
-	AUTO(directory_close) DIR *directory = opendir(path);
-
-	if (!directory)
-		return errno == ENOENT ? -ESRCH : -errno;
-	for (pid_t tid; (tid = next_id(directory));)
+	if (rc < 0)
+		return rc == -ENOENT ? -ESRCH : rc;
+	for (pid_t tid; (tid = proc_walk_next(&threads));)
 		TRY(thread_list_add(list, pid, tid));
 	return 0;
 }
 
 int thread_list_add_user(struct thread_list *list, uid_t user)
 {
-	AUTO(directory_close) DIR *directory = opendir("/proc");
+	AUTO(proc_walk_done) struct proc_walk processes;
 	pid_t self = getpid();
 
-	if (!directory)
-		return -errno;
-	for (pid_t pid; (pid = next_id(directory));) {
+	TRY(proc_walk_processes(&processes));
+	for (pid_t pid; (pid = proc_walk_next(&processes));) {
 		struct thread_owner owner;
 
 		if (pid == self || thread_owner(pid, &owner) < 0 || owner.user != user)

@@ -44,12 +44,3 @@ void synth_mappings(struct synth *synth, pid_t pid, pid_t tid); /* read through 
 /* A process that has gone adds nothing. */
 void synth_process(struct synth *synth, pid_t pid);
 int synth_all_processes(struct synth *synth, struct error *err);
-
-/* For the text of /proc: reads a number and the one character after it. */
-static inline uint64_t synth_take_number(char **text, int base)
-{
-	uint64_t value = strtoull(*text, text, base);
-
-	*text += **text != '\0';
-	return value;
-}

@@ -9,6 +9,7 @@
 #include "common/file.h"
 #include "common/shortage.h"
 #include "recorder/host/privilege.h"
+#include "recorder/host/proc.h"
 #include "recorder/tasks/synth.h"
 
 /* PROCMAP_QUERY, of Linux 6.11, which older headers lack. */
@@ -82,13 +83,13 @@ static void take_line(struct synth *synth, pid_t pid, char *line)
 		return;
 	found.mode = (mode[0] == 'r' ? PROT_READ : 0) | (mode[1] == 'w' ? PROT_WRITE : 0) |
 		     (mode[2] == 'x' ? PROT_EXEC : 0) | (mode[3] == 's' ? MODE_SHARED : 0);
-	found.start = synth_take_number(&line, 16);
-	found.end = synth_take_number(&line, 16);
+	found.start = proc_take_number(&line, 16);
+	found.end = proc_take_number(&line, 16);
 	line += 5;
-	found.offset = synth_take_number(&line, 16);
-	found.major = (uint32_t)synth_take_number(&line, 16);
-	found.minor = (uint32_t)synth_take_number(&line, 16);
-	found.inode = synth_take_number(&line, 10);
+	found.offset = proc_take_number(&line, 16);
+	found.major = (uint32_t)proc_take_number(&line, 16);
+	found.minor = (uint32_t)proc_take_number(&line, 16);
+	found.inode = proc_take_number(&line, 10);
 	add_mapping(synth, pid, &found, line + strspn(line, " "));
 }
 

@@ -1,5 +1,4 @@
 /* The tasks' side of synth.h: processes, threads and names from /proc. */
-#include <dirent.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -8,18 +7,10 @@
 #include "common/shortage.h"
 #include "common/sideband_kinds.h"
 #include "recorder/host/privilege.h"
+#include "recorder/host/proc.h"
 #include "recorder/tasks/synth.h"
 
 #define BATCH_BYTES (64 * KIB)
-#define PF_KTHREAD 0x200000
-
-/* The fields of /proc/PID/stat, as proc(5) numbers them. */
-enum {
-	STATE = 3,
-	PARENT = 4,
-	FLAGS = 9,
-	THREADS = 20,
-};
 
 void synth_done(struct synth *synth)
 {
@@ -91,38 +82,15 @@ static void add_thread(struct synth *synth, pid_t pid, pid_t tid, pid_t parent, 
 	synth_namespaces(synth, pid, tid);
 }
 
-static void directory_close(DIR **directory)
-{
-	if (*directory)
-		closedir(*directory);
-}
-
-/* The next entry that is a number, or 0. */
-static pid_t next_id(DIR *directory)
-{
-	for (const struct dirent *entry; directory && (entry = readdir(directory));) {
-		long id = strtol(entry->d_name, NULL, 10);
-
-		if (id > 0)
-			return (pid_t)id;
-	}
-	return 0;
-}
-
 /* Adds every thread but the leader. Returns one of them, or the leader if there is none. */
 static pid_t add_other_threads(struct synth *synth, pid_t pid)
 {
-	char path[64];
+	AUTO(proc_walk_done) struct proc_walk threads;
 	pid_t found = pid;
 
-	(void)snprintf(path, sizeof(path), "/proc/%d/task", pid);
-
-	AUTO(directory_close) DIR *threads = opendir(path);
-
-	if (!threads)
-		shortage_note(-errno);
-	for (pid_t tid; (tid = next_id(threads));) {
-		if (tid == pid || file_read(&synth->text, "%s/%d/comm", path, tid) < 0 ||
+	shortage_note(proc_walk_threads(pid, &threads));
+	for (pid_t tid; (tid = proc_walk_next(&threads));) {
+		if (tid == pid || file_read(&synth->text, "/proc/%d/task/%d/comm", pid, tid) < 0 ||
 		    !synth->text.size)
 			continue;
 		synth->text.size--; /* the newline */
@@ -134,43 +102,32 @@ static pid_t add_other_threads(struct synth *synth, pid_t pid)
 
 void synth_process(struct synth *synth, pid_t pid)
 {
-	uint64_t fields[THREADS + 1];
-	int rc = file_read(&synth->text, "/proc/%d/stat", pid);
-	const char *stat = buf_text(&synth->text);
-	char *name = strchr(stat, '('), *rest = strrchr(stat, ')');
+	struct proc_stat stat;
+	int rc = proc_read_stat(pid, &synth->text, &stat);
 
 	if (rc == -EACCES || rc == -EPERM)
 		buf_add_u32(&synth->unreadable, (uint32_t)pid);
-	if (rc < 0 || !name || !rest || strlen(rest) < 4)
+	if (rc < 0)
 		return;
+	add_thread(synth, pid, pid, stat.parent, stat.name);
 
-	bool leader_gone = rest[2] == 'Z';
+	pid_t other = stat.thread_count > 1 ? add_other_threads(synth, pid) : pid;
 
-	*rest = '\0';
-	rest += 4;
-	for (size_t i = STATE + 1; i <= THREADS; i++)
-		fields[i] = synth_take_number(&rest, 10);
-	add_thread(synth, pid, pid, (pid_t)fields[PARENT], name + 1);
-
-	pid_t other = fields[THREADS] > 1 ? add_other_threads(synth, pid) : pid;
-
-	if ((synth->kinds & SIDEBAND_MMAP) && !(fields[FLAGS] & PF_KTHREAD))
-		synth_mappings(synth, pid, leader_gone ? other : pid);
+	if ((synth->kinds & SIDEBAND_MMAP) && !stat.kernel_thread)
+		synth_mappings(synth, pid, stat.zombie ? other : pid);
 }
 
 int synth_all_processes(struct synth *synth, struct error *err)
 {
-	AUTO(directory_close) DIR *processes = opendir("/proc");
+	AUTO(proc_walk_done) struct proc_walk processes;
+	int rc = proc_walk_processes(&processes);
 
-	if (!processes && errno == ENOENT) /* a bare root, which has been said */
-		return 0;
-	if (!processes) {
-		int rc = error_set(err, errno, "cannot list the processes in /proc");
-
+	if (rc < 0 && rc != -ENOENT) { /* a bare root has been reported */
+		error_set(err, -rc, "cannot list the processes in /proc");
 		error_hint(err, "record with --no-sideband");
 		return rc;
 	}
-	for (pid_t pid; (pid = next_id(processes));) {
+	for (pid_t pid; (pid = proc_walk_next(&processes));) {
 		synth_process(synth, pid);
 		TRY(synth_flush(synth, BATCH_BYTES, err));
 	}

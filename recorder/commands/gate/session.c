@@ -1,61 +1,47 @@
 #include "recorder/commands/gate/session.h"
 
-#include <glob.h>
 #include <signal.h>
-#include <string.h>
 
-#include "common/file.h"
+#include "recorder/host/proc.h"
 
 #define LISTED_MOST 10
 
-/* Replaces `title` with "PID (NAME)" and returns the pid, if it is a living member; or else 0. */
-static pid_t read_member(const char *folder, pid_t leader, struct buf *title)
+/* The name of a living member, or NULL. It lies in `text`. */
+static const char *member_name(pid_t pid, pid_t leader, struct buf *text)
 {
-	pid_t pid = (pid_t)strtol(folder + strlen("/proc/"), NULL, 10);
+	struct proc_stat stat;
 
-	if (getsid(pid) != leader || file_read(title, "%s/stat", folder) < 0)
-		return 0;
-
-	/* The name may hold anything, and the state follows it. */
-	const char *end = strrchr(buf_text(title), ')');
-
-	if (!end || !strncmp(end, ") Z", 3))
-		return 0;
-	title->size = (size_t)(end + 1 - buf_text(title));
-	return pid;
-}
-
-static void find_processes(glob_t *ret)
-{
-	glob("/proc/[1-9]*", GLOB_NOSORT, NULL, ret);
+	if (getsid(pid) != leader || proc_read_stat(pid, text, &stat) < 0 || stat.zombie)
+		return NULL;
+	return stat.name;
 }
 
 void session_signal(pid_t leader, int number)
 {
-	AUTO(globfree) glob_t folders = { 0 };
-	AUTO(buf_done) struct buf title = { 0 };
+	AUTO(proc_walk_done) struct proc_walk processes;
+	AUTO(buf_done) struct buf text = { 0 };
 
 	kill(-leader, number);
-	find_processes(&folders);
-	for (size_t i = 0; i < folders.gl_pathc; i++) {
-		pid_t pid = read_member(folders.gl_pathv[i], leader, &title);
-
-		if (pid && getpgid(pid) != leader)
+	proc_walk_processes(&processes);
+	for (pid_t pid; (pid = proc_walk_next(&processes));)
+		if (member_name(pid, leader, &text) && getpgid(pid) != leader)
 			kill(pid, number);
-	}
 }
 
 bool session_list(pid_t leader, struct buf *out)
 {
-	AUTO(globfree) glob_t folders = { 0 };
-	AUTO(buf_done) struct buf title = { 0 };
+	AUTO(proc_walk_done) struct proc_walk processes;
+	AUTO(buf_done) struct buf text = { 0 };
 	size_t count = 0;
 
 	buf_clear(out);
-	find_processes(&folders);
-	for (size_t i = 0; i < folders.gl_pathc; i++)
-		if (read_member(folders.gl_pathv[i], leader, &title) && count++ < LISTED_MOST)
-			buf_printf(out, "%s%s", count > 1 ? ", " : "", buf_text(&title));
+	proc_walk_processes(&processes);
+	for (pid_t pid; (pid = proc_walk_next(&processes));) {
+		const char *name = member_name(pid, leader, &text);
+
+		if (name && count++ < LISTED_MOST)
+			buf_printf(out, "%s%d (%s)", count > 1 ? ", " : "", pid, name);
+	}
 	if (count > LISTED_MOST)
 		buf_printf(out, " and %zu more", count - LISTED_MOST);
 	return count;

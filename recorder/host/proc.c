@@ -1,0 +1,72 @@
+#include "recorder/host/proc.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "common/file.h"
+
+#define PF_KTHREAD 0x200000
+
+/* The fields of /proc/PID/stat, as proc(5) numbers them. */
+enum {
+	STATE = 3,
+	PARENT = 4,
+	FLAGS = 9,
+	THREADS = 20,
+};
+
+static int walk_begin(const char *path, struct proc_walk *ret)
+{
+	ret->folder = opendir(path);
+	return ret->folder ? 0 : -errno;
+}
+
+int proc_walk_processes(struct proc_walk *ret)
+{
+	return walk_begin("/proc", ret);
+}
+
+int proc_walk_threads(pid_t pid, struct proc_walk *ret)
+{
+	char path[32];
+
+	(void)snprintf(path, sizeof(path), "/proc/%d/task", pid);
+	return walk_begin(path, ret);
+}
+
+pid_t proc_walk_next(struct proc_walk *walk)
+{
+	for (const struct dirent *entry; walk->folder && (entry = readdir(walk->folder));)
+		if (entry->d_name[0] >= '1' && entry->d_name[0] <= '9')
+			return (pid_t)strtol(entry->d_name, NULL, 10);
+	return 0;
+}
+
+void proc_walk_done(struct proc_walk *walk)
+{
+	if (walk->folder)
+		closedir(TAKE(walk->folder));
+}
+
+int proc_read_stat(pid_t pid, struct buf *text, struct proc_stat *ret)
+{
+	uint64_t fields[THREADS + 1];
+
+	TRY(file_read(text, "/proc/%d/stat", pid));
+
+	/* The name may hold anything, brackets too. */
+	char *name = strchr(buf_text(text), '('), *rest = strrchr(buf_text(text), ')');
+
+	if (!name || !rest || strlen(rest) < 4)
+		return -EBADMSG;
+
+	bool zombie = rest[2] == 'Z';
+
+	*rest = '\0';
+	rest += 4;
+	for (size_t i = STATE + 1; i <= THREADS; i++)
+		fields[i] = proc_take_number(&rest, 10);
+	*ret = (struct proc_stat){ name + 1, (pid_t)fields[PARENT], fields[THREADS], zombie,
+				   fields[FLAGS] & PF_KTHREAD };
+	return 0;
+}
