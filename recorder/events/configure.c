@@ -278,6 +278,12 @@ static int set_call_graph(struct setup *setup, struct draft *draft)
 	}
 	TRY(note_unwinding(setup, &graph, &draft->event));
 	apply_call_graph(setup->options, &graph, attr);
+	/* PEBS and IBS give the IP of an instruction that retired before the interrupt, which is
+	 * when the stack is copied. Unwinding needs both from one instant. */
+	if (draft->event.implied && call_graph_copies_stack(&graph)) {
+		draft->event.most_precise = false;
+		attr->precise_ip = 0;
+	}
 	/* The kernel refuses otherwise: a user stack can fault, and faults are traced functions. */
 	if (draft->event.tracepoint && strcmp(draft->event.tracepoint, "ftrace:function") == 0)
 		attr->exclude_callchain_user = 1;

@@ -1,5 +1,8 @@
 #include "recorder/stacks/stacks.h"
 
+#include <string.h>
+
+#include "common/notice.h"
 #include "common/sideband_kinds.h"
 #include "recorder/stacks/trim.h"
 #include "recorder/stacks/unwind_report.h"
@@ -49,8 +52,26 @@ static int add_unwinder(struct stacks *stacks, struct error *err)
 	return unwind_stage_open(&setup, &stacks->unwinder, err);
 }
 
+/* The kernel puts the hardware's IP among the user registers, and copies the stack at the
+ * interrupt. AMD and Intel before Ice Lake leave the other registers as they are at the interrupt.
+ * Later Intel has them from just after the instruction. The sample does not tell which, so it
+ * cannot be mended. */
+static void warn_of_precise_events(const struct plan *plan)
+{
+	for (const struct event *event = plan->events; event < plan->events + plan->count; event++)
+		if ((event->attr.perf.sample_type & PERF_SAMPLE_STACK_USER) &&
+		    (event->attr.perf.precise_ip || !strncmp(event->name, "ibs_", strlen("ibs_"))))
+			notice("%s is precise, so each stack is copied some instructions after its "
+			       "IP, and "
+			       "many will end early or have wrong callers: use an event without :p "
+			       "or :P, "
+			       "or frame pointers and -g",
+			       event->name);
+}
+
 static int build(struct stacks *stacks, struct error *err)
 {
+	warn_of_precise_events(stacks->setup.plan);
 	if (plan_unwinds(stacks->setup.plan))
 		TRY(add_unwinder(stacks, err));
 	if (stacks->setup.options->no_trim || !schema_has_stacks(stacks_schema(stacks)))

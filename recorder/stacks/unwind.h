@@ -13,9 +13,13 @@ struct unwind_stats {
 	uint64_t frames;
 	uint64_t ends[WALK_END_COUNT];
 	uint64_t without_registers;
+	uint64_t precise;    /* stacks whose IP is from an earlier instant than their copy */
 	uint32_t short_size; /* the largest size asked for that was too short */
 	const struct cfi_store_stats *files;
 };
+
+/* The size of copy to try next, or 0 if none was too short or no larger one can be had. */
+uint32_t unwind_suggested_size(const struct unwind_stats *stats);
 
 /* Whether any event's samples have what unwinding takes. */
 bool schema_can_unwind(const struct schema *schema);

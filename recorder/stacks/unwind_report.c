@@ -4,7 +4,7 @@
 
 #include "common/notice.h"
 #include "common/units.h"
-#include "recorder/events/call_graph.h"
+#include "recorder/stacks/broken.h"
 
 #define FILES_SAID 3
 
@@ -17,6 +17,8 @@ static const struct {
 			    "the rest of the stack was not in memory, or was another stack" },
 	[WALK_IN_EXEC] = { "in_exec", "the process was in exec, and had no stack" },
 	[WALK_UNMAPPED] = { "no_mapping", "an address was in no known mapping of code" },
+	[WALK_MAPPINGS_DROPPED] = { "mappings_dropped", "there were too many mappings to keep, and "
+							"their process's were dropped" },
 	[WALK_UNREADABLE] = { "unreadable_file", "a file could not be read" },
 	[WALK_NO_RULE] = { "no_cfi", "code had neither CFI nor a frame pointer" },
 	[WALK_BAD_RULE] = { "bad_cfi", "the CFI could not be followed, or was past lrec's limits" },
@@ -32,12 +34,9 @@ static double percent(uint64_t part, uint64_t whole)
 	return (double)(uint64_t)(1000.0 * (double)part / (double)whole) / 10;
 }
 
-/* A sample does not show how much was missing. Gives 0 if there is no room for much more. */
-static uint32_t suggested_size(const struct unwind_stats *stats)
+uint32_t unwind_suggested_size(const struct unwind_stats *stats)
 {
-	return stats->short_size < UNWIND_SIZE_DEFAULT
-		       ? MIN(MAX(4 * stats->short_size, 16 * KIB), UNWIND_SIZE_DEFAULT)
-		       : 0;
+	return stats->ends[WALK_SHORT] ? larger_copy_size(stats->short_size) : 0;
 }
 
 static const char *cause_text(int error)
@@ -56,8 +55,8 @@ static void say_details(const struct unwind_stats *stats, enum walk_end end, con
 	const struct cfi_store_stats *files = stats->files;
 	size_t said = notice_wanted(NOTICE_VERBOSE) ? UNREADABLE_NAMED : FILES_SAID;
 
-	if (end == WALK_SHORT && suggested_size(stats))
-		notice("    record with --call-graph %s,%u", mode, suggested_size(stats));
+	if (end == WALK_SHORT && unwind_suggested_size(stats))
+		notice("    record with --call-graph %s,%u", mode, unwind_suggested_size(stats));
 	else if (end == WALK_SHORT)
 		notice("    the kernel copies less than 64 KiB, so deeper stacks need frame "
 		       "pointers "
@@ -79,6 +78,11 @@ void unwind_report(const struct unwind_stats *stats, const char *mode)
 		notice("  %s ended early: %s", format_count(stats->ends[end]).text, ends[end].text);
 		say_details(stats, end, mode);
 	}
+	if (stats->precise)
+		notice("  %s are of a precise event, and may have ended early or have wrong "
+		       "callers for "
+		       "that: record with -e cycles, without :p or :P",
+		       format_count(stats->precise).text);
 	notice_verbose("read the CFI of %s files, and dropped that of %s to stay within %s",
 		       format_count(stats->files->files_read).text,
 		       format_count(stats->files->evictions).text, format_size(CFI_STORE_CAP).text);
@@ -87,16 +91,17 @@ void unwind_report(const struct unwind_stats *stats, const char *mode)
 json_t *unwind_summary(const struct unwind_stats *stats)
 {
 	json_t *counts = json_object(), *paths = json_array();
-	uint32_t size = stats->ends[WALK_SHORT] ? suggested_size(stats) : 0;
+	uint32_t size = unwind_suggested_size(stats);
 
 	for (enum walk_end end = WALK_ROOT; end < WALK_END_COUNT; end++)
 		json_object_set_new(counts, ends[end].key, json_count(stats->ends[end]));
 	for (size_t i = 0; stats->ends[WALK_UNREADABLE] && i < stats->files->unreadable_count; i++)
 		json_array_append_new(paths, json_text(stats->files->unreadable[i].path));
-	return JSON_OBJECT(
-		{ "stacks", json_count(stats->stacks) }, { "frames", json_count(stats->frames) },
-		{ "without_registers", json_count(stats->without_registers) },
-		{ "ended_by", counts }, { "suggested_size", size ? json_count(size) : json_null() },
-		{ "files_read", json_count(stats->files->files_read) },
-		{ "unreadable_paths", paths }, );
+	return JSON_OBJECT({ "stacks", json_count(stats->stacks) },
+			   { "frames", json_count(stats->frames) },
+			   { "without_registers", json_count(stats->without_registers) },
+			   { "precise", json_count(stats->precise) }, { "ended_by", counts },
+			   { "suggested_size", size ? json_count(size) : json_null() },
+			   { "files_read", json_count(stats->files->files_read) },
+			   { "unreadable_paths", paths }, );
 }

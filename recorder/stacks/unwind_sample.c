@@ -2,12 +2,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "recorder/stacks/broken.h"
 #include "recorder/stacks/unwinder.h"
 
 #define DEPTH_UNDER_OVERLOAD 4
-
-/* The kernel shortens the stack of a sample that would be larger than about this. */
-#define CLAMPED_SIZE (RECORD_SIZE_MAX - 24)
 
 /* Callers are mostly in their callee's file, so the last mapping is kept at hand. */
 struct finder {
@@ -108,8 +106,7 @@ static enum walk_end walk_sample(struct unwinder *unwinder, const struct perf_ev
 			       &walk->registers);
 	walk->stack = sample->stack;
 	walk->stack_size = sample->stack_copied;
-	walk->stack_is_cut = sample->stack_copied >= attr->sample_stack_user ||
-			     record->size >= CLAMPED_SIZE || (record->misc & MISC_SHED);
+	walk->stack_is_cut = stack_copy_is_full(attr, record, sample) || (record->misc & MISC_SHED);
 
 	/* With no mappings, a walk gives the sampled address alone. */
 	enum walk_end refusal = WALK_GOES_ON;
@@ -123,6 +120,8 @@ static enum walk_end walk_sample(struct unwinder *unwinder, const struct perf_ev
 
 	enum walk_end end = walk_stack(walk);
 
+	if (end == WALK_UNMAPPED && process && process->partial)
+		end = WALK_MAPPINGS_DROPPED;
 	return refusal == WALK_GOES_ON ? end : refusal;
 }
 
@@ -154,6 +153,13 @@ static void write_sample(struct buf *out, const struct perf_event_header *record
 	put(to, record_at(record, sample->rest_at), record->size - sample->rest_at);
 	copy->size = (uint16_t)size;
 	copy->misc &= (uint16_t)~MISC_SHED;
+}
+
+/* In the kernel, a sample has the user registers that were saved on entry, which fit the stack. */
+static bool is_precise(const struct perf_event_attr *attr, const struct perf_event_header *record)
+{
+	return (attr->precise_ip || (record->misc & PERF_RECORD_MISC_EXACT_IP)) &&
+	       (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_USER;
 }
 
 static void count(struct unwind_stats *stats, const struct perf_event_attr *attr,
@@ -196,6 +202,7 @@ bool unwinder_rewrite(struct unwinder *unwinder, const struct perf_event_header 
 	if (end == WALK_PENDING || (end == WALK_TOO_DEEP && effort == EFFORT_LEAST) ||
 	    (end == WALK_SHORT && (record->misc & MISC_SHED)))
 		end = WALK_OVERLOAD;
+	unwinder->stats.precise += is_precise(attr, record);
 	count(&unwinder->stats, attr, &walk, end);
 	write_sample(&unwinder->out, record, &sample, &walk);
 	return true;

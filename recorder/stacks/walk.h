@@ -7,13 +7,14 @@
 /* Why a walk ended. */
 enum walk_end {
 	WALK_ROOT,
-	WALK_SHORT,      /* the copy has the size asked for, and the stack goes on */
-	WALK_UNCOPIED,   /* the rest is not resident, or is on another stack */
-	WALK_IN_EXEC,    /* the registers belong to a program that is gone */
-	WALK_UNMAPPED,   /* an address is in no executable mapping */
-	WALK_UNREADABLE, /* the file that holds the next rule cannot be had */
-	WALK_NO_RULE,    /* no CFI, and no frame pointer */
-	WALK_BAD_RULE,   /* the CFI cannot be followed */
+	WALK_SHORT,            /* the copy has the size asked for, and the stack goes on */
+	WALK_UNCOPIED,         /* the rest is not resident, or is on another stack */
+	WALK_IN_EXEC,          /* the registers belong to a program that is gone */
+	WALK_UNMAPPED,         /* an address is in no executable mapping */
+	WALK_MAPPINGS_DROPPED, /* or it may be in one that the task table had no room for */
+	WALK_UNREADABLE,       /* the file that holds the next rule cannot be had */
+	WALK_NO_RULE,          /* no CFI, and no frame pointer */
+	WALK_BAD_RULE,         /* the CFI cannot be followed */
 	WALK_32_BIT,
 	WALK_TOO_DEEP,
 	WALK_OVERLOAD,

@@ -471,6 +471,37 @@ def test_libdw_is_loaded_only_to_unwind(lrec):
     assert loads_it(*UNWIND) and not loads_it(*DWARF)
 
 
+# Precise events
+
+
+@pytest.fixture
+def with_pmu(workload):
+    needs.kernel_samples()
+    return {"env": {"LD_PRELOAD": str(workload("libfakepmu.so"))}}
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("mode, precision", [("unwind", 0), ("dwarf", 0), ("fp", 3)])
+def test_the_default_event_is_not_precise_when_stacks_are_copied(lrec, with_pmu, mode, precision):
+    said = lrec("-vv", "--call-graph", mode, "true", **with_pmu).stderr
+    event = perfdata.load().events[0]
+    assert (event.type, event.config, event.precise_ip) == (0, 0, precision)
+    assert ("precise_ip" in said) == bool(precision) and "is precise" not in said
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("event, precision", [("cycles:upp", 2), ("cycles:uP", 3)])
+def test_precision_that_is_asked_for_is_kept_with_a_warning(lrec, with_pmu, shapes, event,
+                                                            precision):
+    options = ("-e", event, "-F", 499, "--call-graph")
+    done, counts = unwound(lrec, *options, "unwind", shapes, "plain", 30, **with_pmu)
+    assert f"{event} is precise" in done.stderr and counts["precise"] == counts["stacks"] > 0
+    assert perfdata.load().events[0].precise_ip == precision
+    assert "is precise" in lrec(*options, "dwarf", shapes, "plain", 30, **with_pmu).stderr
+    assert "of a precise event" in lrec("prune", "--unwind", "perf.data", "-o", "out").stderr
+    assert "precise" not in lrec(*options, "fp", "true", **with_pmu).stderr
+
+
 # Unwinding an existing capture
 
 
