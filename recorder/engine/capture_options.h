@@ -27,8 +27,3 @@ struct capture_options {
 	const char *metrics;
 	bool fail_on_loss;
 };
-
-static inline void capture_options_done(struct capture_options *options)
-{
-	free(options->delay.toggles);
-}

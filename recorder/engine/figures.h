@@ -2,19 +2,10 @@
  * the metrics and the status line all show these. */
 #pragma once
 #include "recorder/counters/counters.h"
+#include "recorder/engine/outcome.h"
 #include "recorder/output/output.h"
-
-enum ending {
-	ENDING_NONE,
-	ENDING_COMMAND,
-	ENDING_SIGNAL,
-	ENDING_DURATION,
-	ENDING_TARGET,
-	ENDING_CONTROL,
-	ENDING_MAX_SIZE,
-	ENDING_PARENT,
-	ENDING_FAILURE,
-};
+#include "recorder/sideband/sideband.h"
+#include "recorder/stacks/stacks.h"
 
 struct event_figures {
 	const struct event *event;
@@ -38,6 +29,10 @@ struct figures {
 	uint64_t throttles;
 	uint64_t overwritten;
 	struct hook_counts hooks;
+
+	/* These have reports of their own. Both are NULL if the capture never began. */
+	const struct sideband *sideband;
+	const struct stacks *stacks;
 
 	/* lrec's own, over all its threads. */
 	uint64_t user_ns, system_ns;

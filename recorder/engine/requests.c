@@ -1,35 +1,35 @@
-/* recorder/engine/requests.c: what signals and the control channel ask of a recording. */
+#include "recorder/engine/requests.h"
+
 #include <inttypes.h>
 #include <string.h>
 
 #include "common/notice.h"
-#include "recorder/engine/session.h"
 
 #define CONTROL_BYTES_EACH_TURN 256
 
-static void ask_for_switch(struct session *session, const char *who)
+static void ask_for_switch(struct requests *requests, const char *who)
 {
-	if (output_options_segmented(&session->options->output))
-		session->switch_wanted = true;
+	if (output_options_segmented(&requests->pipeline->settings->output))
+		requests->pipeline->switch_wanted = true;
 	else
 		notice("%s does nothing without --switch-output or --overwrite on a file", who);
 }
 
 static void on_signal(void *context, int fd UNUSED, unsigned events UNUSED)
 {
-	struct session *session = context;
+	struct requests *requests = context;
 
-	for (int number; (number = signals_next(&session->signals));) {
+	for (int number; (number = signals_next(&requests->signals));) {
 		if (number == SIGUSR2) {
-			ask_for_switch(session, "SIGUSR2");
+			ask_for_switch(requests, "SIGUSR2");
 		} else if (number == SIGCHLD) {
-			hooks_reap(&session->hooks);
-			if (command_reap(&session->command))
-				session_stop(session, ENDING_COMMAND);
-		} else if (!session->signal) {
-			session->signal = number;
-			session->signalled_ns = clock_ns(CLOCK_MONOTONIC);
-			session_stop(session, ENDING_SIGNAL);
+			hooks_reap(requests->pipeline->hooks);
+			if (command_reap(requests->command))
+				outcome_stop(requests->outcome, ENDING_COMMAND);
+		} else if (!requests->outcome->signal) {
+			requests->outcome->signal = number;
+			requests->outcome->signalled_ns = clock_ns(CLOCK_MONOTONIC);
+			outcome_stop(requests->outcome, ENDING_SIGNAL);
 			/* Each wait has a bound of its own. This covers calls that should not wait.
 			 */
 			signals_set_deadline(COMMAND_GRACE + 3 * NS_PER_SEC);
@@ -37,16 +37,17 @@ static void on_signal(void *context, int fd UNUSED, unsigned events UNUSED)
 	}
 }
 
-static void set_enabled(struct session *session, const char *name, bool enabled)
+static void set_enabled(struct requests *requests, const char *name, bool enabled)
 {
 	const char *state = enabled ? "enabled" : "disabled";
 	struct error err;
-	int rc = (enabled ? counters_enable : counters_disable)(session->counters, name, &err);
+	int rc = (enabled ? counters_enable : counters_disable)(requests->pipeline->counters, name,
+								&err);
 
 	if (rc == -ENOENT)
 		notice("--control: there is no event named '%s'", name);
 	else if (rc < 0)
-		session_fail(session, &err);
+		outcome_fail(requests->outcome, &err);
 	else if (name)
 		notice("Event %s %s", name, state);
 	else
@@ -74,22 +75,22 @@ static void list_events(const struct schema *schema, const char *detail)
 	}
 }
 
-static void obey(struct session *session, const struct control_request *request)
+static void obey(struct requests *requests, const struct control_request *request)
 {
 	switch (request->verb) {
 	case CONTROL_ENABLE:
 	case CONTROL_DISABLE:
-		if (!session->ending)
-			set_enabled(session, request->argument, request->verb == CONTROL_ENABLE);
+		if (!requests->outcome->ending)
+			set_enabled(requests, request->argument, request->verb == CONTROL_ENABLE);
 		break;
 	case CONTROL_SNAPSHOT:
-		ask_for_switch(session, "--control: snapshot");
+		ask_for_switch(requests, "--control: snapshot");
 		break;
 	case CONTROL_EVLIST:
-		list_events(counters_schema(session->counters), request->argument);
+		list_events(counters_schema(requests->pipeline->counters), request->argument);
 		break;
 	case CONTROL_STOP:
-		session_stop(session, ENDING_CONTROL);
+		outcome_stop(requests->outcome, ENDING_CONTROL);
 		break;
 	case CONTROL_PING:
 		break;
@@ -97,34 +98,50 @@ static void obey(struct session *session, const struct control_request *request)
 }
 
 /* A flood of requests must not keep the rings and signals waiting, so each turn takes only some. */
-void session_obey_control(struct session *session)
+void requests_obey_control(struct requests *requests)
 {
-	struct control *control = &session->control;
+	struct control *control = &requests->control;
 	struct control_request request;
 
 	control->allowance = CONTROL_BYTES_EACH_TURN;
 	while (control_next(control, &request)) {
-		obey(session, &request);
+		obey(requests, &request);
 		control_acknowledge(control);
 	}
-	session->control_waiting = !control->allowance;
+	requests->control_waiting = !control->allowance;
 	if (control->hung_up)
-		loop_unwatch(session->loop, control->fd);
+		loop_unwatch(requests->pipeline->loop, control->fd);
 }
 
 static void on_control(void *context, int fd UNUSED, unsigned events UNUSED)
 {
-	((struct session *)context)->control_waiting = true;
+	((struct requests *)context)->control_waiting = true;
 }
 
-int session_watch_signals(struct session *session, struct error *err)
+int requests_watch_signals(struct requests *requests, struct error *err)
 {
-	return loop_watch(session->loop, session->signals.fd, on_signal, session, err);
+	return loop_watch(requests->pipeline->loop, requests->signals.fd, on_signal, requests, err);
 }
 
-int session_watch_control(struct session *session, struct error *err)
+int requests_watch_control(struct requests *requests, struct error *err)
 {
-	return session->control.fd < 0
-		       ? 0
-		       : loop_watch(session->loop, session->control.fd, on_control, session, err);
+	return requests->control.fd < 0 ? 0
+					: loop_watch(requests->pipeline->loop, requests->control.fd,
+						     on_control, requests, err);
+}
+
+bool requests_wait(struct requests *requests, uint64_t deadline, uint64_t signal_grace)
+{
+	uint64_t now = clock_ns(CLOCK_MONOTONIC);
+	struct error err;
+
+	if (requests->outcome->signal)
+		deadline = MIN(deadline, requests->outcome->signalled_ns + signal_grace);
+	if (now >= deadline)
+		return false;
+	if (loop_wait(requests->pipeline->loop, deadline == NEVER ? LOOP_FOREVER : deadline - now,
+		      &err) == 0)
+		return true;
+	outcome_fail(requests->outcome, &err);
+	return false;
 }

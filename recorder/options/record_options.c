@@ -6,7 +6,6 @@
 #include "recorder/cli/say.h"
 #include "recorder/options/bare_root.h"
 #include "recorder/options/groups.h"
-#include "recorder/sideband/sideband.h"
 
 #define FIELD(member) offsetof(struct general_options, member)
 
@@ -30,13 +29,20 @@ static const struct option_group general_group = { "General", general_specs,
 	}
 
 static const struct option_section sections[] = {
-	SECTION(event_option_group, events),    SECTION(sampling_option_group, events),
-	SECTION(field_option_group, events),    SECTION(stacks_option_group, stacks),
-	SECTION(target_option_group, target),   SECTION(sideband_option_group, sideband),
-	SECTION(output_option_group, output),   SECTION(rotation_option_group, output),
-	SECTION(control_option_group, capture), SECTION(draining_option_group, capture),
-	SECTION(report_option_group, capture),  SECTION(general_group, general),
-	SECTION(accepted_option_group, perf),   SECTION(refused_option_group, perf),
+	SECTION(event_option_group, settings.events),
+	SECTION(sampling_option_group, settings.events),
+	SECTION(field_option_group, settings.events),
+	SECTION(stacks_option_group, settings.stacks),
+	SECTION(target_option_group, settings.target),
+	SECTION(sideband_option_group, settings.sideband),
+	SECTION(output_option_group, settings.output),
+	SECTION(rotation_option_group, settings.output),
+	SECTION(control_option_group, settings.capture),
+	SECTION(draining_option_group, settings.capture),
+	SECTION(report_option_group, settings.capture),
+	SECTION(general_group, general),
+	SECTION(accepted_option_group, perf),
+	SECTION(refused_option_group, perf),
 };
 
 const struct option_table record_option_table = {
@@ -76,21 +82,21 @@ int record_options_parse(struct record_options *options, int argc, char **argv, 
 
 	const char *folder = config->cache_folder.size ? buf_text(&config->cache_folder) : NULL;
 
-	options->events.usual_call_graph = config->call_graph;
-	options->events.buildid_mmap = config->build_id == PERFCONFIG_MMAP;
-	options->sideband.no_buildid = config->build_id == PERFCONFIG_SKIP;
-	options->sideband.buildid_dir = folder;
+	options->settings.events.usual_call_graph = config->call_graph;
+	options->settings.events.buildid_mmap = config->build_id == PERFCONFIG_MMAP;
+	options->settings.sideband.no_buildid = config->build_id == PERFCONFIG_SKIP;
+	options->settings.sideband.buildid_dir = folder;
 	if (config->build_id == PERFCONFIG_NO_CACHE)
-		options->sideband.no_buildid_cache = CHOICE_YES;
+		options->settings.sideband.no_buildid_cache = CHOICE_YES;
 
 	int rc = options_parse(&record_option_table, options, argc, argv, ret_first, err);
 
 	/* This is perf's way to say "no cache". It is read last, so that an option overrides it. */
-	folder = options->sideband.buildid_dir;
+	folder = options->settings.sideband.buildid_dir;
 	if (folder && strcmp(folder, "/dev/null") == 0) {
-		options->sideband.buildid_dir = NULL;
-		if (options->sideband.no_buildid_cache == CHOICE_DEFAULT)
-			options->sideband.no_buildid_cache = CHOICE_YES;
+		options->settings.sideband.buildid_dir = NULL;
+		if (options->settings.sideband.no_buildid_cache == CHOICE_DEFAULT)
+			options->settings.sideband.no_buildid_cache = CHOICE_YES;
 	}
 	return rc;
 }
@@ -108,37 +114,22 @@ static void follow_piped_output(struct output_options *output)
 
 int record_options_settle(struct record_options *options, char **argv, int first, struct error *err)
 {
-	options->arguments = argv + 1;
-	options->command = argv[first] ? argv + first : NULL;
-	options->output.triggers.on_event =
-		event_steps_have(&options->events.steps, STEP_SWITCH_EVENTS);
-	options->output.workers = options->perf.threads;
+	options->settings.command_line = argv + 1;
+	options->settings.command = argv[first] ? argv + first : NULL;
+	options->settings.output.triggers.on_event =
+		event_steps_have(&options->settings.events.steps, STEP_SWITCH_EVENTS);
+	options->settings.output.workers = options->perf.threads;
 	say_set_level(options->general.quiet ? SAY_QUIET : (int)options->general.verbose);
 	say_release();
 	bare_root_say();
-	perf_options_say(&options->perf, options->output.compression);
+	perf_options_say(&options->perf, options->settings.output.compression);
 	if (argv[0] && strcmp(argv[0], "record") == 0)
-		follow_piped_output(&options->output);
-	return output_options_settle(&options->output, err);
+		follow_piped_output(&options->settings.output);
+	return output_options_settle(&options->settings.output, err);
 }
 
 void record_options_done(struct record_options *options)
 {
-	event_options_done(&options->events);
-	capture_options_done(&options->capture);
+	capture_settings_done(&options->settings);
 	perfconfig_done(&options->config);
-}
-
-struct plan_scope record_options_scope(const struct record_options *options,
-				       const struct target *target)
-{
-	return (struct plan_scope){
-		.target = target,
-		.delayed = options->capture.delay.delayed,
-		.pipe = options->output.pipe,
-		.wall_clock = output_options_segmented(&options->output),
-		.needs_time = output_options_segmented(&options->output),
-		.sideband_asked = sideband_kinds_asked(&options->sideband),
-		.sideband_written = sideband_kinds_written(&options->sideband),
-	};
 }

@@ -1,12 +1,8 @@
 /* recorder/options/record_options.h: the command line of a recording. */
 #pragma once
-#include "recorder/engine/capture_options.h"
-#include "recorder/events/plan.h"
+#include "recorder/engine/settings.h"
 #include "recorder/options/perf_options.h"
 #include "recorder/options/perfconfig.h"
-#include "recorder/output/output_options.h"
-#include "recorder/sideband/sideband_options.h"
-#include "recorder/stacks/stacks.h"
 
 struct general_options {
 	bool quiet;
@@ -18,17 +14,10 @@ struct general_options {
 
 /* Zeroed means nothing was given. */
 struct record_options {
-	struct event_options events;
-	struct target_options target;
-	struct sideband_options sideband;
-	struct stacks_options stacks;
-	struct output_options output;
-	struct capture_options capture;
+	struct capture_settings settings;
 	struct perf_options perf;
 	struct perfconfig config;
 	struct general_options general;
-	char **arguments; /* the whole command line, less the program */
-	char **command;   /* NULL without one */
 };
 
 /* Offsets are into struct record_options. */
@@ -43,7 +32,3 @@ int record_options_parse(struct record_options *options, int argc, char **argv, 
 int record_options_settle(struct record_options *options, char **argv, int first,
 			  struct error *err);
 void record_options_done(struct record_options *options);
-
-/* What the options mean for the attrs. */
-struct plan_scope record_options_scope(const struct record_options *options,
-				       const struct target *target);

@@ -26,15 +26,16 @@ static int start(struct recorder *recorder, int argc, char **argv, struct error 
 	if (first == argc)
 		return error_usage(err, "give recording options and a command");
 	TRY(record_options_settle(options, argv, first, err));
-	TRY(target_resolve(&options->target, options->command, &recorder->target, err));
+	TRY(target_resolve(&options->settings.target, options->settings.command, &recorder->target,
+			   err));
 
-	struct plan_scope scope = record_options_scope(options, &recorder->target);
-	struct ring_request rings = { options->capture.ring_size };
+	struct plan_scope scope = capture_scope(&options->settings, &recorder->target);
+	struct ring_request rings = { options->settings.capture.ring_size };
 
-	TRY(plan_make(&options->events, &scope, &recorder->plan, err));
+	TRY(plan_make(&options->settings.events, &scope, &recorder->plan, err));
 	TRY(signals_take(&recorder->signals, err));
-	TRY(command_fork(&recorder->command, options->command, &recorder->signals, NULL, NULL,
-			 err));
+	TRY(command_fork(&recorder->command, options->settings.command, &recorder->signals, NULL,
+			 NULL, err));
 	recorder->target.command = recorder->command.pid;
 	TRY(counters_open(&recorder->plan, &recorder->target, &rings, false, &recorder->counters,
 			  err));

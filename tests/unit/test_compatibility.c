@@ -125,9 +125,9 @@ UNIT(a_preferred_prefix_takes_its_value)
 	struct error err = { 0 };
 
 	assert_int_equal(parse(&options, "--max", "2K", &err), 0);
-	assert_int_equal(options.output.max_size, 2048);
+	assert_int_equal(options.settings.output.max_size, 2048);
 	assert_int_equal(parse(&options, "--rea=7", "--ver", &err), 0);
-	assert_int_equal(options.capture.realtime_priority, 7);
+	assert_int_equal(options.settings.capture.realtime_priority, 7);
 	assert_int_equal(options.general.verbose, 1);
 	assert_int_equal(parse(&options, "--sample-", NULL, &err), -EINVAL);
 	assert_contains(err.message, "ambiguous");
@@ -162,11 +162,11 @@ UNIT(a_no_form_undoes_a_value)
 	struct error err = { 0 };
 
 	assert_int_equal(parse(&options, "-p1", "--no-pid", &err), 0);
-	assert_null(options.target.pids);
+	assert_null(options.settings.target.pids);
 	assert_int_equal(parse(&options, "-c5", "--no-count", &err), 0);
-	assert_int_equal(options.events.period, 0);
+	assert_int_equal(options.settings.events.period, 0);
 	assert_int_equal(parse(&options, "-B", "--buildid", &err), 0);
-	assert_false(options.sideband.no_buildid);
+	assert_false(options.settings.sideband.no_buildid);
 }
 
 UNIT(an_optional_value_must_be_attached)
@@ -175,11 +175,11 @@ UNIT(an_optional_value_must_be_attached)
 	struct error err = { 0 };
 
 	assert_int_equal(parse(&options, "-z", "5", &err), 0);
-	assert_int_equal(options.output.compression, 1);
+	assert_int_equal(options.settings.output.compression, 1);
 	assert_int_equal(parse(&options, "-qz5", NULL, &err), 0);
-	assert_int_equal(options.output.compression, 5);
+	assert_int_equal(options.settings.output.compression, 5);
 	assert_int_equal(parse(&options, "-z=3", "--threads=0/0:1-2/1:3/3", &err), 0);
-	assert_int_equal(options.output.compression, 3);
+	assert_int_equal(options.settings.output.compression, 3);
 	assert_int_equal(options.perf.threads, 3);
 }
 

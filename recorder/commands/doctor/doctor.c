@@ -7,7 +7,7 @@
 #include "common/text.h"
 #include "recorder/cli/option.h"
 #include "recorder/commands/doctor/checks.h"
-#include "recorder/engine/session.h"
+#include "recorder/engine/capture.h"
 #include "recorder/host/path.h"
 #include "recorder/options/record_options.h"
 
@@ -67,16 +67,15 @@ static int check_command(const char *name, struct error *err)
 	return error_plain(err, ENOENT, "%s is not found, or is not executable", name);
 }
 
-static void describe_session(const struct session *session, struct buf *detail)
+static void describe_rehearsal(const struct capture_result *result, struct buf *detail)
 {
-	size_t count;
+	const struct plan *plan = result->plan;
 
-	counters_rings(session->counters, &count);
 	buf_printf(detail, "would record");
-	for (size_t i = 0; i < session->plan.count; i++)
-		if (!session->plan.events[i].tracking)
-			buf_printf(detail, "%s %s", i ? "," : "", session->plan.events[i].name);
-	buf_printf(detail, " into %zu rings", count);
+	for (size_t i = 0; i < plan->count; i++)
+		if (!plan->events[i].tracking)
+			buf_printf(detail, "%s %s", i ? "," : "", plan->events[i].name);
+	buf_printf(detail, " into %zu rings", result->ring_count);
 }
 
 /* Opening the output would wait for a FIFO's reader, take over an empty file in place, and on a
@@ -93,25 +92,22 @@ static void spare_the_output(struct output_options *output)
 }
 
 /* Opens the recording as lrec itself would, and never starts it. */
-static int rehearse(const struct record_options *given, struct buf *detail, struct error *err)
+static int rehearse(struct capture_settings settings, struct buf *detail, struct error *err)
 {
-	struct record_options options = *given;
-	struct session session;
-
-	if (options.command)
-		TRY(check_command(options.command[0], err));
-	options.general.dry_run = false;
-	options.capture.delay.delayed = true;
+	if (settings.command)
+		TRY(check_command(settings.command[0], err));
+	settings.capture.delay.delayed = true;
 	/* The cache must not be made. One with an empty name is refused before that. */
-	if (!options.sideband.buildid_dir || *options.sideband.buildid_dir)
-		options.sideband.no_buildid_cache = CHOICE_YES;
-	spare_the_output(&options.output);
+	if (!settings.sideband.buildid_dir || *settings.sideband.buildid_dir)
+		settings.sideband.no_buildid_cache = CHOICE_YES;
+	spare_the_output(&settings.output);
 
-	int rc = session_open(&session, &options, err);
+	AUTO(capture_result_done) struct capture_result result;
+	int rc = capture_rehearse(&settings, REHEARSE_OPENING, &result);
 
 	if (rc == 0)
-		describe_session(&session, detail);
-	session_close(&session);
+		describe_rehearsal(&result, detail);
+	*err = result.outcome.failure;
 	return rc;
 }
 
@@ -164,7 +160,7 @@ static int examine(const struct record_options *recording, json_t *object)
 	struct error failure = { 0 };
 
 	fflush(stdout); /* fallbacks are said on standard error */
-	if (rehearse(recording, &finding.detail, &failure) < 0)
+	if (rehearse(recording->settings, &finding.detail, &failure) < 0)
 		finding_fail(&finding, &failure);
 	TRY(show(&(struct check){ "recording", "this recording" }, &finding, object));
 	return finding.verdict == VERDICT_OK ? 0 : EXIT_WOULD_FAIL;

@@ -139,15 +139,14 @@ static void advise(const struct figures *figures, const struct event_figures *ro
 				  : "run for longer, or sample more often");
 }
 
-void closing_report(const struct figures *figures, const struct sideband *sideband,
-		    const struct stacks *stacks)
+void closing_report(const struct figures *figures)
 {
 	say_status_clear();
 	say_file(figures);
 	say_events(figures);
 	say_costs(figures);
-	sideband_report(sideband);
-	stacks_report(stacks);
+	sideband_report(figures->sideband);
+	stacks_report(figures->stacks);
 	say_what_is_missing(figures);
 	for (size_t i = 0; i < figures->event_count && !figures->overwritten &&
 			   !figures->output.samples_not_written;

@@ -1,114 +1,81 @@
 #include "recorder/commands/record/record.h"
 
 #include <string.h>
-#include <sys/wait.h>
 
 #include "common/shortage.h"
 #include "common/units.h"
 #include "recorder/cli/say.h"
 #include "recorder/commands/record/closing.h"
 #include "recorder/commands/record/summary.h"
-#include "recorder/engine/session.h"
+#include "recorder/engine/capture.h"
+#include "recorder/options/record_options.h"
 
-/* The signal that lrec should end by, or 0. */
-static int fatal_signal(const struct session *session)
+#define STATUS_AFTER (2 * NS_PER_SEC)
+
+static bool on_tick(uint64_t elapsed_ns)
 {
-	int status = session->command.status;
+	say_tend();
+	return elapsed_ns >= STATUS_AFTER && say_status_wanted();
+}
 
-	if (session->failure.code)
+static void show_status(const struct figures *figures)
+{
+	say_status("%s, %s samples, %s, %s lost", format_duration(figures->duration_ns).text,
+		   format_count(figures_samples(figures)).text,
+		   format_size(figures->output.bytes).text, format_count(figures->lost).text);
+}
+
+static int report(const char *summary, const struct capture_result *result, struct error *err)
+{
+	int status = capture_exit_status(result), killer = status - EXIT_BY_SIGNAL;
+
+	if (killer > 0 && !result->outcome.signal)
+		notice("%s was killed by signal %d (%s)", result->command.name, killer,
+		       strsignal(killer));
+	if (!result->figures.events)
 		return 0;
-	if (session->signal)
-		return session->signal;
-	return session->ending == ENDING_COMMAND && WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+	closing_report(&result->figures);
+	if (!summary)
+		return 0;
+	/* A FIFO waits for its reader. */
+	signals_allow_death(result->signals, outfile_is_stream(summary));
+	return summary_write(summary, &result->figures, killer > 0 ? 128 + killer : status,
+			     &result->outcome.failure, err);
 }
 
-static int exit_status(const struct session *session)
-{
-	if (session->failure.code)
-		return EXIT_FAILED;
-	if (fatal_signal(session))
-		return EXIT_BY_SIGNAL + fatal_signal(session);
-	return session->ending == ENDING_COMMAND ? command_exit_status(&session->command) : 0;
-}
-
-static void check_loss(struct session *session, const struct figures *figures)
+static void conclude(const struct capture_settings *settings, struct capture_result *result)
 {
 	struct error err;
 
-	if (!session->options->capture.fail_on_loss || !figures->lost)
-		return;
-	error_fill(&err, ENOBUFS, false, "--fail-on-loss: %s records were lost",
-		   format_count(figures->lost).text);
-	session_fail(session, &err);
-}
-
-/* The samples are all there, so it does not fail the recording. */
-static void warn_of_shortage(const struct session *session)
-{
-	struct error shortage;
-
-	if (!session->failure.code && shortage_check(&shortage) < 0)
-		say_error(&shortage);
-}
-
-static int report(struct session *session, struct error *err)
-{
-	AUTO(figures_done) struct figures figures = { 0 };
-	const char *summary = session->options->capture.summary;
-
-	if (!session->signal && fatal_signal(session))
-		notice("%s was killed by signal %d (%s)", session->command.name,
-		       fatal_signal(session), strsignal(fatal_signal(session)));
-	TRY(session_figures(session, &figures, err));
-	check_loss(session, &figures);
-	closing_report(&figures, session->sideband, session->stacks);
-	if (session->metrics && !session->stalled && !metrics_finish(session->metrics, &figures)) {
-		notice("--metrics: the last update is stuck, and is left behind");
-		session->stalled = true;
-	}
-	if (!summary)
-		return 0;
-
-	int status = exit_status(session);
-
-	/* A FIFO waits for its reader. */
-	signals_allow_death(&session->signals, outfile_is_stream(summary));
-	return summary_write(summary, &figures, session->sideband, session->stacks,
-			     status >= EXIT_BY_SIGNAL ? 128 + status - EXIT_BY_SIGNAL : status,
-			     &session->failure, err);
-}
-
-static int record(struct session *session, const struct record_options *options, struct error *err)
-{
-	TRY(session_open(session, options, err));
-	if (options->general.dry_run)
-		return 0;
-
-	int rc = session_start(session, err);
-
-	if (rc < 0 && session->signal)
-		return EXIT_BY_SIGNAL + session->signal;
-	if (rc < 0)
-		return session->command.ended ? command_exit_status(&session->command) : rc;
-	say_never_wait();
-	session_run(session);
-	session_end(session);
-	if (report(session, err) < 0)
-		session_fail(session, err);
-	warn_of_shortage(session);
+	if (report(settings->capture.summary, result, &err) < 0)
+		outcome_fail(&result->outcome, &err);
+	/* The samples are all there, so it does not fail the recording. */
+	if (!result->outcome.failure.code && shortage_check(&err) < 0)
+		say_error(&err);
 	if (say_tend())
-		signals_allow_death(&session->signals, true);
+		signals_allow_death(result->signals, true);
 	/* After a signal, nothing waits long for a reader of messages. */
-	if (!session->signal || !say_tend())
+	if (!result->outcome.signal || !say_tend())
 		say_catch_up();
-	*err = session->failure;
-	return exit_status(session);
+}
+
+static int record(const struct record_options *options, struct error *err)
+{
+	static const struct capture_observer observer = { say_never_wait, on_tick, show_status };
+	AUTO(capture_result_done) struct capture_result result;
+
+	if (options->general.dry_run)
+		capture_rehearse(&options->settings, REHEARSE_SETTINGS, &result);
+	else
+		capture_run(&options->settings, &observer, &result);
+	if (result.began)
+		conclude(&options->settings, &result);
+	*err = result.outcome.failure;
+	return capture_exit_status(&result);
 }
 
 int record_main(int argc, char **argv, struct error *err)
 {
-	/* Static, so that what a stalled write still uses stays reachable until the exit. */
-	static struct session session;
 	AUTO(record_options_done) struct record_options options = { 0 };
 	int first;
 
@@ -121,7 +88,5 @@ int record_main(int argc, char **argv, struct error *err)
 	if (options.general.version)
 		return version_print();
 	TRY(record_options_settle(&options, argv, first, err));
-	rc = record(&session, &options, err);
-	session_close(&session);
-	return rc;
+	return record(&options, err);
 }

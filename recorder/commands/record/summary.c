@@ -68,9 +68,8 @@ static json_t *recorder_json(const struct figures *figures)
 			   { "peak_rss_bytes", json_count(figures_memory().peak) }, );
 }
 
-int summary_write(const char *path, const struct figures *figures, const struct sideband *sideband,
-		  const struct stacks *stacks, int exit_status, const struct error *failure,
-		  struct error *err)
+int summary_write(const char *path, const struct figures *figures, int exit_status,
+		  const struct error *failure, struct error *err)
 {
 	static const char *const endings[] = {
 		[ENDING_NONE] = "none",         [ENDING_COMMAND] = "command",
@@ -93,7 +92,8 @@ int summary_write(const char *path, const struct figures *figures, const struct 
 		{ "samples_overwritten", json_count(figures->overwritten) },
 		{ "lost", lost_json(figures) }, { "throttles", json_count(figures->throttles) },
 		{ "bytes", bytes_json(&figures->output) },
-		{ "sideband", sideband_summary(sideband) }, { "stacks", stacks_summary(stacks) },
+		{ "sideband", sideband_summary(figures->sideband) },
+		{ "stacks", stacks_summary(figures->stacks) },
 		{ "segments", segments_json(figures) }, { "recorder", recorder_json(figures) }, );
 
 	return json_save(path, document, err) < 0 ? error_prefix(err, "--summary") : 0;

@@ -1,0 +1,305 @@
+#include "recorder/engine/pipeline.h"
+
+#include "common/notice.h"
+#include "common/units.h"
+#include "writer/host_features.h"
+#include "writer/version.h"
+
+static int watch_for_switch(struct stage *stage, const void *data, size_t size, struct error *err)
+{
+	struct pipeline *pipeline = CONTAINER_OF(stage, struct pipeline, switch_watch);
+
+	record_for_each(record, data, size) {
+		const struct schema_event *event = record_event(pipeline->drain.schema, record);
+
+		pipeline->switch_wanted |= record->type == PERF_RECORD_SAMPLE && event &&
+					   pipeline->plan->events[event->index].switches_output;
+	}
+	return stage_records(stage->next, data, size, err);
+}
+
+static uint64_t total_ring_size(struct counters *counters)
+{
+	size_t count;
+	const struct ring *rings = counters_rings(counters, &count);
+	uint64_t total = 0;
+
+	for (size_t i = 0; i < count; i++)
+		total += rings[i].size;
+	return total;
+}
+
+/* Puts `stage`, if there is one, at the head of the chain. */
+static void prepend(struct drain *drain, struct stage *stage)
+{
+	if (stage) {
+		stage->next = drain->first;
+		drain->first = stage;
+	}
+}
+
+static int build_stages(struct pipeline *pipeline, const struct target *target, struct error *err)
+{
+	static const struct stage_ops switch_watch_ops = { .records = watch_for_switch };
+	const struct capture_settings *settings = pipeline->settings;
+	struct drain *drain = &pipeline->drain;
+	struct stacks_setup stacks = { &settings->stacks, target, pipeline->plan,
+				       pipeline->counters, total_ring_size(pipeline->counters) };
+
+	TRY(stacks_new(&stacks, &pipeline->stacks, err));
+
+	struct sideband_setup setup = {
+		.options = &settings->sideband,
+		.target = target,
+		.schema = stacks_schema(pipeline->stacks),
+		.pipe = settings->output.pipe,
+		.segmented =
+			output_options_segmented(&settings->output) || settings->output.overwrite,
+	};
+
+	struct stage *last = output_stage(pipeline->output);
+
+	/* Next to the writer, trimming needs no copy. The flight recorder holds more if it comes
+	 * first. */
+	if (!settings->output.overwrite)
+		last = stacks_link_trimmer(pipeline->stacks, last);
+	TRY(sideband_new(&setup, last, &pipeline->sideband, err));
+	drain->schema = counters_schema(pipeline->counters);
+	drain->counters = pipeline->counters;
+	drain->first = sideband_stage(pipeline->sideband);
+	if (settings->output.overwrite) {
+		TRY(flight_new(stacks.ring_bytes, pipeline->sideband, &pipeline->flight, err));
+		prepend(drain, flight_stage(pipeline->flight));
+		drain->first = stacks_link_trimmer(pipeline->stacks, drain->first);
+	}
+	drain->first = stacks_link_unwinder(pipeline->stacks, drain->first);
+	pipeline->switch_watch.ops = &switch_watch_ops;
+	prepend(drain, settings->output.triggers.on_event ? &pipeline->switch_watch : NULL);
+	prepend(drain, counters_stage(pipeline->counters));
+	return 0;
+}
+
+/* A snapshot, or one drain, can be as large as all the rings together. */
+static int check_max_size(const struct pipeline *pipeline, struct error *err)
+{
+	const struct output_options *options = &pipeline->settings->output;
+	uint64_t rings = total_ring_size(pipeline->counters);
+
+	if (options->max_size && options->overwrite && options->max_size < 2 * rings)
+		return error_usage(err,
+				   "--max-size would cut the newest samples from a snapshot: make "
+				   "it at least %s, or hold less with -m",
+				   format_size(2 * rings).text);
+	if (options->max_size && options->triggers.size &&
+	    options->max_size < options->triggers.size + 2 * rings)
+		notice("a burst of samples can pass the size to switch at and reach --max-size, "
+		       "which "
+		       "ends the recording; %s would leave room",
+		       format_size(options->triggers.size + 2 * rings).text);
+	return 0;
+}
+
+static int start_output(struct pipeline *pipeline, struct error *err)
+{
+	AUTO(features_done) struct features features = { 0 };
+
+	TRY(host_features(&features, err));
+	TRY(plan_features(pipeline->plan, &features, err));
+	command_line_feature(&features, pipeline->settings->command_line);
+	features_set_string(&features, FEATURE_VERSION, FILE_VERSION_TEXT);
+	if (sideband_is_pruned(pipeline->sideband))
+		version_add_word(&features, "pruned");
+	stacks_mark_version(pipeline->stacks, &features);
+	return output_start(pipeline->output, stacks_schema(pipeline->stacks), &features, err);
+}
+
+int pipeline_open(struct pipeline *pipeline, const struct target *target, struct error *err)
+{
+	pipeline->losses_written = calloc(pipeline->plan->count, sizeof(*pipeline->losses_written));
+	if (!pipeline->losses_written)
+		return error_no_memory(err);
+	TRY(check_max_size(pipeline, err));
+	TRY(build_stages(pipeline, target, err));
+	return start_output(pipeline, err);
+}
+
+void pipeline_done(struct pipeline *pipeline)
+{
+	flight_free(pipeline->flight);
+	sideband_free(pipeline->sideband);
+	/* The writer uses the schema of the stacks. */
+	output_free(pipeline->output);
+	stacks_free(pipeline->stacks);
+	free(pipeline->losses_written);
+}
+
+int pipeline_start(struct pipeline *pipeline, struct error *err)
+{
+	TRY(sideband_start(pipeline->sideband, err));
+	return stacks_start(pipeline->stacks, err);
+}
+
+/* A LOST record does not say what was lost. The tracking event's own total does. */
+static int check_sideband_loss(struct pipeline *pipeline, struct error *err)
+{
+	size_t last = pipeline->plan->count - 1;
+	struct event_totals totals;
+
+	if (!pipeline->plan->events[last].tracking)
+		return 0;
+	TRY(counters_read(pipeline->counters, last, &totals, err));
+	if (!totals.lost_known || totals.lost > pipeline->sideband_lost) {
+		sideband_lost(pipeline->sideband);
+		stacks_lost(pipeline->stacks);
+	}
+	pipeline->sideband_lost = totals.lost;
+	return 0;
+}
+
+int pipeline_drain(struct pipeline *pipeline, uint64_t budget, struct error *err)
+{
+	uint64_t loss_reports = pipeline->drain.loss_reports;
+	size_t count;
+	struct ring *rings = counters_rings(pipeline->counters, &count);
+
+	TRY(drain_round(&pipeline->drain, rings, count, budget, err));
+	return pipeline->drain.loss_reports == loss_reports ? 0
+							    : check_sideband_loss(pipeline, err);
+}
+
+bool pipeline_wants_early_drain(const struct pipeline *pipeline)
+{
+	return stacks_are_unwound(pipeline->stacks) ||
+	       (!pipeline->flight && sideband_wants_haste(pipeline->sideband));
+}
+
+int pipeline_checkpoint(struct pipeline *pipeline, bool always, struct error *err)
+{
+	struct writer *writer = output_writer(pipeline->output);
+
+	if (pipeline->settings->output.pipe || writer_is_checkpointing(writer) ||
+	    (pipeline->flight && !always))
+		return 0;
+	if (sideband_features(pipeline->sideband, output_features(pipeline->output)) ||
+	    writer_has_news(writer) || always)
+		return writer_checkpoint(writer, err);
+	return 0;
+}
+
+/* A LOST record needs room in the ring, so loss at the very end shows only in the totals. */
+static int write_losses(struct pipeline *pipeline, struct error *err)
+{
+	const struct schema *schema = counters_schema(pipeline->counters);
+	AUTO(buf_done) struct buf records = { 0 };
+
+	for (size_t i = 0; i < schema->count; i++) {
+		const struct schema_event *event = schema->events[i];
+		struct event_totals totals;
+
+		TRY(counters_read(pipeline->counters, i, &totals, err));
+		if (totals.lost <= pipeline->losses_written[i] || !event->id_count)
+			continue;
+
+		struct lost_samples_record record = { { PERF_RECORD_LOST_SAMPLES },
+						      totals.lost - pipeline->losses_written[i] };
+
+		record_add(&records, event, &record, sizeof(record), NULL,
+			   &(struct record_origin){ .id = event->ids[0] });
+		pipeline->losses_written[i] = totals.lost;
+	}
+	if (records.failed)
+		return error_no_memory(err);
+	return stage_records(output_stage(pipeline->output), records.data, records.size, err);
+}
+
+static int check_file_limit(struct pipeline *pipeline, struct error *err)
+{
+	if (writer_fullness(output_writer(pipeline->output)) != WRITER_AT_FILE_LIMIT)
+		return 0;
+
+	int rc = error_set(err, EFBIG, "cannot write more to %s", pipeline->settings->output.path);
+
+	error_hint(err, "raise 'ulimit -f', or stay under it with --switch-output or --max-size");
+	return rc;
+}
+
+static int close_file(struct pipeline *pipeline, struct error *err)
+{
+	sideband_features(pipeline->sideband, output_features(pipeline->output));
+	TRY(write_losses(pipeline, err));
+	return check_file_limit(pipeline, err);
+}
+
+int pipeline_switch(struct pipeline *pipeline, struct outcome *outcome, struct error *err)
+{
+	/* The last round's newest samples are unwound only once another has vouched for them. */
+	if (stacks_are_unwound(pipeline->stacks)) {
+		TRY(pipeline_drain(pipeline, output_room(pipeline->output), err));
+		TRY(stacks_catch_up(pipeline->stacks, err));
+	}
+	pipeline->switch_wanted = false;
+	if (pipeline->flight)
+		TRY(flight_snapshot(pipeline->flight, err));
+	TRY(close_file(pipeline, err));
+	if (writer_fullness(output_writer(pipeline->output)))
+		outcome_stop(outcome, ENDING_MAX_SIZE);
+	TRY(output_switch(pipeline->output, err));
+	if (!pipeline->flight)
+		TRY(stage_segment(pipeline->drain.first, err));
+	/* The new file is valid from its first moment. */
+	return writer_checkpoint(output_writer(pipeline->output), err);
+}
+
+/* The rings hold a bounded amount, so the last round has no budget. */
+int pipeline_flush(struct pipeline *pipeline, struct error *err)
+{
+	TRY(pipeline_drain(pipeline, UINT64_MAX, err));
+	TRY(stage_flush(pipeline->drain.first, err));
+	return close_file(pipeline, err);
+}
+
+static int event_figures(struct pipeline *pipeline, struct figures *figures, struct error *err)
+{
+	const struct tally *tally = &figures->output.tally;
+
+	figures->loss_is_exact = true;
+	for (size_t i = 0; i < pipeline->plan->count; i++) {
+		const struct event *event = &pipeline->plan->events[i];
+		struct event_totals totals;
+
+		TRY(counters_read(pipeline->counters, i, &totals, err));
+		figures->loss_is_exact &= totals.lost_known;
+		*(event->tracking ? &figures->lost_sideband : &figures->lost_samples) +=
+			totals.lost;
+		if (!event->tracking)
+			figures->events[figures->event_count++] =
+				(struct event_figures){ event, totals, tally->samples[i] };
+	}
+	figures->lost = figures->loss_is_exact ? figures->lost_samples + figures->lost_sideband
+					       : pipeline->drain.lost_records;
+	return 0;
+}
+
+int pipeline_figures(struct pipeline *pipeline, const struct outcome *outcome, struct figures *ret,
+		     struct error *err)
+{
+	*ret = (struct figures){
+		.duration_ns =
+			(outcome->stopped_ns ?: clock_ns(CLOCK_MONOTONIC)) - outcome->started_ns,
+		.ending = outcome->ending,
+		.uring = loop_kind(pipeline->loop) == LOOP_URING,
+		.compressed = pipeline->settings->output.compression,
+		.file_is_valid = outcome->file_is_valid,
+		.rings_overflowed = pipeline->drain.loss_reports,
+		.throttles = pipeline->drain.throttles,
+		.overwritten = pipeline->flight ? flight_overwritten(pipeline->flight) : 0,
+		.hooks = pipeline->hooks->counts,
+		.sideband = pipeline->sideband,
+		.stacks = pipeline->stacks,
+		.events = calloc(pipeline->plan->count, sizeof(*ret->events)),
+	};
+	figures_measure_self(ret);
+	if (!ret->events || output_totals(pipeline->output, &ret->output) < 0)
+		return error_no_memory(err);
+	return event_figures(pipeline, ret, err);
+}
