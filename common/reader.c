@@ -3,9 +3,49 @@
 #include <inttypes.h>
 
 #include "common/feature_parse.h"
-#include "common/reader_private.h"
+#include "common/reader_header.h"
+#include "common/reader_inflate.h"
 
 #define EVENT_UPDATE_NAME 2
+
+struct reader {
+	struct capture capture;
+	struct file_header header;
+	struct input input;
+	struct inflater inflater;
+	uint8_t *bounce; /* for records that lie unaligned in their window */
+
+	/* The framing that opened the input, which reader_next() has yet to report. */
+	struct reader_batch *opening;
+	size_t opening_count, opening_capacity, opening_reported;
+
+	uint64_t newest_time, newest_before_marker;
+};
+
+static int read_opening(struct reader *reader, struct error *err)
+{
+	struct window *raw = &reader->input.raw;
+
+	for (;;) {
+		TRY(input_fill(&reader->input, sizeof(struct perf_event_header), err));
+		if (window_left(raw) < sizeof(struct perf_event_header) ||
+		    !record_type_is_header(window_header(raw).type))
+			break;
+
+		struct reader_batch framing = { .data = reader->bounce,
+						.framing = window_header(raw).type,
+						.offset = reader->input.offset };
+
+		TRY(input_load_record(&reader->input, err));
+		TRY(header_take_record(&reader->input, err));
+		framing.stored_size = reader->input.offset - framing.offset;
+		if (ARRAY_RESERVE(reader->opening, reader->opening_capacity,
+				  reader->opening_count + 1) < 0)
+			return error_no_memory(err);
+		reader->opening[reader->opening_count++] = framing;
+	}
+	return 0;
+}
 
 int reader_open_fd(int fd, const char *name, unsigned flags, struct reader **ret, struct error *err)
 {
@@ -13,15 +53,17 @@ int reader_open_fd(int fd, const char *name, unsigned flags, struct reader **ret
 
 	if (!reader)
 		return error_no_memory(err);
-	reader->salvage = flags & READER_SALVAGE;
-	reader->fd = fcntl(fd, F_DUPFD_CLOEXEC, 3);
-	if (reader->fd < 0)
-		return error_set(err, errno, "cannot read %s", name);
+	reader->input = (struct input){ &reader->capture, flags & READER_SALVAGE, .fd = -1 };
+	reader->inflater.source = &reader->input;
 	reader->capture.name = strdup(name);
-	if (!reader->capture.name)
+	reader->bounce = malloc(WINDOW_SIZE);
+	if (!reader->capture.name || !reader->bounce)
 		return error_no_memory(err);
-	TRY(input_attach(reader, err));
-	TRY(header_read(reader, err));
+	TRY(input_attach(&reader->input, fd, err));
+	TRY(header_read(&reader->input, &reader->header, err));
+	if (reader->capture.pipe)
+		TRY(read_opening(reader, err));
+	TRY(header_finish(&reader->input, err));
 	*ret = TAKE(reader);
 	return 0;
 }
@@ -47,12 +89,11 @@ void reader_free(struct reader *reader)
 {
 	if (!reader)
 		return;
-	fd_close(&reader->fd);
+	input_done(&reader->input);
 	free(reader->capture.name);
 	schema_done(&reader->capture.schema);
 	features_done(&reader->capture.features);
 	inflate_done(&reader->inflater);
-	free(reader->raw.data);
 	free(reader->bounce);
 	free(reader->opening);
 	free(reader);
@@ -65,54 +106,30 @@ struct capture *reader_capture(struct reader *reader)
 
 uint64_t reader_offset(const struct reader *reader)
 {
-	return reader->offset;
+	return reader->input.offset;
 }
 
 int reader_fd(const struct reader *reader)
 {
-	return reader->fd;
+	return reader->input.fd;
 }
 
 void reader_seek(struct reader *reader, struct file_section stretch)
 {
-	inflate_abandon(reader);
-	reader->raw.at = reader->raw.end = 0;
-	reader->offset = stretch.offset;
-	reader->limit = stretch.offset + stretch.size;
+	inflate_abandon(&reader->inflater);
+	input_seek(&reader->input, stretch);
+}
+
+bool reader_adopt_table(struct reader *reader, uint64_t offset, bool may_trail)
+{
+	return header_adopt_table(&reader->input, reader->header, offset, may_trail);
 }
 
 static bool is_framing(uint32_t type)
 {
 	return type >= RECORD_USER_FIRST &&
 	       (type == RECORD_FINISHED_ROUND || type == RECORD_AUXTRACE ||
-		record_type_is_compressed(type) || pipe_is_header_record(type));
-}
-
-static int record_overruns(struct reader *reader, struct error *err)
-{
-	if (reader->capture.pipe)
-		return input_cut(reader, reader->offset, "record", err);
-	return input_damaged(reader, reader->offset, err, "a record runs past the end of the data");
-}
-
-int reader_load_record(struct reader *reader, struct error *err)
-{
-	struct perf_event_header header;
-
-	TRY(input_fill(reader, sizeof(header), err));
-	if (window_left(&reader->raw) < sizeof(header))
-		return window_left(&reader->raw) ? record_overruns(reader, err) : 0;
-	header = window_header(&reader->raw);
-	if (!record_header_is_sane(header))
-		return input_damaged(reader, reader->offset, err,
-				     "no record has the type %" PRIu32 " and the size %u",
-				     header.type, header.size);
-	TRY(input_fill(reader, header.size, err));
-	/* The whole blocks of a cut compressed record still decode. */
-	if (window_left(&reader->raw) < header.size &&
-	    !(reader->salvage && record_type_is_compressed(header.type)))
-		return record_overruns(reader, err);
-	return 1;
+		record_type_is_compressed(type) || record_type_is_header(type));
 }
 
 /* The size of the next record, and of those right after it that have the same header. */
@@ -183,7 +200,7 @@ static int take_batch(struct reader *reader, struct window *window, struct reade
 		return 0;
 	}
 	if (align_up(header.size, 8) > RECORD_SIZE_MAX)
-		return input_damaged(reader, batch->offset, err, "a record is too large");
+		return input_damaged(&reader->input, batch->offset, err, "a record is too large");
 	take_records(reader, window, batch);
 	return header.type == RECORD_EVENT_UPDATE ? apply_event_update(reader, batch->data, err)
 						  : 0;
@@ -191,12 +208,12 @@ static int take_batch(struct reader *reader, struct window *window, struct reade
 
 static int skip_aux_trace(struct reader *reader, struct perf_event_header header, struct error *err)
 {
-	struct feature_cursor body = { window_next(&reader->raw) + sizeof(header),
+	struct feature_cursor body = { window_next(&reader->input.raw) + sizeof(header),
 				       header.size - sizeof(header) };
 	uint64_t size = feature_take_u64(&body);
 
-	input_consume(reader, header.size);
-	return input_take(reader, size, NULL, "AUX trace", err);
+	input_consume(&reader->input, header.size);
+	return input_take(&reader->input, size, NULL, "AUX trace", err);
 }
 
 static int take_framing(struct reader *reader, struct perf_event_header header, struct error *err)
@@ -204,34 +221,34 @@ static int take_framing(struct reader *reader, struct perf_event_header header, 
 	if (header.type == RECORD_AUXTRACE)
 		return skip_aux_trace(reader, header, err);
 	if (!record_type_is_compressed(header.type))
-		return pipe_take_header_record(reader, err);
+		return header_take_record(&reader->input, err);
 
-	size_t size = MIN(header.size, window_left(&reader->raw));
+	size_t size = MIN(header.size, window_left(&reader->input.raw));
 
-	TRY(inflate_begin(reader, size, err));
-	input_consume(reader, size);
+	TRY(inflate_begin(&reader->inflater, size, err));
+	input_consume(&reader->input, size);
 	return 0;
 }
 
 static int next_stored(struct reader *reader, struct reader_batch *batch, struct error *err)
 {
-	int rc = reader_load_record(reader, err);
+	int rc = input_load_record(&reader->input, err);
 
 	if (rc == 0)
-		inflate_abandon(reader);
+		inflate_abandon(&reader->inflater);
 	if (rc <= 0)
 		return rc;
 
-	struct perf_event_header header = window_header(&reader->raw);
+	struct perf_event_header header = window_header(&reader->input.raw);
 
-	*batch = (struct reader_batch){ .data = reader->bounce, .offset = reader->offset };
+	*batch = (struct reader_batch){ .data = reader->bounce, .offset = reader->input.offset };
 	if (is_framing(header.type) && header.type != RECORD_FINISHED_ROUND) {
 		TRY(take_framing(reader, header, err));
 		batch->framing = header.type;
-		batch->stored_size = reader->offset - batch->offset;
+		batch->stored_size = reader->input.offset - batch->offset;
 	} else {
-		TRY(take_batch(reader, &reader->raw, batch, err));
-		reader->offset += batch->stored_size;
+		TRY(take_batch(reader, &reader->input.raw, batch, err));
+		reader->input.offset += batch->stored_size;
 	}
 	return 1;
 }
@@ -243,7 +260,7 @@ int reader_next(struct reader *reader, struct reader_batch *ret, struct error *e
 		return 1;
 	}
 
-	int rc = inflate_load_record(reader, err);
+	int rc = inflate_load_record(&reader->inflater, err);
 
 	if (rc <= 0)
 		return rc < 0 ? rc : next_stored(reader, ret, err);

@@ -1,44 +1,46 @@
-/* All of a file that is not its data: the header, the attrs and the features. */
+#include "common/reader_header.h"
+
 #include <byteswap.h>
 #include <inttypes.h>
 
 #include "common/feature_parse.h"
-#include "common/reader_private.h"
 
 #define FIRST_MAGIC UINT64_C(0x454c494646524550) /* "PERFFILE", the same in either byte order */
 #define HEADER_SIZE_FIRST offsetof(struct file_header, features)
 #define COMPRESSION_ZSTD 1
 
 /* Sections may overlap, so without this a small file could ask for the same bytes many times. */
-struct budget {
+struct section_budget {
 	uint64_t spent;
 	uint64_t furthest; /* the end of the last section */
 	bool gaps;         /* a feature does not directly follow the one before it */
 };
 
-static int read_section(struct reader *reader, struct budget *budget, struct file_section section,
-			struct buf *out, const char *what, struct error *err)
+static int read_section(struct input *input, struct section_budget *budget,
+			struct file_section section, struct buf *out, const char *what,
+			struct error *err)
 {
-	if (input_holds(reader, section) && section.size > reader->capture.size - budget->spent)
-		return input_damaged(reader, section.offset, err,
+	if (input_holds(input, section) && section.size > input->capture->size - budget->spent)
+		return input_damaged(input, section.offset, err,
 				     "the sections add up to more than the file, at the %s", what);
-	TRY(input_section(reader, section, out, what, err));
+	TRY(input_section(input, section, out, what, err));
 	budget->spent += section.size;
 	if (section.size)
 		budget->furthest = MAX(budget->furthest, section.offset + section.size);
 	return 0;
 }
 
-int header_add_event(struct reader *reader, const uint8_t *bytes, size_t size, const uint8_t *ids,
+/* Adds the event whose attr is the `size` bytes at `bytes`. Neither array need be aligned. */
+static int add_event(struct input *input, const uint8_t *bytes, size_t size, const uint8_t *ids,
 		     size_t id_count, struct error *err)
 {
-	struct schema *schema = &reader->capture.schema;
+	struct schema *schema = &input->capture->schema;
 	union attr attr = { 0 };
 
 	memcpy(&attr, bytes, MIN(size, sizeof(attr)));
 	attr.perf.size = (uint32_t)align_up(MIN(size, sizeof(attr)), 8);
 	for (size_t i = sizeof(attr); i < size; i++)
-		reader->capture.attrs_cut |= bytes[i] != 0;
+		input->capture->attrs_cut |= bytes[i] != 0;
 
 	struct schema_event *event = schema_add(schema, &attr, "");
 
@@ -54,8 +56,8 @@ int header_add_event(struct reader *reader, const uint8_t *bytes, size_t size, c
 	return 0;
 }
 
-static int read_attrs(struct reader *reader, const struct file_header *header,
-		      struct budget *budget, struct error *err)
+static int read_attrs(struct input *input, const struct file_header *header,
+		      struct section_budget *budget, struct error *err)
 {
 	AUTO(buf_done) struct buf entries = { 0 };
 	AUTO(buf_done) struct buf ids = { 0 };
@@ -64,18 +66,17 @@ static int read_attrs(struct reader *reader, const struct file_header *header,
 
 	if (step < PERF_ATTR_SIZE_VER0 + sizeof(section) || !header->attrs.size ||
 	    header->attrs.size % step)
-		return input_damaged(reader, offsetof(struct file_header, attr_entry_size), err,
+		return input_damaged(input, offsetof(struct file_header, attr_entry_size), err,
 				     "the header gives %" PRIu64 " bytes of events, at %" PRIu64
 				     " each",
 				     header->attrs.size, step);
-	TRY(read_section(reader, budget, header->attrs, &entries, "event list", err));
+	TRY(read_section(input, budget, header->attrs, &entries, "event list", err));
 	for (size_t at = 0; at < entries.size; at += step) {
 		size_t attr_size = step - sizeof(section);
 
 		memcpy(&section, entries.data + at + attr_size, sizeof(section));
-		TRY(read_section(reader, budget, section, &ids, "event ids", err));
-		TRY(header_add_event(reader, entries.data + at, attr_size, ids.data, ids.size / 8,
-				     err));
+		TRY(read_section(input, budget, section, &ids, "event ids", err));
+		TRY(add_event(input, entries.data + at, attr_size, ids.data, ids.size / 8, err));
 	}
 	return 0;
 }
@@ -87,15 +88,15 @@ static bool is_next_in_line(struct file_section section, uint64_t previous_end)
 	       section.size <= UINT32_MAX;
 }
 
-static int read_bodies(struct reader *reader, const struct file_header *header,
-		       struct budget *budget, struct file_section table, struct error *err)
+static int read_bodies(struct input *input, const struct file_header *header,
+		       struct section_budget *budget, struct file_section table, struct error *err)
 {
 	AUTO(buf_done) struct buf entries = { 0 };
-	struct capture *capture = &reader->capture;
+	struct capture *capture = input->capture;
 	uint64_t previous_end = table.offset + table.size;
 	size_t at = 0;
 
-	TRY(read_section(reader, budget, table, &entries, "feature table", err));
+	TRY(read_section(input, budget, table, &entries, "feature table", err));
 
 	struct feature_cursor cursor = { entries.data, entries.size };
 
@@ -107,19 +108,19 @@ static int read_bodies(struct reader *reader, const struct file_header *header,
 
 		section.offset = feature_take_u64(&cursor);
 		section.size = feature_take_u64(&cursor);
-		if (input_holds(reader, section)) {
-			TRY(read_section(reader, budget, section,
+		if (input_holds(input, section)) {
+			TRY(read_section(input, budget, section,
 					 features_begin(&capture->features, bit), "feature", err));
 		} else if (!is_next_in_line(section, previous_end)) {
-			return input_damaged(reader, table.offset + at, err,
+			return input_damaged(input, table.offset + at, err,
 					     "the feature table points outside the file");
-		} else if (reader->salvage) {
+		} else if (input->salvage) {
 			capture->table = TABLE_CUT;
 		} else {
-			return input_cut(reader, section.offset, "feature", err);
+			return input_cut(input, section.offset, "feature", err);
 		}
 		if (!feature_is_sound(&capture->features, bit))
-			return input_damaged(reader, section.offset, err,
+			return input_damaged(input, section.offset, err,
 					     "the feature %s is malformed", feature_name(bit).text);
 		budget->gaps |= section.offset != previous_end;
 		previous_end = section.offset + section.size;
@@ -128,67 +129,68 @@ static int read_bodies(struct reader *reader, const struct file_header *header,
 	return 0;
 }
 
-static int read_features(struct reader *reader, const struct file_header *header,
-			 struct budget *budget, struct error *err)
+static int read_features(struct input *input, const struct file_header *header,
+			 struct section_budget *budget, struct error *err)
 {
-	struct capture *capture = &reader->capture;
+	struct capture *capture = input->capture;
 	struct file_section table = { header->data.offset + header->data.size,
 				      feature_bits_count(header->features) * sizeof(table) };
 	uint64_t spent = budget->spent;
 
-	if (!input_holds(reader, header->data))
-		return input_cut(reader, header->data.offset, "data", err);
+	if (!input_holds(input, header->data))
+		return input_cut(input, header->data.offset, "data", err);
 	capture->table = table.size ? TABLE_WHOLE : TABLE_ABSENT;
 	budget->furthest = MAX(budget->furthest, table.offset);
-	TRY(read_bodies(reader, header, budget, table, err));
+	TRY(read_bodies(input, header, budget, table, err));
 	capture->feature_bytes = budget->spent - spent;
 	capture->trailing_bytes = capture->size - budget->furthest;
 	return 0;
 }
 
-static int read_file_format(struct reader *reader, uint64_t header_size, struct error *err)
+static int read_file_format(struct input *input, uint64_t header_size, struct file_header *ret,
+			    struct error *err)
 {
-	struct capture *capture = &reader->capture;
+	struct capture *capture = input->capture;
 	struct file_header header = { 0 };
-	struct budget budget = { 0 };
+	struct section_budget budget = { 0 };
 
-	TRY(input_fill(reader, header_size, err));
-	if (window_left(&reader->raw) < header_size)
-		return input_cut(reader, 0, "header", err);
-	memcpy(&header, window_next(&reader->raw), header_size);
-	TRY(read_attrs(reader, &header, &budget, err));
+	TRY(input_fill(input, header_size, err));
+	if (window_left(&input->raw) < header_size)
+		return input_cut(input, 0, "header", err);
+	memcpy(&header, window_next(&input->raw), header_size);
+	TRY(read_attrs(input, &header, &budget, err));
 	if (header.data.offset < header_size)
-		return input_damaged(reader, offsetof(struct file_header, data), err,
+		return input_damaged(input, offsetof(struct file_header, data), err,
 				     "the data begins inside the header");
 	capture->data = header.data;
-	reader->header = header;
+	*ret = header;
 
-	int rc = read_features(reader, &header, &budget, err);
+	int rc = read_features(input, &header, &budget, err);
 
-	if (reader->salvage && rc == -EBADMSG) {
+	if (input->salvage && rc == -EBADMSG) {
 		features_done(&capture->features);
 		capture->table = TABLE_BAD;
 		*err = (struct error){ 0 };
 		return 0;
 	}
-	if (!reader->salvage && !header.data.size &&
+	if (!input->salvage && !header.data.size &&
 	    (rc == -EBADMSG || (capture->table == TABLE_ABSENT && capture->trailing_bytes)))
-		return input_damaged(reader, offsetof(struct file_header, data.size), err,
+		return input_damaged(input, offsetof(struct file_header, data.size), err,
 				     "the size of the data is 0, so its recorder did not finish");
 	TRY(rc);
-	reader_seek(reader, header.data);
+	input_seek(input, header.data);
 	return 0;
 }
 
-bool reader_adopt_table(struct reader *reader, uint64_t offset, bool may_trail)
+bool header_adopt_table(struct input *input, struct file_header header, uint64_t offset,
+			bool may_trail)
 {
-	struct capture *capture = &reader->capture;
-	struct file_header header = reader->header;
-	struct budget budget = { 0 };
+	struct capture *capture = input->capture;
+	struct section_budget budget = { 0 };
 	struct error ignored;
 
 	header.data.size = offset - header.data.offset;
-	if (read_features(reader, &header, &budget, &ignored) == 0 &&
+	if (read_features(input, &header, &budget, &ignored) == 0 &&
 	    capture->table == TABLE_WHOLE && !budget.gaps &&
 	    (may_trail || !capture->trailing_bytes))
 		return true;
@@ -197,15 +199,15 @@ bool reader_adopt_table(struct reader *reader, uint64_t offset, bool may_trail)
 	return false;
 }
 
-static int check_start(struct reader *reader, struct pipe_header *ret, struct error *err)
+static int check_start(struct input *input, struct pipe_header *ret, struct error *err)
 {
-	const char *name = reader->capture.name;
+	const char *name = input->capture->name;
 	struct pipe_header start = { 0 };
 
-	TRY(input_fill(reader, sizeof(start), err));
-	if (!window_left(&reader->raw))
+	TRY(input_fill(input, sizeof(start), err));
+	if (!window_left(&input->raw))
 		return error_plain(err, EBADMSG, "%s is empty", name);
-	memcpy(&start, window_next(&reader->raw), MIN(sizeof(start), window_left(&reader->raw)));
+	memcpy(&start, window_next(&input->raw), MIN(sizeof(start), window_left(&input->raw)));
 	if (start.magic == bswap_64(FILE_MAGIC) ||
 	    (start.magic == FIRST_MAGIC && start.size > UINT32_MAX)) {
 		int rc = error_plain(err, ENOTSUP,
@@ -218,11 +220,11 @@ static int check_start(struct reader *reader, struct pipe_header *ret, struct er
 		return error_plain(err, EBADMSG,
 				   "%s is not a perf.data file: PERFILE2 is missing at offset 0",
 				   name);
-	if (window_left(&reader->raw) < sizeof(start))
-		return input_cut(reader, 0, "header", err);
+	if (window_left(&input->raw) < sizeof(start))
+		return input_cut(input, 0, "header", err);
 	if (start.size != sizeof(start) && start.size != HEADER_SIZE_FIRST &&
 	    start.size != sizeof(struct file_header))
-		return input_damaged(reader, offsetof(struct file_header, size), err,
+		return input_damaged(input, offsetof(struct file_header, size), err,
 				     "no perf.data header has the size %" PRIu64, start.size);
 	*ret = start;
 	return 0;
@@ -249,19 +251,101 @@ static int check_supported(const struct capture *capture, struct error *err)
 	return 0;
 }
 
-int header_read(struct reader *reader, struct error *err)
+int header_read(struct input *input, struct file_header *ret, struct error *err)
 {
-	struct capture *capture = &reader->capture;
+	struct capture *capture = input->capture;
 	struct pipe_header start = { 0 };
 
-	TRY(check_start(reader, &start, err));
+	TRY(check_start(input, &start, err));
 	capture->pipe = start.size == sizeof(start);
-	if (!capture->seekable && (!capture->pipe || reader->salvage))
-		TRY(input_spool(reader, err));
-	TRY(capture->pipe ? pipe_read_opening(reader, err)
-			  : read_file_format(reader, start.size, err));
+	if (!capture->seekable && (!capture->pipe || input->salvage))
+		TRY(input_spool(input, err));
+	return capture->pipe ? input_take(input, sizeof(start), NULL, "header", err)
+			     : read_file_format(input, start.size, ret, err);
+}
+
+int header_finish(struct input *input, struct error *err)
+{
+	struct capture *capture = input->capture;
+
+	if (!capture->schema.count)
+		return input_damaged(input, input->offset, err, "no event has been described");
+	if (capture->pipe)
+		capture->data.offset = input->offset;
 	TRY(check_supported(capture, err));
 	if (features_name_events(&capture->features, &capture->schema) < 0)
 		return error_no_memory(err);
 	return 0;
+}
+
+static int take_attr(struct input *input, struct feature_cursor body, uint64_t offset,
+		     struct error *err)
+{
+	struct feature_cursor start = body;
+
+	if (input->capture->data.offset)
+		return error_plain(err, ENOTSUP,
+				   "%s adds an event after its data has begun, at offset %" PRIu64
+				   ", which is not supported",
+				   input->capture->name, offset);
+	feature_take_u32(&start); /* the type */
+
+	uint32_t size = feature_take_u32(&start) ?: PERF_ATTR_SIZE_VER0;
+	const uint8_t *attr = feature_take(&body, size);
+
+	if (!attr || size < PERF_ATTR_SIZE_VER0)
+		return input_damaged(input, offset, err,
+				     "an event's attr has the impossible size %" PRIu32, size);
+	return add_event(input, attr, size, body.at, body.left / 8, err);
+}
+
+static int check_feature(struct input *input, unsigned bit, uint64_t offset, struct error *err)
+{
+	if (input->capture->features.bodies[bit].failed)
+		return error_no_memory(err);
+	if (!feature_is_sound(&input->capture->features, bit))
+		return input_damaged(input, offset, err, "the feature %s is malformed",
+				     feature_name(bit).text);
+	return 0;
+}
+
+static int take_feature(struct input *input, struct feature_cursor body, uint64_t offset,
+			struct error *err)
+{
+	uint64_t bit = feature_take_u64(&body);
+
+	if (body.overrun || bit >= FEATURE_BITS)
+		return input_damaged(input, offset, err, "a feature has no valid number");
+	/* An empty one ends the features, under a number that depends on perf's version. */
+	if (!body.left && bit != FEATURE_BRANCH_STACK && bit != FEATURE_STAT)
+		return 0;
+	buf_add(features_begin(&input->capture->features, (unsigned)bit), body.at, body.left);
+	return check_feature(input, (unsigned)bit, offset, err);
+}
+
+static int take_tracing_data(struct input *input, struct feature_cursor body, uint64_t offset,
+			     struct error *err)
+{
+	uint32_t size = feature_take_u32(&body);
+
+	if (body.overrun)
+		return input_damaged(input, offset, err, "the tracing data has no size");
+	TRY(input_take(input, size, features_begin(&input->capture->features, FEATURE_TRACING_DATA),
+		       "tracing data", err));
+	return check_feature(input, FEATURE_TRACING_DATA, offset, err);
+}
+
+int header_take_record(struct input *input, struct error *err)
+{
+	struct perf_event_header header = window_header(&input->raw);
+	struct feature_cursor body = { window_next(&input->raw) + sizeof(header),
+				       header.size - sizeof(header) };
+	uint64_t offset = input->offset;
+
+	input_consume(input, header.size);
+	if (header.type == RECORD_HEADER_ATTR)
+		return take_attr(input, body, offset, err);
+	if (header.type == RECORD_HEADER_FEATURE)
+		return take_feature(input, body, offset, err);
+	return take_tracing_data(input, body, offset, err);
 }

@@ -1,37 +1,34 @@
-/* Compressed records. Their payloads form one zstd stream, which perf never ends, and a record
- * inside it may straddle several of them. */
+#include "common/reader_inflate.h"
+
 #include "common/feature_parse.h"
-#include "common/reader_private.h"
+#include "common/reader_header.h"
 
-void inflate_abandon(struct reader *reader)
+void inflate_abandon(struct inflater *inflater)
 {
-	struct inflater *inflater = &reader->inflater;
-
-	reader->capture.undecoded_bytes +=
+	inflater->source->capture->undecoded_bytes +=
 		window_left(&inflater->output) + inflater->input.size - inflater->input.pos;
 	inflater->input = (ZSTD_inBuffer){ 0 };
 	inflater->output.at = inflater->output.end = 0;
 	inflater->busy = false;
-	inflater->adrift = inflater->stream != NULL;
+	inflater->needs_frame = inflater->stream != NULL;
 }
 
-static int fail(struct reader *reader, const char *cause, struct error *err)
+static int fail(struct inflater *inflater, const char *cause, struct error *err)
 {
-	if (!reader->salvage)
-		return input_damaged(reader, reader->inflater.offset, err,
+	if (!inflater->source->salvage)
+		return input_damaged(inflater->source, inflater->offset, err,
 				     "a compressed record does not decode: %s", cause);
-	inflate_abandon(reader);
+	inflate_abandon(inflater);
 	return 0;
 }
 
-int inflate_begin(struct reader *reader, size_t size, struct error *err)
+int inflate_begin(struct inflater *inflater, size_t size, struct error *err)
 {
-	struct inflater *inflater = &reader->inflater;
-	struct perf_event_header header = window_header(&reader->raw);
-	struct feature_cursor body = { window_next(&reader->raw) + sizeof(header),
+	struct perf_event_header header = window_header(&inflater->source->raw);
+	struct feature_cursor body = { window_next(&inflater->source->raw) + sizeof(header),
 				       size - sizeof(header) };
 
-	inflater->offset = reader->offset;
+	inflater->offset = inflater->source->offset;
 	if (!inflater->output.data) {
 		inflater->output.data = malloc(WINDOW_SIZE);
 		inflater->stream = ZSTD_createDStream();
@@ -42,15 +39,15 @@ int inflate_begin(struct reader *reader, size_t size, struct error *err)
 		uint64_t payload = feature_take_u64(&body);
 
 		if (body.overrun || payload > header.size - sizeof(header) - sizeof(payload))
-			return fail(reader, "its size is wrong", err);
+			return fail(inflater, "its size is wrong", err);
 		body.left = MIN(body.left, payload);
 	}
 	inflater->input = (ZSTD_inBuffer){ body.at, body.left, 0 };
-	if (inflater->adrift) {
+	if (inflater->needs_frame) {
 		if (feature_take_u32(&body) != ZSTD_MAGICNUMBER)
-			return fail(reader, "its beginning is missing", err);
+			return fail(inflater, "its beginning is missing", err);
 		ZSTD_DCtx_reset(inflater->stream, ZSTD_reset_session_only);
-		inflater->adrift = false;
+		inflater->needs_frame = false;
 	}
 	inflater->busy = true;
 	return 0;
@@ -59,12 +56,11 @@ int inflate_begin(struct reader *reader, size_t size, struct error *err)
 static bool may_be_compressed(uint32_t type)
 {
 	return !record_type_is_compressed(type) && type != RECORD_AUXTRACE &&
-	       !pipe_is_header_record(type);
+	       !record_type_is_header(type);
 }
 
-int inflate_load_record(struct reader *reader, struct error *err)
+int inflate_load_record(struct inflater *inflater, struct error *err)
 {
-	struct inflater *inflater = &reader->inflater;
 	struct window *output = &inflater->output;
 
 	for (;;) {
@@ -72,7 +68,8 @@ int inflate_load_record(struct reader *reader, struct error *err)
 			struct perf_event_header header = window_header(output);
 
 			if (!record_header_is_sane(header) || !may_be_compressed(header.type))
-				return fail(reader, "it holds something that is not a record", err);
+				return fail(inflater, "it holds something that is not a record",
+					    err);
 			if (header.size <= window_left(output))
 				return 1;
 		}
@@ -84,7 +81,7 @@ int inflate_load_record(struct reader *reader, struct error *err)
 		size_t result = ZSTD_decompressStream(inflater->stream, &room, &inflater->input);
 
 		if (ZSTD_isError(result))
-			return fail(reader, ZSTD_getErrorName(result), err);
+			return fail(inflater, ZSTD_getErrorName(result), err);
 		output->end = room.pos;
 		inflater->busy =
 			inflater->input.pos < inflater->input.size || room.pos == room.size;

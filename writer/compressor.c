@@ -9,16 +9,16 @@
 #define OWN_BURST (4 * NS_PER_MS)
 #define OWN_LEVEL_MOST 3
 
-struct lane {
+struct zstd_thread {
 	struct worker *worker;
 	struct encoder *encoder; /* the worker's, while it has a batch */
 };
 
-struct batch {
+struct zstd_batch {
 	struct job job;
 	struct compressor *compressor;
 	struct encoder *encoder;
-	struct batch *next; /* the one sent off after it */
+	struct zstd_batch *next; /* the one sent off after it */
 	struct buf in, out;
 	int mark, failure;
 	bool compressed;
@@ -28,21 +28,22 @@ struct compressor {
 	struct loop *loop;
 	struct compressor_options options;
 
-	/* While `own`, records go straight into the first lane's encoder, and there is no batch. */
+	/* While `own`, records go straight into the first thread's encoder, and there is no batch.
+	 */
 	bool own;
 	uint64_t rested_ns; /* when the time spent on that will have been made up for */
 	struct buf own_out;
 
-	struct batch *filling;
-	struct batch *idle[IDLE_BATCHES];
+	struct zstd_batch *filling;
+	struct zstd_batch *idle[IDLE_BATCHES];
 	size_t idle_count;
 	uint64_t backlog;
-	struct batch *oldest, *newest; /* sent off, and not yet output */
-	size_t lane_count;
-	struct lane lanes[];
+	struct zstd_batch *oldest, *newest; /* sent off, and not yet output */
+	size_t thread_count;
+	struct zstd_thread threads[];
 };
 
-static void batch_free(struct batch *batch)
+static void batch_free(struct zstd_batch *batch)
 {
 	if (batch) {
 		buf_done(&batch->in);
@@ -53,13 +54,13 @@ static void batch_free(struct batch *batch)
 
 static void batch_run(struct job *job)
 {
-	struct batch *batch = CONTAINER_OF(job, struct batch, job);
+	struct zstd_batch *batch = CONTAINER_OF(job, struct zstd_batch, job);
 
 	batch->failure =
 		-encoder_add(batch->encoder, batch->in.data, batch->in.size, true, &batch->out);
 }
 
-static void retire(struct compressor *compressor, struct batch *batch)
+static void retire(struct compressor *compressor, struct zstd_batch *batch)
 {
 	buf_clear(&batch->in);
 	buf_clear(&batch->out);
@@ -71,7 +72,7 @@ static void retire(struct compressor *compressor, struct batch *batch)
 
 static void output_oldest(struct compressor *compressor)
 {
-	struct batch *batch = compressor->oldest;
+	struct zstd_batch *batch = compressor->oldest;
 
 	compressor->oldest = TAKE(batch->next);
 	batch->compressed = false;
@@ -83,7 +84,7 @@ static void output_oldest(struct compressor *compressor)
 
 static void batch_done(struct job *job)
 {
-	struct batch *batch = CONTAINER_OF(job, struct batch, job);
+	struct zstd_batch *batch = CONTAINER_OF(job, struct zstd_batch, job);
 	struct compressor *compressor = batch->compressor;
 
 	batch->compressed = true;
@@ -93,13 +94,13 @@ static void batch_done(struct job *job)
 
 static int set_up(struct compressor *compressor, const struct schema *schema, struct error *err)
 {
-	for (size_t i = 0; i < compressor->lane_count; i++) {
-		struct lane *lane = &compressor->lanes[i];
+	for (size_t i = 0; i < compressor->thread_count; i++) {
+		struct zstd_thread *thread = &compressor->threads[i];
 
-		TRY(encoder_new(schema, compressor->options.level, compressor->lane_count > 1,
-				&lane->encoder, err));
-		TRY(worker_new("lrec-zstd", &lane->worker, err));
-		TRY(loop_watch_worker(compressor->loop, lane->worker, err));
+		TRY(encoder_new(schema, compressor->options.level, compressor->thread_count > 1,
+				&thread->encoder, err));
+		TRY(worker_new("lrec-zstd", &thread->worker, err));
+		TRY(loop_watch_worker(compressor->loop, thread->worker, err));
 	}
 	return 0;
 }
@@ -110,7 +111,7 @@ int compressor_new(struct loop *loop, const struct schema *schema,
 {
 	size_t count = MAX(options->workers, 1U);
 	struct compressor *compressor =
-		calloc(1, sizeof(*compressor) + count * sizeof(struct lane));
+		calloc(1, sizeof(*compressor) + count * sizeof(struct zstd_thread));
 
 	if (!compressor)
 		return error_no_memory(err);
@@ -118,7 +119,7 @@ int compressor_new(struct loop *loop, const struct schema *schema,
 	compressor->options = *options;
 	compressor->options.workers_only |= count > 1 || options->level > OWN_LEVEL_MOST;
 	compressor->own = !compressor->options.workers_only;
-	compressor->lane_count = count;
+	compressor->thread_count = count;
 
 	int rc = set_up(compressor, schema, err);
 
@@ -133,13 +134,13 @@ void compressor_free(struct compressor *compressor)
 {
 	if (!compressor)
 		return;
-	for (size_t i = 0; i < compressor->lane_count; i++) {
-		struct lane *lane = &compressor->lanes[i];
+	for (size_t i = 0; i < compressor->thread_count; i++) {
+		struct zstd_thread *thread = &compressor->threads[i];
 
-		if (lane->worker)
-			loop_unwatch(compressor->loop, worker_fd(lane->worker));
-		worker_free(lane->worker);
-		encoder_free(lane->encoder);
+		if (thread->worker)
+			loop_unwatch(compressor->loop, worker_fd(thread->worker));
+		worker_free(thread->worker);
+		encoder_free(thread->encoder);
 	}
 	buf_done(&compressor->own_out);
 	batch_free(compressor->filling);
@@ -153,18 +154,18 @@ static int begin_batch(struct compressor *compressor)
 	if (!compressor->filling && compressor->idle_count)
 		compressor->filling = compressor->idle[--compressor->idle_count];
 	if (!compressor->filling)
-		compressor->filling = calloc(1, sizeof(struct batch));
+		compressor->filling = calloc(1, sizeof(struct zstd_batch));
 	return compressor->filling ? 0 : -ENOMEM;
 }
 
 /* The first of the least busy, so that a further thread starts only when the others are behind. */
-static struct lane *choose_lane(struct compressor *compressor)
+static struct zstd_thread *choose_thread(struct compressor *compressor)
 {
-	struct lane *best = compressor->lanes;
+	struct zstd_thread *best = compressor->threads;
 
-	for (size_t i = 1; i < compressor->lane_count; i++)
-		if (worker_pending(compressor->lanes[i].worker) < worker_pending(best->worker))
-			best = &compressor->lanes[i];
+	for (size_t i = 1; i < compressor->thread_count; i++)
+		if (worker_pending(compressor->threads[i].worker) < worker_pending(best->worker))
+			best = &compressor->threads[i];
 	return best;
 }
 
@@ -181,7 +182,7 @@ static void output_own(struct compressor *compressor, int mark, int rc)
 /* Returns whether the caller's thread has had more than its share. */
 static bool count_own_time(struct compressor *compressor)
 {
-	uint64_t busy_ns = encoder_take_busy_ns(compressor->lanes->encoder);
+	uint64_t busy_ns = encoder_take_busy_ns(compressor->threads->encoder);
 
 	if (!busy_ns)
 		return false;
@@ -194,13 +195,14 @@ static bool count_own_time(struct compressor *compressor)
 
 static void flush_own(struct compressor *compressor, const void *data, size_t size, int mark)
 {
-	output_own(compressor, mark,
-		   encoder_add(compressor->lanes->encoder, data, size, true, &compressor->own_out));
+	output_own(
+		compressor, mark,
+		encoder_add(compressor->threads->encoder, data, size, true, &compressor->own_out));
 }
 
 static void add_own(struct compressor *compressor, const struct iovec *pieces, size_t count)
 {
-	struct encoder *encoder = compressor->lanes->encoder;
+	struct encoder *encoder = compressor->threads->encoder;
 	struct buf *out = &compressor->own_out;
 
 	output_own(compressor, 0,
@@ -220,9 +222,9 @@ static bool may_take_back(const struct compressor *compressor)
 
 static void take_back(struct compressor *compressor, int mark)
 {
-	struct batch *batch = TAKE(compressor->filling);
+	struct zstd_batch *batch = TAKE(compressor->filling);
 
-	encoder_take_busy_ns(compressor->lanes->encoder); /* the worker's */
+	encoder_take_busy_ns(compressor->threads->encoder); /* the worker's */
 	compressor->own = true;
 	compressor->backlog = 0;
 	flush_own(compressor, batch->in.data, batch->in.size, mark);
@@ -231,16 +233,16 @@ static void take_back(struct compressor *compressor, int mark)
 
 static void send_off(struct compressor *compressor, int mark)
 {
-	struct batch *batch = TAKE(compressor->filling);
-	struct lane *lane = choose_lane(compressor);
+	struct zstd_batch *batch = TAKE(compressor->filling);
+	struct zstd_thread *thread = choose_thread(compressor);
 
 	batch->job = (struct job){ batch_run, batch_done };
 	batch->compressor = compressor;
 	batch->mark = mark;
-	batch->encoder = lane->encoder;
+	batch->encoder = thread->encoder;
 	*(compressor->oldest ? &compressor->newest->next : &compressor->oldest) = batch;
 	compressor->newest = batch;
-	worker_submit(lane->worker, &batch->job);
+	worker_submit(thread->worker, &batch->job);
 }
 
 int compressor_flush(struct compressor *compressor, int mark)
@@ -280,11 +282,12 @@ int compressor_add(struct compressor *compressor, const struct iovec *pieces, si
 
 void compressor_wait(struct compressor *compressor)
 {
-	for (size_t i = 0; i < compressor->lane_count; i++)
-		worker_wait(compressor->lanes[i].worker, -1);
+	for (size_t i = 0; i < compressor->thread_count; i++)
+		worker_wait(compressor->threads[i].worker, -1);
 }
 
 uint64_t compressor_backlog(const struct compressor *compressor)
 {
-	return compressor->own ? encoder_backlog(compressor->lanes->encoder) : compressor->backlog;
+	return compressor->own ? encoder_backlog(compressor->threads->encoder)
+			       : compressor->backlog;
 }

@@ -105,7 +105,7 @@ static int sync_if(bool wanted, int fd)
  * would wait for the draining thread to submit it. */
 static int commit_run(struct loop_request *request)
 {
-	const struct commit *commit = CONTAINER_OF(request, struct commit, piece.request);
+	const struct file_commit *commit = CONTAINER_OF(request, struct file_commit, piece.request);
 	bool fsync = commit->sink->fsync;
 	int fd = request->fd;
 
@@ -126,9 +126,9 @@ static int commit_run(struct loop_request *request)
 	return ftruncate(fd, (off_t)commit->final_size) < 0 ? -errno : sync_if(fsync, fd);
 }
 
-static void commit_succeeded(struct piece *piece)
+static void commit_succeeded(struct spool_piece *piece)
 {
-	const struct commit *commit = CONTAINER_OF(piece, struct commit, piece);
+	const struct file_commit *commit = CONTAINER_OF(piece, struct file_commit, piece);
 	struct file_sink *sink = commit->sink;
 
 	sink->commits_pending--;
@@ -153,7 +153,7 @@ static void empty_chunk(struct file_sink *sink, struct buf *tail)
 
 /* Writes all that is unwritten, then `ending`: at once where it lies past guard_end, and through
  * the commit where it does not. */
-static void write_out(struct file_sink *sink, struct commit *commit, const struct buf *ending)
+static void write_out(struct file_sink *sink, struct file_commit *commit, const struct buf *ending)
 {
 	struct buf *inside = &commit->piece.bytes;
 	struct buf outside = { 0 };
@@ -194,7 +194,7 @@ static bool begin_commit(struct file_sink *sink, const struct features *features
 	if (sink->end + ending.size > sink->limit)
 		ending.size = features_size;
 
-	struct commit *commit = ending.failed ? NULL : calloc(1, sizeof(*commit));
+	struct file_commit *commit = ending.failed ? NULL : calloc(1, sizeof(*commit));
 
 	if (!commit) {
 		spool_fail(sink->spool, ENOMEM);

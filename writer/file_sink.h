@@ -56,8 +56,8 @@ void file_sink_done(struct file_sink *sink);
 int file_sink_salvage(struct file_sink *sink, const struct features *features);
 
 /* The last piece of a checkpoint or a finish. `piece.request` says what goes before guard_end. */
-struct commit {
-	struct piece piece;
+struct file_commit {
+	struct spool_piece piece;
 	struct file_sink *sink;
 	struct file_header before, after;
 	size_t features_at; /* in piece.bytes: a copy of the new table and bodies */

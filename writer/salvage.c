@@ -26,7 +26,7 @@ static uint64_t rewrite_all(const struct file_sink *sink, uint64_t good_end)
 {
 	const struct spool *spool = sink->spool;
 
-	for (const struct piece *piece = spool->first; piece; piece = piece->next)
+	for (const struct spool_piece *piece = spool->first; piece; piece = piece->next)
 		if (piece->request.kind != LOOP_RESERVE)
 			rewrite(spool->fd, piece->request.data, piece->request.size,
 				piece->request.offset, &good_end);

@@ -58,16 +58,16 @@ void spool_trim(struct spool *spool, size_t keep)
 		munmap(spool->spare_chunks[--spool->spare_count], CHUNK_SIZE);
 }
 
-static uint64_t memory_of(const struct piece *piece)
+static uint64_t memory_of(const struct spool_piece *piece)
 {
 	return piece->chunk ? CHUNK_SIZE : sizeof(*piece) + piece->bytes.capacity;
 }
 
-static void remove_piece(struct spool *spool, struct piece *piece)
+static void remove_piece(struct spool *spool, struct spool_piece *piece)
 {
-	struct piece *before = NULL;
+	struct spool_piece *before = NULL;
 
-	for (struct piece *at = spool->first; at != piece; at = at->next)
+	for (struct spool_piece *at = spool->first; at != piece; at = at->next)
 		before = at;
 	*(before ? &before->next : &spool->first) = piece->next;
 	if (spool->last == piece)
@@ -90,7 +90,7 @@ static bool can_write_direct(struct spool *spool)
 	return !spool->direct_refused && spool->queued_bytes <= SPOOL_SPILL;
 }
 
-static void start(struct spool *spool, struct piece *piece)
+static void start(struct spool *spool, struct spool_piece *piece)
 {
 	if (piece->started || spool->fd < 0 || spool->failure ||
 	    (piece->ordered && piece != spool->first))
@@ -103,7 +103,7 @@ static void start(struct spool *spool, struct piece *piece)
 }
 
 /* Returns whether the piece is complete. If it is not, it is left ready to start again. */
-static bool take_result(struct spool *spool, struct piece *piece, ssize_t result)
+static bool take_result(struct spool *spool, struct spool_piece *piece, ssize_t result)
 {
 	struct loop_request *request = &piece->request;
 
@@ -132,7 +132,7 @@ static bool take_result(struct spool *spool, struct piece *piece, ssize_t result
 
 static void piece_done(struct loop_request *request, ssize_t result)
 {
-	struct piece *piece = CONTAINER_OF(request, struct piece, request);
+	struct spool_piece *piece = CONTAINER_OF(request, struct spool_piece, request);
 	struct spool *spool = piece->spool;
 
 	piece->started = false;
@@ -151,11 +151,11 @@ static void piece_done(struct loop_request *request, ssize_t result)
 void spool_attach(struct spool *spool, int fd)
 {
 	spool->fd = fd;
-	for (struct piece *piece = spool->first; piece; piece = piece->next)
+	for (struct spool_piece *piece = spool->first; piece; piece = piece->next)
 		start(spool, piece);
 }
 
-void spool_push(struct spool *spool, struct piece *piece)
+void spool_push(struct spool *spool, struct spool_piece *piece)
 {
 	piece->spool = spool;
 	piece->request.done = piece_done;
@@ -165,9 +165,9 @@ void spool_push(struct spool *spool, struct piece *piece)
 	start(spool, piece);
 }
 
-static bool push_copy(struct spool *spool, const struct piece *model)
+static bool push_copy(struct spool *spool, const struct spool_piece *model)
 {
-	struct piece *piece = model->bytes.failed ? NULL : malloc(sizeof(*piece));
+	struct spool_piece *piece = model->bytes.failed ? NULL : malloc(sizeof(*piece));
 
 	if (!piece) {
 		spool_fail(spool, ENOMEM);
@@ -180,7 +180,7 @@ static bool push_copy(struct spool *spool, const struct piece *model)
 
 void spool_write_chunk(struct spool *spool, uint8_t *chunk, size_t size, uint64_t offset)
 {
-	struct piece model = {
+	struct spool_piece model = {
 		.request = { LOOP_WRITE, .data = chunk, .size = size, .offset = offset },
 		.direct = true,
 		.chunk = chunk,
@@ -192,7 +192,7 @@ void spool_write_chunk(struct spool *spool, uint8_t *chunk, size_t size, uint64_
 
 void spool_write_in_order(struct spool *spool, struct buf *bytes, uint64_t offset)
 {
-	struct piece model = {
+	struct spool_piece model = {
 		.request = { LOOP_WRITE, .data = bytes->data, .size = bytes->size,
 			     .offset = offset },
 		.ordered = true,
@@ -207,8 +207,8 @@ void spool_write_in_order(struct spool *spool, struct buf *bytes, uint64_t offse
 void spool_reserve(struct spool *spool, uint64_t offset, uint64_t size)
 {
 	if (!spool->reserve_refused)
-		push_copy(spool, &(struct piece){ .request = { LOOP_RESERVE, .size = size,
-							       .offset = offset } });
+		push_copy(spool, &(struct spool_piece){ .request = { LOOP_RESERVE, .size = size,
+								     .offset = offset } });
 }
 
 int spool_settle(struct spool *spool)

@@ -13,14 +13,14 @@
 struct spool;
 
 /* One request. An ordered piece starts only when all earlier ones are done. */
-struct piece {
+struct spool_piece {
 	struct loop_request request;
 	struct spool *spool;
-	struct piece *next;
+	struct spool_piece *next;
 	bool ordered, direct, started;
 	uint8_t *chunk; /* what it owns: a chunk, or bytes */
 	struct buf bytes;
-	void (*succeeded)(struct piece *piece); /* optional */
+	void (*succeeded)(struct spool_piece *piece); /* optional */
 };
 
 struct spool {
@@ -28,7 +28,7 @@ struct spool {
 	int fd;        /* -1 until attached; pieces wait */
 	int direct_fd; /* the same file with O_DIRECT, opened on demand */
 	bool direct_refused, reserve_refused;
-	struct piece *first, *last;
+	struct spool_piece *first, *last;
 	size_t in_flight;
 	uint64_t queued_bytes; /* memory that the pieces hold */
 	int failure;           /* the first errno; no piece starts after it */
@@ -62,7 +62,7 @@ void spool_write_in_order(struct spool *spool, struct buf *bytes, uint64_t offse
 void spool_reserve(struct spool *spool, uint64_t offset, uint64_t size);
 
 /* Takes over a piece that heads its own malloc'd struct. */
-void spool_push(struct spool *spool, struct piece *piece);
+void spool_push(struct spool *spool, struct spool_piece *piece);
 
 /* Runs the loop until no piece is in flight. Returns 0 or -errno. */
 int spool_settle(struct spool *spool);

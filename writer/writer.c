@@ -1,10 +1,57 @@
-#include <string.h>
+/* The writer is one thing: rounds, checkpoints and the size limit all turn on how far the records
+ * have come. The parts with a state of their own are the compressor, the file and the spool. */
+#include "writer/writer.h"
 
+#include <string.h>
+#include <sys/resource.h>
+
+#include "common/units.h"
+#include "writer/compressor.h"
+#include "writer/file_sink.h"
 #include "writer/layout.h"
-#include "writer/writer_private.h"
 
 #define PIPE_PIECE_SIZE (256 * KIB)
+#define SLACK_MOST (128 * KIB)
 #define COMPRESSION_ZSTD 1
+#define MARKER_DISTANCE (64 * KIB) /* readers hold about twice this; rare samples pay no marker */
+
+/* What to do when the compressor has output all that came before. */
+enum mark {
+	MARK_NONE,
+	MARK_FLUSH, /* of a pipe */
+	MARK_CHECKPOINT,
+	MARK_FINISH,
+};
+
+struct writer {
+	struct stage stage;
+	struct writer_options options;
+	const struct schema *schema;
+	const struct features *callers_features;
+	struct features features; /* the caller's and the writer's own, as of the last request */
+	char *name;
+	struct tally tally;
+
+	struct spool spool;
+	struct compressor *compressor;
+	struct file_sink file;
+	struct buf pipe_bytes; /* not yet in the spool */
+	uint64_t pipe_size;
+	uint32_t features_left_out;
+
+	uint64_t bytes_in, bytes_out; /* of records, before and after compression */
+	uint64_t bytes_in_at_marker;
+	uint64_t bytes_in_readable; /* by a checkpoint, or in a pipe by a second marker */
+	uint64_t bytes_in_at_flush, flushed_ns; /* of a pipe */
+	uint64_t newest_before_marker;
+	bool checkpoint_asked, finish_asked, finish_begun;
+
+	uint64_t limit;       /* of the output's size */
+	uint64_t ending_size; /* what the features will take of that */
+	enum writer_fullness at_limit, fullness;
+	bool closed; /* not even sideband fits any more */
+	uint64_t samples_left_out;
+};
 
 int writer_check(const struct writer *writer, struct error *err)
 {
@@ -95,7 +142,7 @@ static void put_out(void *context, const void *data, size_t size, int mark, int 
 	writer->finish_begun |= mark == MARK_FINISH;
 }
 
-void writer_put_mark(struct writer *writer, enum mark mark)
+static void put_mark(struct writer *writer, enum mark mark)
 {
 	if (!writer->compressor)
 		put_out(writer, NULL, 0, mark, 0);
@@ -114,17 +161,60 @@ static void put_pieces(struct writer *writer, const struct iovec *pieces, size_t
 		put_out(writer, pieces[i].iov_base, pieces[i].iov_len, MARK_NONE, 0);
 }
 
-void writer_put(struct writer *writer, const void *data, size_t size)
+static void put_records(struct writer *writer, const void *data, size_t size)
 {
 	put_pieces(writer, &(struct iovec){ (void *)data, size }, 1, size);
+}
+
+static bool surely_fits(const struct writer *writer, uint64_t size, uint64_t slack)
+{
+	if (writer->compressor)
+		size = encoder_bound(size + compressor_backlog(writer->compressor));
+	return writer_size(writer) + size + writer->ending_size + slack <= writer->limit;
+}
+
+/* Close to the limit, this waits for the compressor, since only that tells how much is left. */
+static bool fits(struct writer *writer, uint64_t size, uint64_t slack)
+{
+	if (!surely_fits(writer, size, slack) && writer->compressor &&
+	    compressor_backlog(writer->compressor)) {
+		put_mark(writer, MARK_NONE);
+		compressor_wait(writer->compressor);
+	}
+	return surely_fits(writer, size, slack);
+}
+
+/* Samples stop short of the limit. Half of the slack is for the sideband that may still follow
+ * them, and half for the build ids. */
+static void put_what_fits(struct writer *writer, const void *data, size_t size)
+{
+	uint64_t slack = MIN(writer->limit / 16, SLACK_MOST);
+
+	if (writer->limit == UINT64_MAX ||
+	    (!writer->fullness && surely_fits(writer, size, slack))) {
+		put_records(writer, data, size);
+		return;
+	}
+	record_for_each(record, data, size) {
+		bool sample = record->type == PERF_RECORD_SAMPLE;
+
+		if (!(sample ? writer->fullness : writer->closed) &&
+		    fits(writer, record->size, sample ? slack : slack / 2)) {
+			put_records(writer, record, record->size);
+			continue;
+		}
+		writer->fullness = writer->at_limit;
+		writer->closed |= !sample;
+		writer->samples_left_out += sample;
+	}
 }
 
 static int take_records(struct stage *stage, const void *data, size_t size, struct error *err)
 {
 	struct writer *writer = CONTAINER_OF(stage, struct writer, stage);
 
-	/* A patient source waits for each chunk, so its memory does not depend on the disk. */
-	while (writer->options.patient && writer->spool.fd >= 0 && !writer->spool.failure &&
+	/* An offline source waits for each chunk, so its memory does not depend on the disk. */
+	while (writer->options.offline && writer->spool.fd >= 0 && !writer->spool.failure &&
 	       WRITER_MEMORY_CAP - writer_room(writer) >= CHUNK_SIZE)
 		TRY(loop_wait(writer->spool.loop, LOOP_FOREVER, err));
 	if (writer->spool.failure) {
@@ -132,23 +222,42 @@ static int take_records(struct stage *stage, const void *data, size_t size, stru
 			writer->samples_left_out += record->type == PERF_RECORD_SAMPLE;
 		return failure(writer, err);
 	}
-	limit_put_what_fits(writer, data, size);
-	/* A patient source never waits in the loop otherwise, and queued writes start there. */
-	if (writer->options.patient && writer->spool.in_flight)
+	put_what_fits(writer, data, size);
+	/* An offline source never waits in the loop otherwise, and queued writes start there. */
+	if (writer->options.offline && writer->spool.in_flight)
 		TRY(loop_wait(writer->spool.loop, 0, err));
 	return failure(writer, err);
 }
 
-void writer_put_marker(struct writer *writer)
+static void put_marker(struct writer *writer)
 {
 	struct perf_event_header marker
 		__attribute__((aligned(8))) = { RECORD_FINISHED_ROUND, 0, sizeof(marker) };
 
-	if (writer->closed || !limit_surely_fits(writer, sizeof(marker), 0))
+	if (writer->closed || !surely_fits(writer, sizeof(marker), 0))
 		return;
-	writer_put(writer, &marker, sizeof(marker));
+	put_records(writer, &marker, sizeof(marker));
 	writer->newest_before_marker = writer->tally.newest_time;
 	writer->bytes_in_at_marker = writer->bytes_in;
+}
+
+/* Each flush wakes the loop when it is done, which drains again: unpaced, that would never rest.
+ * The last records get a second marker, in silence, since only that makes a live reader show them.
+ */
+static void end_pipe_round(struct writer *writer, uint64_t unmarked, bool may_mark)
+{
+	uint64_t now = clock_ns(CLOCK_MONOTONIC);
+
+	if (!writer_has_news(writer) ||
+	    (unmarked < MARKER_DISTANCE && now - writer->flushed_ns < WRITER_PIPE_PACE))
+		return;
+	if (may_mark)
+		put_marker(writer);
+	if (may_mark && !unmarked)
+		writer->bytes_in_readable = writer->bytes_in;
+	writer->flushed_ns = now;
+	writer->bytes_in_at_flush = writer->bytes_in;
+	put_mark(writer, MARK_FLUSH);
 }
 
 /* At a marker, readers release all up to the newest time before the marker before it. So a marker
@@ -160,9 +269,9 @@ static int end_round(struct stage *stage, uint64_t horizon, struct error *err)
 	bool may_mark = horizon >= writer->newest_before_marker;
 
 	if (writer->options.pipe)
-		pipe_end_round(writer, unmarked, may_mark);
+		end_pipe_round(writer, unmarked, may_mark);
 	else if (may_mark && unmarked >= MARKER_DISTANCE)
-		writer_put_marker(writer);
+		put_marker(writer);
 	return failure(writer, err);
 }
 
@@ -171,7 +280,7 @@ static bool take_pieces(struct stage *stage, const struct iovec *pieces, size_t 
 	struct writer *writer = CONTAINER_OF(stage, struct writer, stage);
 	const struct perf_event_header *record = pieces[0].iov_base;
 
-	if (writer->options.patient || writer->limit != UINT64_MAX || writer->spool.failure)
+	if (writer->options.offline || writer->limit != UINT64_MAX || writer->spool.failure)
 		return false;
 	put_pieces(writer, pieces, count, record->size);
 	return true;
@@ -181,11 +290,63 @@ static const struct stage_ops writer_ops = { .records = take_records,
 					     .round = end_round,
 					     .pieces = take_pieces };
 
+static int start_pipe(struct writer *writer, struct error *err)
+{
+	size_t id_limit = layout_pipe_id_limit(writer->schema);
+
+	for (size_t i = 0; i < writer->schema->count; i++) {
+		const struct schema_event *event = writer->schema->events[i];
+
+		if (event->id_count <= id_limit)
+			continue;
+
+		int rc = error_plain(err, E2BIG,
+				     "%s is open %zu times, and the pipe format holds %zu",
+				     event->name, event->id_count, id_limit);
+
+		error_hint(err, "write to a file");
+		return rc;
+	}
+	writer->features_left_out =
+		layout_pipe_start(&writer->pipe_bytes, writer->schema, &writer->features);
+	writer->pipe_size = writer->pipe_bytes.size;
+	return 0;
+}
+
+static int choose_limit(struct writer *writer, struct error *err)
+{
+	uint64_t least = writer_size(writer) + writer->ending_size + 4 * KIB;
+	struct rlimit allowed;
+
+	if (writer->options.max_size) {
+		writer->limit = writer->options.max_size;
+		writer->at_limit = WRITER_AT_MAX_SIZE;
+	}
+	/* Known up front, since the kernel would cut a direct write to an unaligned length. */
+	if (!writer->options.pipe && !writer->options.offline &&
+	    getrlimit(RLIMIT_FSIZE, &allowed) == 0 && allowed.rlim_cur < writer->limit) {
+		writer->limit = allowed.rlim_cur;
+		writer->at_limit = WRITER_AT_FILE_LIMIT;
+	}
+	writer->file.limit = writer->limit;
+	if (writer->limit >= least)
+		return 0;
+
+	int rc = error_plain(err, EFBIG, "%s of %s leaves no room for samples",
+			     writer->at_limit == WRITER_AT_MAX_SIZE
+				     ? "a maximum size"
+				     : "the file size limit (ulimit -f)",
+			     format_size(writer->limit).text);
+
+	error_hint(err, "allow at least %s", format_size(align_up(least, KIB)).text);
+	return rc;
+}
+
 static int set_up(struct writer *writer, struct loop *loop, struct error *err)
 {
 	struct compressor_options compression = { .level = writer->options.compression,
 						  .workers = writer->options.workers,
-						  .workers_only = writer->options.patient,
+						  .workers_only = writer->options.offline,
 						  .output = put_out,
 						  .context = writer };
 
@@ -195,12 +356,12 @@ static int set_up(struct writer *writer, struct loop *loop, struct error *err)
 		TRY(compressor_new(loop, writer->schema, &compression, &writer->compressor, err));
 	gather_features(writer);
 	if (writer->options.pipe)
-		TRY(pipe_start(writer, err));
+		TRY(start_pipe(writer, err));
 	else
 		file_sink_init(&writer->file, &writer->spool, writer->schema,
-			       writer->options.patient ? HUGE_PAGE_SIZE : CHUNK_SIZE,
+			       writer->options.offline ? HUGE_PAGE_SIZE : CHUNK_SIZE,
 			       writer->options.fsync);
-	TRY(limit_choose(writer, err));
+	TRY(choose_limit(writer, err));
 	return failure(writer, err);
 }
 
@@ -258,8 +419,8 @@ bool writer_has_news(const struct writer *writer)
 static void request(struct writer *writer, enum mark mark)
 {
 	if (!writer->bytes_in)
-		writer_put_marker(writer);
-	writer_put_mark(writer, mark);
+		put_marker(writer);
+	put_mark(writer, mark);
 }
 
 bool writer_is_checkpointing(const struct writer *writer)
@@ -306,6 +467,26 @@ int writer_salvage(struct writer *writer)
 	TRY(spool_settle(&writer->spool));
 	gather_features(writer);
 	return file_sink_salvage(&writer->file, &writer->features);
+}
+
+bool writer_wants_a_round(const struct writer *writer)
+{
+	return writer->options.pipe && writer->bytes_in != writer->bytes_in_at_flush;
+}
+
+uint32_t writer_features_left_out(const struct writer *writer)
+{
+	return writer->features_left_out;
+}
+
+enum writer_fullness writer_fullness(const struct writer *writer)
+{
+	return writer->fullness;
+}
+
+uint64_t writer_samples_left_out(const struct writer *writer)
+{
+	return writer->samples_left_out;
 }
 
 const struct tally *writer_tally(const struct writer *writer)

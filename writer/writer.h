@@ -13,7 +13,7 @@ struct writer_options {
 	int compression;   /* a zstd level, or 0 */
 	unsigned workers;  /* that compress; 0 is 1 */
 	bool fsync;        /* order the writes so that checkpoints outlast a power loss */
-	bool patient;      /* for a source that can wait: block when the output is behind */
+	bool offline;      /* for a source that can wait: block when the output is behind */
 	uint64_t max_size; /* of the whole file; 0 for no limit */
 };
 

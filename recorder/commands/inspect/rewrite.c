@@ -180,7 +180,7 @@ int rewrite_begin(struct rewrite *rewrite, const struct schema *schema, struct e
 	struct capture *capture = rewrite->capture;
 	struct writer_options options = { .pipe = !rewrite->out.temporary,
 					  .compression = compression_level(rewrite),
-					  .patient = true };
+					  .offline = true };
 
 	TRY(loop_new(LOOP_AUTO, &rewrite->loop, err));
 	TRY(writer_new(rewrite->loop, schema ?: &capture->schema, &capture->features, &options,
