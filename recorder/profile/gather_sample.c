@@ -23,11 +23,27 @@ struct context {
 	uint32_t edition;
 };
 
+/* Code that a process inherited is in the map of the one that made it. */
+static uint32_t name_user(struct gatherer *gatherer, const struct process *process,
+			  uint64_t address, bool is_return)
+{
+	struct resolver *resolver = gatherer->resolver;
+	uint32_t label = resolve_user(resolver, process, address, is_return);
+	bool reused;
+
+	address -= is_return;
+	if (!resolver->labels->failed && label_at(resolver->labels, label)->gap == GAP_NO_JIT_MAP &&
+	    !resolve_jit(resolver, process->leader.tid, address, &label, &reused))
+		resolve_jit(resolver, space_find(process->space, address)->pid, address, &label,
+			    &reused);
+	return label;
+}
+
 static uint32_t resolve(struct gatherer *gatherer, const struct context *context, uint64_t address,
 			bool is_return)
 {
 	if (context->marker == PERF_CONTEXT_USER)
-		return resolve_user(gatherer->resolver, context->process, address, is_return);
+		return name_user(gatherer, context->process, address, is_return);
 	/* An interrupt puts an exact address amid a kernel chain, so none is adjusted. */
 	if (context->marker == PERF_CONTEXT_KERNEL)
 		return resolve_kernel(gatherer->resolver, address);

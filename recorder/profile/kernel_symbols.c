@@ -97,7 +97,7 @@ static const struct kallsyms *read_list(struct kernel_symbols *symbols, const ch
 
 	if (list && !list->read) {
 		list->read = true;
-		lines_read(path, 0, take_line, list);
+		lines_read(path, take_line, list);
 		symbols_sort(&list->core);
 		symbols->failed |= list->failed || list->core.failed;
 		hashmap_for_each(slot, &list->modules) {

@@ -6,6 +6,7 @@
 #include "common/hashmap.h"
 
 #define UNKNOWN_NAME "[unknown]"
+#define JIT_NAME "[jit]" /* the file of generated code */
 
 /* Why code has no name. */
 enum gap {

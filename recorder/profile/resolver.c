@@ -14,7 +14,6 @@
 #define KERNEL_NAME "[kernel]"
 #define MODULE_NAME_SIZE 64
 
-/* An ELF file, or a JIT's map. */
 struct named_code {
 	struct elf_symbols symbols;
 	int rc; /* of reading it */
@@ -60,6 +59,7 @@ void resolver_done(struct resolver *resolver)
 	}
 	hashmap_done(&resolver->images);
 	hashmap_done(&resolver->pool.files);
+	jit_maps_done(&resolver->jit_maps);
 	kernel_symbols_done(&resolver->kernel_symbols);
 	buf_done(&resolver->cache);
 	buf_done(&resolver->name);
@@ -241,21 +241,22 @@ static const struct named_code *get_image(struct resolver *resolver, const struc
 	return code;
 }
 
-static uint32_t resolve_jit(struct resolver *resolver, uint32_t pid, uint64_t address)
+/* Until resolve_jit() names it. */
+static uint32_t add_generated(struct resolver *resolver)
 {
-	struct named_code *code = hashmap_get(&resolver->images, pid);
-	char path[32];
+	return add_function(resolver, (struct label){ NULL, JIT_NAME, GAP_NO_JIT_MAP });
+}
 
-	(void)snprintf(path, sizeof(path), "/tmp/perf-%" PRIu32 ".map", pid);
-	if (!code && (code = add_code(resolver, pid, path))) {
-		code->rc = symbols_read_jit_map(&code->symbols.table, path);
-		resolver->failed |= code->symbols.table.failed;
-	}
+bool resolve_jit(struct resolver *resolver, uint32_t pid, uint64_t address, uint32_t *ret,
+		 bool *ret_reused)
+{
+	const struct jit_map *map = jit_maps_get(&resolver->jit_maps, pid, resolver->profile);
+	const char *name = map ? jit_map_find(map, address, ret_reused) : NULL;
 
-	const char *name = code ? symbols_find(&code->symbols.table, address) : NULL;
-
-	return add_function(resolver,
-			    (struct label){ name, "[jit]", name ? GAP_NONE : GAP_NO_JIT_MAP });
+	resolver->failed |= resolver->jit_maps.failed;
+	if (name)
+		*ret = add_function(resolver, (struct label){ name, JIT_NAME });
+	return name;
 }
 
 uint32_t resolve_user(struct resolver *resolver, const struct process *process, uint64_t address,
@@ -272,7 +273,7 @@ uint32_t resolve_user(struct resolver *resolver, const struct process *process, 
 	const char *path = mapping->file->path;
 
 	if (mapping->file->anonymous || !strncmp(path, "[anon:", strlen("[anon:")))
-		return resolve_jit(resolver, process->leader.tid, address - is_return);
+		return add_generated(resolver);
 	/* The vDSO of a 32-bit program is not lrec's. */
 	if (*path != '/' && (strcmp(path, VDSO_NAME) != 0 || mapping->end <= UINT32_MAX))
 		return add_function(resolver, (struct label){ NULL, path, GAP_STRIPPED });
@@ -282,7 +283,7 @@ uint32_t resolve_user(struct resolver *resolver, const struct process *process, 
 	if (!code)
 		return 0;
 	if (code->rc == -ENOEXEC || (code->rc && !strncmp(path, "/memfd:", strlen("/memfd:"))))
-		return resolve_jit(resolver, process->leader.tid, address - is_return);
+		return add_generated(resolver);
 
 	uint64_t offset = address - mapping->start + mapping->offset;
 	struct label label = { elf_symbols_find(&code->symbols, offset, is_return), code->path };

@@ -3,6 +3,7 @@
  * One thread uses a resolver. */
 #pragma once
 #include "common/feature_set.h"
+#include "recorder/profile/jit_map.h"
 #include "recorder/profile/kernel_symbols.h"
 #include "recorder/profile/profile.h"
 #include "recorder/tasks/task_table.h"
@@ -12,6 +13,7 @@ struct resolver {
 	struct buf cache;
 	struct hashmap images;
 	struct kernel_symbols kernel_symbols;
+	struct jit_maps jit_maps;
 	struct buf name;
 	bool failed; /* memory ran out */
 
@@ -45,3 +47,8 @@ bool resolver_apply(struct resolver *resolver, const struct schema_event *event,
 uint32_t resolve_user(struct resolver *resolver, const struct process *process, uint64_t address,
 		      bool is_return);
 uint32_t resolve_kernel(struct resolver *resolver, uint64_t address);
+
+/* For an address that resolve_user() gave GAP_NO_JIT_MAP: returns whether the map of `pid` lists
+ * it. `ret_reused` is as for jit_map_find(). */
+bool resolve_jit(struct resolver *resolver, uint32_t pid, uint64_t address, uint32_t *ret,
+		 bool *ret_reused);

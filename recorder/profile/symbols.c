@@ -101,10 +101,9 @@ void symbols_done(struct symbols *symbols)
 	*symbols = (struct symbols){ 0 };
 }
 
-int lines_read(const char *path, int open_flags, void (*take)(void *context, char *line),
-	       void *context)
+int lines_read(const char *path, void (*take)(void *context, char *line), void *context)
 {
-	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY | open_flags);
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
 	AUTO_FREE char *line = NULL;
 	size_t capacity = 0;
 	struct stat status;
@@ -127,25 +126,5 @@ int lines_read(const char *path, int open_flags, void (*take)(void *context, cha
 	int rc = ferror(stream) ? -EIO : 0;
 
 	(void)fclose(stream);
-	return rc;
-}
-
-static void take_jit_line(void *context, char *line)
-{
-	struct symbols *symbols = context;
-	/* Code that came later to an address replaced what was there. */
-	struct symbol symbol = { strtoull(line, &line, 16), .rank = (uint32_t)symbols->count };
-
-	symbol.size = symbol_size(strtoull(line, &line, 16));
-	if (symbol.size && *line == ' ')
-		symbols_add(symbols, symbol, line + 1);
-}
-
-int symbols_read_jit_map(struct symbols *symbols, const char *path)
-{
-	/* Anyone can write to its folder. */
-	int rc = lines_read(path, O_NOFOLLOW, take_jit_line, symbols);
-
-	symbols_sort(symbols);
 	return rc;
 }

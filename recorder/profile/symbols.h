@@ -37,8 +37,4 @@ const char *symbols_find_caller(const struct symbols *symbols, uint64_t address)
 void symbols_done(struct symbols *symbols);
 
 /* Calls `take` with each line of a regular file, less its newline. Returns 0 or -errno. */
-int lines_read(const char *path, int open_flags, void (*take)(void *context, char *line),
-	       void *context);
-
-/* Adds the "START SIZE NAME" lines in which a JIT lists its code. Returns 0 or -errno. */
-int symbols_read_jit_map(struct symbols *symbols, const char *path);
+int lines_read(const char *path, void (*take)(void *context, char *line), void *context);

@@ -31,6 +31,10 @@ def mmap(pid, start, size, path, offset=0, mode=USER, time=0):
     return record(1, body + trailer(pid, time), mode)
 
 
+def fork(pid, parent, time=0):
+    return record(7, struct.pack("=IIIIQ", pid, parent, pid, parent, time) + trailer(pid, time))
+
+
 def build_id(path, identity):
     return record(0, struct.pack("=i24s", -1, identity) + path.encode().ljust(64, b"\0"), KERNEL)
 

@@ -135,18 +135,6 @@ def test_the_running_kernel(lrec):
                for name, row in rows(lrec).items())
 
 
-def test_a_jit_map_whose_later_line_wins(lrec):
-    pid = 2 ** 23 + os.getpid()  # above any real one
-    path = Path(f"/tmp/perf-{pid}.map")
-    made.write("perf.data", made.mmap(pid, 0x1000, 0x1000, "//anon") + b"".join(
-        made.sample([address], pid=pid, mode=made.USER) for address in (0x1008, 0x1108, 0x1800)))
-    try:
-        path.write_text("1000 10 old\nnonsense\n0x1100 0x20 Lcom/a;::b (c)\n1000 10 new\n1800 8 cu")
-        assert column(lrec, "self") == {"new": 1, "Lcom/a;::b (c)": 1, "[unknown]": 1}
-    finally:
-        path.unlink()
-
-
 def test_another_kernel_is_named_only_from_its_cached_list(lrec, scratch):
     moved, module = TEXT + 0x200000, made.CODE
     made.write("perf.data", b"".join([
