@@ -14,6 +14,24 @@ struct subject subject_of(const struct view *view, const struct profile_event *e
 	return subject;
 }
 
+static int add_functions(struct match *match, enum match_side side,
+			 const struct profile_event *event)
+{
+	stacks_for_each(stack, event)
+		for (size_t i = 0; i < stack->depth; i++)
+			TRY(match_add(match, side, stack->frames[i]));
+	return 0;
+}
+
+int subject_match(const struct subject *subject, struct match *match)
+{
+	if (!subject->base)
+		return 0;
+	TRY(add_functions(match, MATCH_BASE, subject->base));
+	TRY(add_functions(match, MATCH_NOW, subject->now));
+	return match_finish(match);
+}
+
 double subject_change_percent(const struct subject *subject, double change)
 {
 	return percent_of(change / subject->scale, subject->base->weight);

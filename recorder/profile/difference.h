@@ -1,6 +1,7 @@
 /* recorder/profile/difference.h: what changed between two profiles. */
 #pragma once
 #include "common/units.h"
+#include "recorder/profile/match.h"
 #include "recorder/profile/view.h"
 
 struct weights {
@@ -9,6 +10,10 @@ struct weights {
 
 /* Pairs an event with the base's event of the same name, if there is one. */
 struct subject subject_of(const struct view *view, const struct profile_event *event);
+
+/* Matches the functions of the two events. With no base, it leaves `match` empty. Returns 0 or
+ * -ENOMEM. */
+int subject_match(const struct subject *subject, struct match *match);
 
 static inline double subject_change(const struct subject *subject, uint64_t base, uint64_t now)
 {

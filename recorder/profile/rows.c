@@ -24,7 +24,8 @@ struct tabulation {
 	const struct subject *subject;
 	enum grouping by;
 	enum ordering order;
-	uint32_t *places; /* by label: the index of its row plus 1, or 0 */
+	struct match match; /* empty unless functions are compared */
+	uint32_t *places;   /* by label: the index of its row plus 1, or 0 */
 	size_t place_count;
 };
 
@@ -43,27 +44,40 @@ static uint32_t file_of(struct labels *labels, const struct label *function)
 	return labels_add(labels, (struct label){ name, name == path ? NULL : path });
 }
 
+/* A function is shown with its file, under the name that the comparison has for it. */
+static uint32_t renamed(struct labels *labels, uint32_t function, uint32_t match)
+{
+	struct label label = *label_at(labels, function);
+
+	if (label.gap)
+		return function;
+	label.name = label_at(labels, match)->name;
+	return labels_add(labels, label);
+}
+
 /* Returns the place of the row that a label counts in, or 0 without memory. */
-static uint32_t find_place(struct tabulation *table, uint32_t label)
+static uint32_t find_place(struct tabulation *table, enum match_side side, uint32_t label)
 {
 	struct labels *labels = table->subject->labels;
 	struct rows *rows = table->rows;
 	uint32_t shown = table->by == BY_FILE ? file_of(labels, label_at(labels, label)) : label;
-	uint32_t key = table->subject->base ? label_at(labels, shown)->title : shown;
+	uint32_t key = table->subject->base ? match_find(&table->match, side, shown)->id : shown;
 	uint32_t *place = place_at(table, key);
 
 	if (!place || ARRAY_RESERVE(rows->items, rows->capacity, rows->count + 1) < 0)
 		return 0;
 	if (!*place) {
-		rows->items[rows->count++].label =
-			label_at(labels, table->by == BY_SYMBOL ? shown : key);
+		rows->items[rows->count++].label = label_at(
+			labels, table->by == BY_SYMBOL ? renamed(labels, shown, key) : key);
 		*place = (uint32_t)rows->count;
 	}
 	return *place;
 }
 
-static int add_stacks(struct tabulation *table, const struct profile_event *event, bool is_base)
+static int add_stacks(struct tabulation *table, const struct profile_event *event,
+		      enum match_side side)
 {
+	bool is_base = side == MATCH_BASE;
 	/* Labels that are added meanwhile are in no stack. */
 	AUTO_FREE uint32_t *known = calloc(table->subject->labels->count + 1, sizeof(*known));
 
@@ -73,7 +87,7 @@ static int add_stacks(struct tabulation *table, const struct profile_event *even
 		for (size_t i = 0; i < (table->by > BY_FILE ? 1 : stack->depth); i++) {
 			uint32_t label = table->by > BY_FILE ? stack->group : stack->frames[i];
 
-			known[label] = known[label] ?: find_place(table, label);
+			known[label] = known[label] ?: find_place(table, side, label);
 			if (!known[label] || !table->rows->items)
 				return -ENOMEM;
 
@@ -115,11 +129,13 @@ static int compare_rows(const void *left, const void *right, void *context)
 int rows_make(struct rows *rows, const struct subject *subject, enum grouping by,
 	      enum ordering order)
 {
-	struct tabulation table = { rows, subject, by, order };
-	int rc = add_stacks(&table, subject->now, false);
+	struct tabulation table = { rows, subject, by, order, { subject->labels } };
+	int rc = by == BY_SYMBOL ? subject_match(subject, &table.match) : 0;
 
+	rc = rc ?: add_stacks(&table, subject->now, MATCH_NOW);
 	if (rc == 0 && subject->base)
-		rc = add_stacks(&table, subject->base, true);
+		rc = add_stacks(&table, subject->base, MATCH_BASE);
+	match_done(&table.match);
 	free(table.places);
 	if (rc == 0 && rows->count)
 		qsort_r(rows->items, rows->count, sizeof(*rows->items), compare_rows, &table);

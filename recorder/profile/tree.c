@@ -2,11 +2,12 @@
 
 #include <string.h>
 
-static struct node *get_child(struct tree *tree, struct node *parent, const struct labels *labels,
-			      uint32_t id)
+static struct node *get_child(struct tree *tree, struct node *parent, const struct match *match,
+			      enum match_side side, uint32_t id)
 {
-	const struct label *label = label_at(labels, id);
-	uint64_t key = (uint64_t)parent->number << 32 | label->title;
+	const struct label *label = label_at(match->labels, id),
+			   *title = match_find(match, side, id);
+	uint64_t key = (uint64_t)parent->number << 32 | title->id;
 	struct node *node = hashmap_get(&tree->nodes, key);
 
 	if (node)
@@ -16,7 +17,7 @@ static struct node *get_child(struct tree *tree, struct node *parent, const stru
 		free(node);
 		return NULL;
 	}
-	*node = (struct node){ label_at(labels, label->title),
+	*node = (struct node){ title,
 			       parent,
 			       .number = (uint32_t)tree->nodes.count,
 			       .depth = parent->depth + 1,
@@ -25,20 +26,21 @@ static struct node *get_child(struct tree *tree, struct node *parent, const stru
 	return node;
 }
 
-static int add_event(struct tree *tree, const struct subject *subject, bool is_base, bool with_comm)
+static int add_event(struct tree *tree, const struct profile_event *event,
+		     const struct match *match, enum match_side side, bool with_comm)
 {
-	stacks_for_each(stack, is_base ? subject->base : subject->now) {
+	stacks_for_each(stack, event) {
 		struct node *node = &tree->root;
 
 		for (size_t left = stack->depth + with_comm;; left--) {
-			struct weights *weights = is_base ? &node->base : &node->now;
+			struct weights *weights = side == MATCH_BASE ? &node->base : &node->now;
 
 			weights->total += stack->weight;
 			if (!left) {
 				weights->self += stack->weight;
 				break;
 			}
-			node = get_child(tree, node, subject->labels,
+			node = get_child(tree, node, match, side,
 					 left > stack->depth ? stack->comm
 							     : stack->frames[left - 1]);
 			if (!node)
@@ -74,9 +76,12 @@ static int link_children(struct tree *tree)
 
 int tree_make(struct tree *tree, const struct subject *subject, bool with_comm)
 {
-	TRY(add_event(tree, subject, false, with_comm));
+	AUTO(match_done) struct match match = { subject->labels };
+
+	TRY(subject_match(subject, &match));
+	TRY(add_event(tree, subject->now, &match, MATCH_NOW, with_comm));
 	if (subject->base)
-		TRY(add_event(tree, subject, true, with_comm));
+		TRY(add_event(tree, subject->base, &match, MATCH_BASE, with_comm));
 	return link_children(tree);
 }
 

@@ -1,4 +1,5 @@
-/* recorder/profile/tree.h: an event's stacks merged from the root, by their titles. */
+/* recorder/profile/tree.h: an event's stacks merged from the root, by their titles or,
+ * with a base, as match.h pairs them. */
 #pragma once
 #include "recorder/profile/difference.h"
 

@@ -47,6 +47,20 @@ def test_with_a_baseline(lrec, scratch, before):
     assert explanation(scratch)["functions"][0]["name"] == "step_2"
 
 
+def test_a_baseline_from_another_compiler_blames_only_what_grew(lrec, scratch, before):
+    lrec(*GATE, "--explain", "saved", "--save", "base.json", "--", *before)
+    document = json.loads((scratch / "base.json").read_text())
+    (benchmark,) = document["benchmarks"].values()
+    costs = benchmark["figures"]["page-faults"]["functions"]
+    costs["step_9.constprop.0"] = costs.pop("step_9")
+    costs["step_8.part.0"] = costs["step_8.cold"] = costs.pop("step_8") / 2
+    (scratch / "base.json").write_text(json.dumps(document))
+    lrec(*GATE, "--explain", "why", "--baseline", "base.json", "--", *before, 2, 60, status=1)
+    first, *others = explanation(scratch)["functions"]
+    assert first["name"] == "step_2"
+    assert all(other["now"] - other["before"] < 30 for other in others)
+
+
 def test_a_baseline_without_functions_gives_the_heaviest(lrec, scratch, before):
     lrec(*GATE, "--save", "base.json", "--", *before)
     done = lrec(*GATE, "--explain", "why", "--baseline", "base.json", "--", *before, 0, 200,

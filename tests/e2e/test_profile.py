@@ -137,6 +137,20 @@ def test_versus_ranks_by_change(lrec):
     assert set(twice.values()) == {0}
 
 
+def test_versus_follows_names_that_moved(lrec, scratch):
+    made.capture("base", [(["py::run:/old/app.py", "crunch.constprop.0"], 1000),
+                          (["JS:*f v.js:4:14"], 400), (["JS:^f v.js:4:14"], 100), (["up"], 5)])
+    made.capture("perf.data", [(["py::run:/new/app.py", "crunch"], 900),
+                               (["py::run:/new/app.py", "crunch.cold"], 100),
+                               (["JS:*f v.js:5:14"], 500), (["up"], 55)])
+    found = rows(lrec, "--versus", "base", "--flamegraph", "change.svg")
+    assert {name: row["total_change"] for name, row in found.items()} == {
+        "up": 50, "crunch": 0, "py::run:/new/app.py": 0, "JS:*f v.js:5:14": 0}
+    assert re.search(r"<title>crunch\n.*; 0\), Self 1,000 .*; 0\)<",
+                     (scratch / "change.svg").read_text())
+    assert "crunch.cold" in rows(lrec)
+
+
 @pytest.fixture
 def tree(workload):
     """perf merges programs of one name, and other tests run this one meanwhile."""

@@ -122,8 +122,9 @@ static int explain_figure(struct explainer *explainer, const struct figure *figu
 	growth->costs = growth_costs(subject.labels, subject.now);
 	if (!growth->event || !growth->costs || (subject.base && !before))
 		return error_no_memory(err);
-	if (!explainer->saving)
-		growth_rank(growth, before ?: stored_costs(explainer, figure));
+	if (!explainer->saving &&
+	    growth_rank(growth, before ?: stored_costs(explainer, figure)) < 0)
+		return error_no_memory(err);
 	return draw(&subject, growth->flame_graph, err);
 }
 

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "recorder/profile/match.h"
+
 static bool is_own(const struct label *label)
 {
 	static const char *const system[] = { "/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/",
@@ -83,27 +85,68 @@ static double rise(struct grown function)
 	return function.now - function.before;
 }
 
-void growth_rank(struct growth *growth, const json_t *before)
+/* Whatever is pushed out of a place goes on to the next. Empty places have 0. */
+static void rank(struct growth *growth, struct grown next)
+{
+	for (size_t i = 0; i < GROWN_MOST; i++) {
+		struct grown holder = growth->functions[i];
+
+		if (rise(next) <= rise(holder))
+			continue;
+		growth->functions[i] = next;
+		growth->count = MAX(growth->count, i + 1);
+		next = holder;
+	}
+}
+
+static int add_names(struct match *match, enum match_side side, const json_t *costs)
 {
 	const char *name;
 	json_t *weight;
 
-	growth->compared = before;
-	json_object_foreach(growth->costs, name, weight) {
-		struct grown next = { name, json_number_value(json_object_get(before, name)),
-				      json_number_value(weight) };
+	json_object_foreach((json_t *)costs, name, weight) {
+		uint32_t label = labels_add(match->labels, (struct label){ name });
 
-		/* Whatever is pushed out of a place goes on to the next. Empty places have 0. */
-		for (size_t i = 0; i < GROWN_MOST; i++) {
-			struct grown holder = growth->functions[i];
-
-			if (rise(next) <= rise(holder))
-				continue;
-			growth->functions[i] = next;
-			growth->count = MAX(growth->count, i + 1);
-			next = holder;
-		}
+		TRY(match->labels->failed ? -ENOMEM : match_add(match, side, label));
 	}
+	return 0;
+}
+
+/* `sums` is by label. */
+static void add_costs(struct grown *sums, const struct match *match, enum match_side side,
+		      const json_t *costs)
+{
+	const char *name;
+	json_t *weight;
+
+	json_object_foreach((json_t *)costs, name, weight) {
+		const struct label *function =
+			match_find(match, side, labels_add(match->labels, (struct label){ name }));
+		struct grown *sum = &sums[function->id];
+
+		sum->name = function->name;
+		*(side == MATCH_BASE ? &sum->before : &sum->now) += json_number_value(weight);
+	}
+}
+
+int growth_rank(struct growth *growth, const json_t *before)
+{
+	AUTO(match_done) struct match match = { &growth->names };
+
+	TRY(add_names(&match, MATCH_NOW, growth->costs));
+	TRY(add_names(&match, MATCH_BASE, before));
+	TRY(match_finish(&match));
+
+	AUTO_FREE struct grown *sums = calloc(growth->names.count + 1, sizeof(*sums));
+
+	if (!sums)
+		return -ENOMEM;
+	add_costs(sums, &match, MATCH_NOW, growth->costs);
+	add_costs(sums, &match, MATCH_BASE, before);
+	growth->compared = before;
+	for (size_t i = 0; i < growth->names.count; i++)
+		rank(growth, sums[i]);
+	return 0;
 }
 
 void growth_free(struct growth *growth)
@@ -114,5 +157,6 @@ void growth_free(struct growth *growth)
 	free(growth->capture);
 	free(growth->flame_graph);
 	json_decref(growth->costs);
+	labels_done(&growth->names);
 	free(growth);
 }

@@ -1,5 +1,6 @@
 /* recorder/commands/gate/growth.h: what each function of a program costs, and which grew most.
- * Costs are a JSON object from names to weights, which is how a baseline stores them. */
+ * Costs are a JSON object from names to weights, which is how a baseline stores them. The names
+ * are as the program had them, and are matched only when two sets of costs are compared. */
 #pragma once
 #include "common/json_edit.h"
 #include "recorder/profile/profile.h"
@@ -11,9 +12,10 @@ struct growth {
 	bool in_ns;
 	char *capture, *flame_graph; /* paths */
 	json_t *costs;
+	struct labels names;
 	bool compared; /* otherwise the functions are simply the heaviest */
 	struct grown {
-		const char *name; /* in `costs` */
+		const char *name; /* in `names` */
 		double before, now;
 	} functions[GROWN_MOST];
 	size_t count;
@@ -26,8 +28,8 @@ json_t *growth_costs(const struct labels *labels, const struct profile_event *ev
 /* Whether a baseline's member has the shape of costs. */
 bool growth_costs_are_sound(json_t *costs);
 
-/* Fills in the functions. `before` may be NULL. */
-void growth_rank(struct growth *growth, const json_t *before);
+/* Fills in the functions. `before` may be NULL. Returns 0 or -ENOMEM. */
+int growth_rank(struct growth *growth, const json_t *before);
 void growth_free(struct growth *growth); /* takes NULL */
 
 /* For the reports. `add_text` escapes for Markdown. */
