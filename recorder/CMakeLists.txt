@@ -29,7 +29,7 @@ add_library(lrec_recorder INTERFACE)
 target_link_libraries(lrec_recorder INTERFACE ${below})
 
 lrec_require(CAP libcap)
-target_link_libraries(lrec_host PUBLIC PkgConfig::CAP m)
+target_link_libraries(lrec_host PUBLIC PkgConfig::CAP ${CMAKE_DL_LIBS} m)
 include(events/pfm.cmake)
 include(stacks/libdw.cmake)
 include(profile/profile.cmake)

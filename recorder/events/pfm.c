@@ -1,56 +1,33 @@
 #include "recorder/events/pfm.h"
 
 #ifdef LREC_HAVE_LIBPFM
-#include <dlfcn.h>
 #include <perfmon/pfmlib_perf_event.h>
 
-#define LIBRARY "libpfm.so.4"
+#include "recorder/host/library.h"
 
-struct functions {
-	__typeof__(pfm_initialize) *initialize;
-	__typeof__(pfm_get_os_event_encoding) *encode;
-	__typeof__(pfm_strerror) *describe;
-};
+#define PFM_FUNCTIONS(each) each(pfm_initialize) each(pfm_get_os_event_encoding) each(pfm_strerror)
 
-static struct functions pfm;
-
-#ifdef LREC_STATIC
-static int find(struct functions *ret, struct error *err UNUSED)
-{
-	*ret = (struct functions){ pfm_initialize, pfm_get_os_event_encoding, pfm_strerror };
-	return 0;
-}
-#else
-static int find(struct functions *ret, struct error *err)
-{
-	void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
-
-	if (!library) {
-		int rc = error_plain(err, ENOSYS, "vendor event names need libpfm4: %s", dlerror());
-
-		error_hint(err, "install it, as with: sudo apt install libpfm4");
-		return rc;
-	}
-	ret->initialize = dlsym(library, "pfm_initialize");
-	ret->encode = dlsym(library, "pfm_get_os_event_encoding");
-	ret->describe = dlsym(library, "pfm_strerror");
-	if (!ret->initialize || !ret->encode || !ret->describe)
-		return error_plain(err, ENOSYS, LIBRARY " lacks the functions of libpfm4");
-	return 0;
-}
-#endif
+static struct {
+	PFM_FUNCTIONS(LIBRARY_MEMBER)
+} pfm;
 
 static int load(struct error *err)
 {
-	struct functions found;
+#ifdef LREC_STATIC
+	TRY(LIBRARY_LINK(pfm, PFM_FUNCTIONS));
+#else
+	static const struct library library = { "libpfm.so.4", "vendor event names need libpfm4",
+						"libpfm4" };
 
-	TRY(find(&found, err));
-
-	int status = found.initialize();
+	if (!pfm.pfm_initialize)
+		TRY(LIBRARY_LOAD(pfm, PFM_FUNCTIONS, &library, err));
+#endif
+	/* A second call only repeats the first's answer. */
+	int status = pfm.pfm_initialize();
 
 	if (status != PFM_SUCCESS)
-		return error_plain(err, ENOSYS, "libpfm4 cannot start: %s", found.describe(status));
-	pfm = found;
+		return error_plain(err, ENOSYS, "libpfm4 cannot start: %s",
+				   pfm.pfm_strerror(status));
 	return 0;
 }
 
@@ -58,17 +35,17 @@ int pfm_encode(const char *name, bool extended, void *attr, struct error *err)
 {
 	pfm_perf_encode_arg_t request = { .attr = attr, .size = sizeof(request) };
 
-	if (!pfm.encode)
-		TRY(load(err));
+	TRY(load(err));
 	request.attr->size = sizeof(*request.attr);
 
-	int status = pfm.encode(name, PFM_PLM0 | PFM_PLM3,
-				extended ? PFM_OS_PERF_EVENT_EXT : PFM_OS_PERF_EVENT, &request);
+	int status = pfm.pfm_get_os_event_encoding(
+		name, PFM_PLM0 | PFM_PLM3, extended ? PFM_OS_PERF_EVENT_EXT : PFM_OS_PERF_EVENT,
+		&request);
 
 	if (status == PFM_SUCCESS)
 		return 0;
 	if (status != PFM_ERR_NOTFOUND)
-		return error_usage(err, "libpfm4 refuses '%s': %s", name, pfm.describe(status));
+		return error_usage(err, "libpfm4 refuses '%s': %s", name, pfm.pfm_strerror(status));
 
 	int rc = error_plain(err, ENOENT, "libpfm4 has no event '%s' for this CPU", name);
 

@@ -1,4 +1,5 @@
-/* recorder/options/thread_spec.h: how many workers a --threads specification stands for. */
+/* recorder/options/thread_spec.h: how many workers a --threads specification stands for. Scripts
+ * pass perf's forms, and which of them is given decides how much CPU compression may take. */
 #pragma once
 #include "common/error.h"
 

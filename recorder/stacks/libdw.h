@@ -3,18 +3,15 @@
 #pragma once
 #include <elfutils/libdw.h>
 
-#include "common/error.h"
+#include "recorder/host/library.h"
 
 #define LIBDW_FUNCTIONS(each)                                                           \
 	each(dwarf_begin_elf) each(dwarf_end) each(dwarf_getcfi) each(dwarf_getcfi_elf) \
 		each(dwarf_cfi_end) each(dwarf_cfi_addrframe) each(dwarf_frame_info)    \
 			each(dwarf_frame_cfa) each(dwarf_frame_register) each(dwarf_next_cfi)
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): the second use declares it */
-#define LIBDW_MEMBER(name) __typeof__(name) *name;
-
 extern struct libdw {
-	LIBDW_FUNCTIONS(LIBDW_MEMBER)
+	LIBDW_FUNCTIONS(LIBRARY_MEMBER)
 } libdw;
 
 /* Fills `libdw`, and starts libelf. Call it on the main thread, before any other uses them. */
