@@ -30,6 +30,8 @@ target_link_libraries(lrec_recorder INTERFACE ${below})
 
 lrec_require(CAP libcap)
 target_link_libraries(lrec_host PUBLIC PkgConfig::CAP ${CMAKE_DL_LIBS} m)
+lrec_require(URING liburing)
+target_link_libraries(lrec_counters PRIVATE PkgConfig::URING)
 include(events/pfm.cmake)
 include(stacks/libdw.cmake)
 include(profile/profile.cmake)

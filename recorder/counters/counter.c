@@ -1,6 +1,8 @@
 #include "recorder/counters/counter.h"
 
+#include <liburing.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 
 #include "common/shortage.h"
@@ -37,6 +39,17 @@ int counter_try(const union attr *attr, const struct counter_place *place)
 	return fd < 0 ? shortage_note(-errno) : (int)fd;
 }
 
+union attr counter_dummy(const struct perf_event_attr *like)
+{
+	return (union attr){ .perf = { .type = PERF_TYPE_SOFTWARE,
+				       .size = PERF_ATTR_SIZE_VER5,
+				       .config = PERF_COUNT_SW_DUMMY,
+				       .exclude_kernel = 1,
+				       .exclude_hv = 1,
+				       .use_clockid = like && like->use_clockid,
+				       .clockid = like ? like->clockid : 0 } };
+}
+
 static void apply_fallbacks(struct perf_event_attr *attr, unsigned taken)
 {
 	if (taken & FALLBACK_CPU_CLOCK) {
@@ -69,6 +82,8 @@ static int attempt_open(struct attempt *attempt)
 	struct perf_event_attr *attr = &attempt->attr.perf;
 
 	attempt->attr = attempt->event->attr;
+	attr->disabled = attempt->place->group_fd < 0;
+	attr->enable_on_exec = 0;
 	apply_fallbacks(attr, attempt->taken);
 	attr->exclude_callchain_kernel |= attempt->user_chains;
 	if (!attempt->event->most_precise || (attempt->taken & FALLBACK_CPU_CLOCK))
@@ -212,8 +227,24 @@ static int refuse(const struct attempt *attempt, int code, struct error *err)
 	return counter_refusal(&blamed, attempt->place, code, err);
 }
 
-int counter_open(struct event *event, const struct counter_place *place, unsigned allowed,
-		 unsigned *taken, struct error *err)
+static int set_filter(const struct event *event, int fd, struct error *err)
+{
+	if (!event->filter || ioctl(fd, PERF_EVENT_IOC_SET_FILTER, event->filter) == 0)
+		return 0;
+	if (errno != EINVAL)
+		return error_set(err, errno, "cannot filter %s by '%s'", event->name,
+				 event->filter);
+
+	int rc = error_usage(err, "the kernel rejects the filter '%s' for %s", event->filter,
+			     event->name);
+
+	error_hint(err, "a filter compares the fields in the tracepoint's format file, such as "
+			"'prev_pid == 1 && prev_comm ~ \"a*\"'");
+	return rc;
+}
+
+int counter_probe(struct event *event, const struct counter_place *place, unsigned allowed,
+		  unsigned *taken, struct error *err)
 {
 	struct attempt attempt = { .event = event, .place = place };
 	AUTO_CLOSE int fd = attempt_open(&attempt);
@@ -225,19 +256,55 @@ int counter_open(struct event *event, const struct counter_place *place, unsigne
 		fd = take_back_needless(&attempt, fd);
 	if (fd < 0)
 		return refuse(&attempt, -fd, err);
+	TRY(set_filter(event, fd, err));
 	if (rename_event(event, attempt.taken) < 0)
 		return error_no_memory(err);
 	if (attempt.taken & FALLBACK_CPU_CLOCK)
 		event->most_precise = false;
 	if (event->most_precise && attempt.attr.perf.precise_ip < PRECISE_MAX)
 		*taken |= FALLBACK_LESS_PRECISE;
+	attempt.attr.perf.disabled = event->attr.perf.disabled;
+	attempt.attr.perf.enable_on_exec = event->attr.perf.enable_on_exec;
 	event->attr = attempt.attr;
 	*taken |= attempt.taken;
 	return fd_take(&fd);
 }
 
-int counter_read(int fd, uint64_t read_format, size_t member, struct counter_value *ret)
+int counter_open(const struct event *event, const struct counter_place *place,
+		 enum counter_start start, struct error *err)
 {
+	union attr attr = event->attr;
+
+	attr.perf.disabled = start != START_NOW;
+	attr.perf.enable_on_exec = start == START_AT_EXEC;
+
+	AUTO_CLOSE int fd = counter_try(&attr, place);
+
+	if (fd < 0)
+		return counter_refusal(event, place, -fd, err);
+	TRY(set_filter(event, fd, err));
+	return fd_take(&fd);
+}
+
+/* That wait is for an RCU grace period, and takes tens of ms. An io_uring drops its registered
+ * files in a kernel worker, so one that outlives the descriptors spares lrec the wait. */
+void counter_close_quickly(const int *fds, size_t count)
+{
+	struct io_uring holder;
+	bool held = count &&
+		    io_uring_queue_init_params(1, &holder, &(struct io_uring_params){ 0 }) == 0;
+
+	if (held)
+		io_uring_register_files(&holder, fds, (unsigned)count);
+	for (size_t i = 0; i < count; i++)
+		close(fds[i]);
+	if (held)
+		io_uring_queue_exit(&holder);
+}
+
+int counter_read(int fd, const struct event *event, size_t member, struct counter_value *ret)
+{
+	uint64_t read_format = event->attr.perf.read_format;
 	uint64_t words[GROUP_READ_MAX / 8];
 	ssize_t got = read(fd, words, sizeof(words));
 	size_t has_id = !!(read_format & PERF_FORMAT_ID);

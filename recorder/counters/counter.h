@@ -1,7 +1,9 @@
-/* recorder/counters/counter.h: one event on one task or CPU: opening it, with its fallbacks and the
- * reason for a refusal, and reading it. Nothing here knows of rings. */
+/* recorder/counters/counter.h: one event on one task or CPU. Recording, the gate, `doctor` and
+ * `events` all open theirs here: counter_probe() once, which settles the attr, and then
+ * counter_open() wherever it is to count. Nothing here knows of rings. */
 #pragma once
 #include "recorder/events/plan.h"
+#include "recorder/host/access.h"
 
 struct counter_place {
 	pid_t pid; /* 0 for lrec, -1 for every task; with `cgroup`, that directory's descriptor */
@@ -26,20 +28,44 @@ enum fallback {
 	FALLBACK_ALL = (1 << 12) - 1,
 };
 
+enum counter_start {
+	START_NOW,
+	START_AT_EXEC,
+	START_DISABLED,
+};
+
+/* Opens `event` so that it never counts, taking only those of the `allowed` fallbacks that it
+ * needs. They change its attr and name, and are added to *taken. Returns a descriptor. */
+int counter_probe(struct event *event, const struct counter_place *place, unsigned allowed,
+		  unsigned *taken, struct error *err);
+
+/* Opens `event` as it is, with its filter. Returns a descriptor. */
+int counter_open(const struct event *event, const struct counter_place *place,
+		 enum counter_start start, struct error *err);
+
+struct counter_value {
+	uint64_t count, time_enabled, time_running, lost;
+};
+
+/* Fields that the event's read_format lacks are 0. `member` is its place in its group, which
+ * matters with PERF_FORMAT_GROUP. Gives -ENODATA for a pinned event that lost its counter, or
+ * -errno. */
+int counter_read(int fd, const struct event *event, size_t member, struct counter_value *ret);
+
+/* Closes the descriptors, without waiting as the last close of a tracepoint does. */
+void counter_close_quickly(const int *fds, size_t count);
+
 /* The bare system call, with the capability raised around it. Returns a descriptor or -errno. */
 int counter_try(const union attr *attr, const struct counter_place *place);
 
-/* Opens `event`, taking only those of the `allowed` fallbacks that it needs. They change its attr
- * and name, and are added to *taken. Returns a descriptor. A failure leaves `event` as it was. */
-int counter_open(struct event *event, const struct counter_place *place, unsigned allowed,
-		 unsigned *taken, struct error *err);
+/* An event that counts nothing and needs no privilege. It has the clock of `like`, if given. */
+union attr counter_dummy(const struct perf_event_attr *like);
 
-/* Explains why counter_try() gave -`code`: the one thing missing, and its fix. Returns -`code`. */
-int counter_refusal(const struct event *event, const struct counter_place *place, int code,
-		    struct error *err);
-
-/* Says what the fallbacks cost, in a line for each kind. `taken` has a mask for each event. */
-void counter_say_fallbacks(const struct event *events, const unsigned *taken, size_t count);
+/* Whether the errno of an open means that lrec may not, rather than that the event is wrong. */
+static inline bool counter_is_forbidden(int code)
+{
+	return code == EACCES || code == EPERM || code == ENOSYS;
+}
 
 /* Whether it is cpu-clock or task-clock, which count nanoseconds and sample on a timer. */
 static inline bool counter_is_clock(const struct perf_event_attr *attr)
@@ -47,19 +73,36 @@ static inline bool counter_is_clock(const struct perf_event_attr *attr)
 	return attr->type == PERF_TYPE_SOFTWARE && attr->config <= PERF_COUNT_SW_TASK_CLOCK;
 }
 
-/* Says so if the kernel will sample a clock less often than it was asked to. */
-void counter_say_timer_limit(const struct event *event);
+/* counter_refusal.c */
 
-/* Whether the processor's own counters are there. Most virtual machines hide them. */
-bool counter_has_pmu(void);
+/* Explains why counter_try() gave -`code`: the one thing missing, and its fix. Returns -`code`. */
+int counter_refusal(const struct event *event, const struct counter_place *place, int code,
+		    struct error *err);
+
+/* counter_notices.c */
+
+/* Tells where the events will not do quite as asked. `taken` has the fallbacks of each. */
+void counter_give_notices(const struct event *events, const unsigned *taken, size_t count);
 
 /* Why the event, though it opens, can never fire; or NULL. */
 const char *counter_why_silent(const struct event *event);
 
-struct counter_value {
-	uint64_t count, time_enabled, time_running, lost;
+/* counter_host.c */
+
+/* Whether the processor's own counters are there. Most virtual machines hide them. */
+bool counter_has_pmu(void);
+
+/* Returns 0 if lrec may record its own tasks or a whole CPU, in the kernel or not; or -errno. */
+int counter_try_dummy(bool whole_cpu, bool kernel);
+
+/* Fails, with the cause and its fix, if no event at all can be opened. The fix allows `level`. */
+int counter_check_any(enum paranoid_level level, struct error *err);
+
+struct counter_trial {
+	bool samples, whole_cpu; /* what to try */
+	unsigned fallbacks;      /* what it took */
+	const char *why_silent;
 };
 
-/* Fields that `read_format` lacks are 0. `member` is the event's place in its group, which matters
- * with PERF_FORMAT_GROUP. Gives -ENODATA for a pinned event that lost its counter, or -errno. */
-int counter_read(int fd, uint64_t read_format, size_t member, struct counter_value *ret);
+/* Whether the event of that name opens here, as itself rather than as cpu-clock. */
+int counter_try_named(const char *name, struct counter_trial *trial, struct error *err);

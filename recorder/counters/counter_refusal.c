@@ -4,7 +4,6 @@
 
 #include "common/file.h"
 #include "recorder/counters/counter.h"
-#include "recorder/host/access.h"
 #include "recorder/host/privilege.h"
 #include "recorder/host/users.h"
 
@@ -105,7 +104,7 @@ static int explain_permission(struct refusal *refusal, struct error *err)
 	bool falls_back = level == PARANOID_KERNEL && !refusal->event->levels_given &&
 			  !(attr->sample_type & (PERF_SAMPLE_PHYS_ADDR | PERF_SAMPLE_BRANCH_STACK));
 
-	TRY(access_check_any_event(falls_back ? PARANOID_OWN_TASKS : level, err));
+	TRY(counter_check_any(falls_back ? PARANOID_OWN_TASKS : level, err));
 	if (privilege_may_monitor()) {
 		blame(refusal,
 		      "the kernel refuses it even with CAP_PERFMON, as it does under lockdown, and "
@@ -288,7 +287,7 @@ int counter_refusal(const struct event *event, const struct counter_place *place
 {
 	AUTO(refusal_done) struct refusal refusal = { event, place, code };
 
-	if (code == EACCES || code == EPERM || code == ENOSYS)
+	if (counter_is_forbidden(code))
 		TRY(explain_permission(&refusal, err));
 	else if (!explain(&refusal))
 		return error_set(err, code, "the kernel will not open %s", event->name);

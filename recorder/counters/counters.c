@@ -1,61 +1,21 @@
+#include "recorder/counters/counters.h"
+
 #include <string.h>
-#include <sys/ioctl.h>
 
 #include "common/notice.h"
-#include "recorder/counters/counters_private.h"
-#include "recorder/host/access.h"
+#include "recorder/counters/attach.h"
+#include "recorder/counters/ids.h"
+#include "recorder/counters/watch.h"
 
-/* What is needed only until the events are open. */
-struct opening {
-	unsigned *taken;
-	int *probes;
-	size_t probe_count;
-	struct thread_list threads;
+/* Each part knows only those above it. */
+struct counters {
+	struct sources sources;
+	struct ring_set rings;
+	struct sites sites;
+	struct watch *watch;
+	struct ids *ids;
+	bool stopped;
 };
-
-static void opening_done(struct opening *opening)
-{
-	for (size_t i = 0; i < opening->probe_count; i++)
-		fd_close(&opening->probes[i]);
-	free(opening->probes);
-	free(opening->taken);
-	thread_list_done(&opening->threads);
-}
-
-static int make_sources(struct counters *counters, const struct ring_request *request,
-			bool start_disabled, struct error *err)
-{
-	struct plan *plan = counters->plan;
-	bool waits = start_disabled || counters->target->kind == TARGET_CPUS;
-
-	counters->sources = calloc(plan->count + 1, sizeof(*counters->sources));
-	if (!counters->sources)
-		return error_no_memory(err);
-	for (size_t i = 0; i < plan->count; i++) {
-		struct event *event = &plan->events[i];
-
-		if (request->wake_per_sample && !event->tracking)
-			event->attr.perf.wakeup_events = 1;
-		/* A member waits through its leader. */
-		counters->sources[counters->source_count++] = (struct source){
-			.event = event,
-			.cgroup_fd = -1,
-			.enabled = !waits || event->tracking || event->leader != i,
-		};
-	}
-	attach_prepare(counters);
-	return 0;
-}
-
-static void find_present_cpus(struct counters *counters)
-{
-	struct error ignored;
-
-	if (cpuset_read("/sys/devices/system/cpu/present", &counters->present, &ignored) < 0)
-		counters->present = (struct cpuset){ 0 };
-	cpuset_for_each(cpu, &counters->target->online)
-		cpuset_add(&counters->present, cpu);
-}
 
 static int list_threads(const struct target *target, struct thread_list *out, struct error *err)
 {
@@ -67,82 +27,48 @@ static int list_threads(const struct target *target, struct thread_list *out, st
 	return 0;
 }
 
-static int reserve_descriptors(const struct counters *counters, size_t threads, struct error *err)
+static int reserve_descriptors(const struct sites *sites, size_t threads, struct error *err)
 {
-	const struct target *target = counters->target;
-	size_t cpus = (size_t)cpuset_count(&counters->present);
-	size_t rings = target->per_thread ? threads : cpus;
-	size_t sites = target->per_thread ? threads : MAX(threads, (size_t)1) * cpus;
+	const struct target *target = sites->sources->target;
+	size_t rings = target->per_thread ? threads : (size_t)cpuset_count(&sites->present);
 
 	/* Each source also has a probe, and perhaps a cgroup. */
 	return access_reserve_descriptors(
-		rings + (sites + 2) * counters->source_count + target->chosen.count, err);
+		rings + MAX(threads, (size_t)1) * sites_descriptors(sites) +
+			2 * sites->sources->count + target->chosen.count,
+		err);
 }
 
-static int settle(struct counters *counters, struct opening *opening, struct error *err)
+static int open_sites(struct counters *counters, struct target *target,
+		      const struct thread_list *threads, struct error *err)
 {
-	size_t count = counters->source_count;
-
-	opening->taken = calloc(count + 1, sizeof(*opening->taken));
-	opening->probes = calloc(count + 1, sizeof(*opening->probes));
-	if (!opening->taken || !opening->probes)
-		return error_no_memory(err);
-	while (opening->probe_count < count)
-		opening->probes[opening->probe_count++] = -1;
-	return settle_events(counters, opening->taken, opening->probes, err);
+	if (target->kind == TARGET_CPUS)
+		return sites_open_cpus(&counters->sites, err);
+	if (target->kind == TARGET_TASKS)
+		return attach_threads(&counters->sites, target, threads, err);
+	return sites_open_thread(&counters->sites, target->command, false, err);
 }
 
-static int open_cpus(struct counters *counters, struct error *err)
+static int open_all(struct counters *counters, struct plan *plan, struct target *target,
+		    const struct ring_request *request, bool start_disabled, struct error *err)
 {
-	cpuset_for_each(cpu, &counters->present) {
-		struct site *site = site_add(counters, -1, cpu);
+	AUTO(thread_list_done) struct thread_list threads = { 0 };
 
-		if (!site)
-			return error_no_memory(err);
-		if (cpuset_has(&counters->target->online, cpu))
-			TRY(site_open(counters, site, err));
-	}
-	return 0;
-}
-
-static int open_sites(struct counters *counters, const struct thread_list *threads,
-		      struct error *err)
-{
-	if (counters->target->kind == TARGET_CPUS)
-		return open_cpus(counters, err);
-	if (counters->target->kind == TARGET_TASKS)
-		return attach_threads(counters, threads, err);
-	return sites_open_thread(counters, counters->target->command, false, err);
-}
-
-static void say_outcome(const struct plan *plan, const unsigned *taken)
-{
-	counter_say_fallbacks(plan->events, taken, plan->count);
-	for (size_t i = 0; i < plan->count; i++) {
-		const char *reason = counter_why_silent(&plan->events[i]);
-
-		if (reason)
-			notice("%s cannot fire: %s", plan->events[i].name, reason);
-		counter_say_timer_limit(&plan->events[i]);
-	}
-}
-
-static int open_all(struct counters *counters, const struct ring_request *request,
-		    bool start_disabled, struct error *err)
-{
-	AUTO(opening_done) struct opening opening = { 0 };
-	const struct thread_list *threads = &opening.threads;
-
-	find_present_cpus(counters);
-	TRY(make_sources(counters, request, start_disabled, err));
-	TRY(list_threads(counters->target, &opening.threads, err));
-	TRY(reserve_descriptors(counters, threads->count, err));
-	TRY(settle(counters, &opening, err));
-	TRY(watch_start(counters, err));
-	TRY(rings_map(counters, request->size, counters->target->per_thread ? threads : NULL, err));
-	TRY(open_sites(counters, threads, err));
-	TRY(ids_declare(counters, err));
-	say_outcome(counters->plan, opening.taken);
+	for (size_t i = 0; i < plan->count; i++)
+		if (request->wake_per_sample && !plan->events[i].tracking)
+			plan->events[i].attr.perf.wakeup_events = 1;
+	TRY(sources_init(&counters->sources, plan, target, start_disabled, err));
+	counters->rings = (struct ring_set){ plan, target };
+	sites_init(&counters->sites, &counters->sources, &counters->rings);
+	TRY(list_threads(target, &threads, err));
+	TRY(reserve_descriptors(&counters->sites, threads.count, err));
+	TRY(sources_probe(&counters->sources, err));
+	TRY(watch_new(&counters->sites, &counters->watch, err));
+	TRY(ring_set_map(&counters->rings, request->size, &threads, err));
+	TRY(open_sites(counters, target, &threads, err));
+	TRY(ids_new(&counters->sites, &counters->ids, err));
+	sources_close_probes(&counters->sources);
+	counter_give_notices(plan->events, counters->sources.fallbacks, plan->count);
 	return 0;
 }
 
@@ -153,10 +79,8 @@ int counters_open(struct plan *plan, struct target *target, const struct ring_re
 
 	if (!counters)
 		return error_no_memory(err);
-	counters->plan = plan;
-	counters->target = target;
 
-	int rc = open_all(counters, request, start_disabled, err);
+	int rc = open_all(counters, plan, target, request, start_disabled, err);
 
 	if (rc < 0)
 		counters_free(counters);
@@ -169,54 +93,51 @@ void counters_free(struct counters *counters)
 {
 	if (!counters)
 		return;
-	sites_free(counters);
-	rings_done(&counters->rings);
-	ids_done(counters);
+	ids_free(counters->ids);
 	watch_free(counters->watch);
-	for (size_t i = 0; i < counters->source_count; i++)
-		fd_close(&counters->sources[i].cgroup_fd);
-	free(counters->sources);
+	sites_done(&counters->sites);
+	ring_set_done(&counters->rings);
+	sources_done(&counters->sources);
 	free(counters);
 }
 
 const struct schema *counters_schema(const struct counters *counters)
 {
-	return &counters->schema;
+	return ids_schema(counters->ids);
+}
+
+struct stage *counters_stage(struct counters *counters)
+{
+	return ids_stage(counters->ids);
+}
+
+uint64_t counters_record_time(const struct counters *counters,
+			      const struct perf_event_header *record)
+{
+	return ids_record_time(counters->ids, record);
 }
 
 struct ring *counters_rings(struct counters *counters, size_t *ret_count)
 {
 	*ret_count = counters->rings.count;
-	return counters->rings.rings;
+	return counters->rings.items;
 }
 
-/* Returns 0 or -errno, having tried every site. */
 static int switch_source(struct counters *counters, size_t index, bool on)
 {
-	unsigned long request = on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE;
-	/* A fork under way copies the old state, and joins the list just too late to be told. */
-	int passes = counters->target->kind != TARGET_CPUS && counters->target->inherit ? 2 : 1;
-	int rc = 0;
-
-	counters->sources[index].enabled = on;
-	while (passes--)
-		for (size_t i = 0; i < counters->site_count; i++) {
-			int fd = counters->sites[i]->counters[index].fd;
-
-			if (fd >= 0 && ioctl(fd, request, 0) < 0)
-				rc = -errno;
-		}
-	return rc;
+	counters->sources.items[index].enabled = on;
+	return sites_switch(&counters->sites, index, on);
 }
 
 static int switch_events(struct counters *counters, const char *name, bool on, struct error *err)
 {
+	const struct plan *plan = counters->sources.plan;
 	bool found = !name;
 
 	/* A group starts and stops as one, through its leader. So members are started first, and
 	 * stopped only by name. */
-	for (size_t i = counters->plan->count; i-- > 0;) {
-		const struct event *event = &counters->plan->events[i];
+	for (size_t i = plan->count; i-- > 0;) {
+		const struct event *event = &plan->events[i];
 
 		if (event->tracking ||
 		    (name ? strcmp(name, event->name) != 0 : !on && event->leader != i))
@@ -245,21 +166,93 @@ int counters_disable(struct counters *counters, const char *name, struct error *
 void counters_stop(struct counters *counters)
 {
 	/* Sideband is last in the plan, so no sample outlasts it. */
-	for (size_t i = 0; i < counters->source_count && !counters->stopped; i++)
-		if (counters->sources[i].event->leader == i)
+	for (size_t i = 0; i < counters->sources.count && !counters->stopped; i++)
+		if (counters->sources.items[i].event->leader == i)
 			switch_source(counters, i, false);
 	counters->stopped = true;
+}
+
+int counters_fd(const struct counters *counters)
+{
+	return watch_fd(counters->watch);
+}
+
+/* The kernel detached the CPU's events for good when it went offline. Its ring still works. */
+static int reopen_cpu(struct counters *counters, int cpu, struct error *err)
+{
+	struct sites *sites = &counters->sites;
+	struct site *site = NULL;
+
+	for (size_t i = 0; i < sites->count && !site; i++)
+		if (sites->items[i]->cpu == cpu)
+			site = sites->items[i];
+	if (!site && !(site = sites_add(sites, -1, cpu)))
+		return error_no_memory(err);
+	site_retire(sites, site);
+	TRY(site_open(sites, site, err));
+
+	int rc = ids_add_site(counters->ids, site, err);
+
+	if (rc < 0)
+		site_retire(sites, site);
+	return rc;
+}
+
+static int connect_cpu(const struct sites *sites, int cpu, struct error *err)
+{
+	if (!cpuset_has(&sites->present, cpu))
+		return error_plain(err, ENODEV, "it was added after the tasks' events were opened");
+	for (size_t i = 0; i < sites->count; i++)
+		if (sites->items[i]->cpu == cpu)
+			TRY(site_connect(sites, sites->items[i], err));
+	return 0;
+}
+
+static int resume_cpu(struct counters *counters, int cpu, struct error *err)
+{
+	bool has_ring = ring_set_find(&counters->rings, 0, cpu);
+
+	if (!has_ring)
+		TRY(ring_set_add_cpu(&counters->rings, cpu, err));
+	if (counters->sources.target->kind == TARGET_CPUS)
+		return reopen_cpu(counters, cpu, err);
+	return has_ring ? 0 : connect_cpu(&counters->sites, cpu, err);
+}
+
+/* A CPU that cannot be resumed is said, and is no reason to give up the others. */
+static void resume_cpus(struct counters *counters)
+{
+	struct cpuset arrived;
+
+	watch_arrivals(counters->watch, &arrived);
+	cpuset_for_each(cpu, &arrived) {
+		struct error failure = { 0 };
+
+		if (counters->stopped)
+			return;
+		if (resume_cpu(counters, cpu, &failure) < 0)
+			notice("CPU %d came online, but is not recorded: %s", cpu, failure.message);
+		else
+			notice_verbose("CPU %d came online", cpu);
+	}
+}
+
+int counters_refresh(struct counters *counters, UNUSED struct error *err)
+{
+	resume_cpus(counters);
+	return watch_target_is_gone(counters->watch) ? COUNTERS_TARGET_GONE : 0;
 }
 
 int counters_read(struct counters *counters, size_t index, struct event_totals *ret,
 		  struct error *err)
 {
-	const struct event *event = &counters->plan->events[index];
+	const struct sites *sites = &counters->sites;
+	const struct event *event = counters->sources.items[index].event;
 	struct counter_value sum = { 0 };
 	bool lost_known = event->attr.perf.read_format & PERF_FORMAT_LOST;
 
-	for (size_t i = 0; i < counters->site_count; i++) {
-		int rc = site_read(counters, counters->sites[i], index, &sum);
+	for (size_t i = 0; i < sites->count; i++) {
+		int rc = site_read(sites, sites->items[i], index, &sum);
 
 		/* A pinned event that lost its counter has nothing to read. */
 		if (rc == -ENODATA)
@@ -273,7 +266,7 @@ int counters_read(struct counters *counters, size_t index, struct event_totals *
 		.time_running = sum.time_running,
 		.lost = sum.lost,
 		.lost_known = lost_known,
-		.overcounts = counters->has_late_sites,
+		.overcounts = sites->any_late,
 	};
 	return 0;
 }

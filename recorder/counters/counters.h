@@ -48,12 +48,11 @@ void counters_stop(struct counters *counters);
 int counters_fd(const struct counters *counters);
 
 enum counters_change {
-	COUNTERS_NEW_RINGS = 1,   /* rings were added at the array's end */
-	COUNTERS_TARGET_GONE = 2, /* every task of a TARGET_TASKS has exited */
+	COUNTERS_TARGET_GONE = 1, /* every task of a TARGET_TASKS has exited */
 };
 
 /* Follows the host: CPUs that came online, targets that exited. Call it when counters_fd() is
- * readable, and once a second. Returns the changes. */
+ * readable, and once a second. New rings go at the array's end. Returns the changes. */
 int counters_refresh(struct counters *counters, struct error *err);
 
 struct event_totals {

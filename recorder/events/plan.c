@@ -8,11 +8,6 @@
 #include "recorder/events/configure.h"
 #include "recorder/events/select.h"
 
-/* The sample fields that also end every other record. */
-#define TRAILER_FIELDS                                                                 \
-	(PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | \
-	 PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER)
-
 /* Copies the sideband bits of the given kinds, and those that belong to no kind. */
 static void copy_sideband(struct perf_event_attr *to, const struct perf_event_attr *from,
 			  unsigned kinds)

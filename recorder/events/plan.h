@@ -6,6 +6,11 @@
 #include "recorder/events/event_options.h"
 #include "recorder/host/target.h"
 
+/* The sample fields that also end every other record. */
+#define TRAILER_FIELDS                                                                 \
+	(PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | \
+	 PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER)
+
 /* What the rest of the command line means for the attrs. */
 struct plan_scope {
 	const struct target *target;

@@ -3,11 +3,9 @@
 #include <dirent.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <linux/perf_event.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 
 #include "common/file.h"
 #include "common/text.h"
@@ -156,23 +154,10 @@ static int refuse_any_event(int code, enum paranoid_level level, struct buf *fix
 	return error_plain(err, code, "a security module forbids perf_event_open");
 }
 
-int access_check_any_event(enum paranoid_level level, struct error *err)
+int access_refuse_any_event(int code, enum paranoid_level level, struct error *err)
 {
 	AUTO(buf_done) struct buf fix = { 0 };
-	struct perf_event_attr least = { .type = PERF_TYPE_SOFTWARE,
-					 .size = PERF_ATTR_SIZE_VER0,
-					 .config = PERF_COUNT_SW_DUMMY,
-					 .disabled = 1,
-					 .exclude_kernel = 1 };
-
-	privilege_raise(PRIVILEGE_EVENTS);
-	AUTO_CLOSE int fd =
-		(int)syscall(SYS_perf_event_open, &least, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
-	privilege_lower(PRIVILEGE_EVENTS);
-	if (fd >= 0 || (errno != EACCES && errno != EPERM && errno != ENOSYS))
-		return 0;
-
-	int rc = refuse_any_event(errno, level, &fix, err);
+	int rc = refuse_any_event(code, level, &fix, err);
 
 	error_hint(err, "%s", buf_text(&fix));
 	return rc;

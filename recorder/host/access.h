@@ -20,8 +20,8 @@ const char *access_container(void);
 
 bool access_has_seccomp(void);
 
-/* Fails, with the cause and its fix, if no event at all can be opened. The fix allows `level`. */
-int access_check_any_event(enum paranoid_level level, struct error *err);
+/* Explains the errno of a host where no event at all opens. The fix allows `level`. */
+int access_refuse_any_event(int code, enum paranoid_level level, struct error *err);
 
 /* These append a fix as lines of the form "purpose: command". */
 void access_fix_capabilities(struct buf *out);

@@ -3,7 +3,7 @@
 
 #include "common/record.h"
 #include "common/sideband_kinds.h"
-#include "recorder/counters/counters_private.h"
+#include "recorder/counters/ids.h"
 #include "unit.h"
 
 enum {
@@ -25,8 +25,9 @@ struct rig {
 	struct buf out;
 	struct target target;
 	struct plan plan;
-	struct counters counters;
-	struct source sources[2];
+	struct sources sources;
+	struct sites sites;
+	struct ids *ids;
 	struct error err;
 	uint64_t time;
 };
@@ -49,7 +50,7 @@ static void set_ids(struct site *site, uint64_t id)
 
 static void add_site(struct rig *rig, int cpu, uint64_t id)
 {
-	struct site *site = site_add(&rig->counters, 1, cpu);
+	struct site *site = sites_add(&rig->sites, 1, cpu);
 
 	assert_non_null(site);
 	site->late = id == LATE;
@@ -69,17 +70,15 @@ static int set_up(void **state)
 				    .sideband_written = SIDEBAND_TASK };
 
 	assert_int_equal(plan_make_one("page-faults/period=1/", &scope, &rig->plan, &rig->err), 0);
-	for (int i = SAMPLED; i <= TRACKING; i++)
-		rig->sources[i].event = &rig->plan.events[i];
-	rig->counters = (struct counters){ &rig->plan, &rig->target, rig->sources, 2,
-					   .has_late_sites = true };
-	attach_prepare(&rig->counters);
+	assert_int_equal(sources_init(&rig->sources, &rig->plan, &rig->target, false, &rig->err),
+			 0);
+	rig->sites = (struct sites){ &rig->sources, .any_late = true };
 	add_site(rig, 0, EARLY);
 	add_site(rig, 1, EARLY_ON_CPU_1);
 	add_site(rig, 0, OTHER_EARLY);
 	add_site(rig, 0, LATE);
-	assert_int_equal(ids_declare(&rig->counters, &rig->err), 0);
-	counters_stage(&rig->counters)->next = &rig->sink;
+	assert_int_equal(ids_new(&rig->sites, &rig->ids, &rig->err), 0);
+	ids_stage(rig->ids)->next = &rig->sink;
 	*state = rig;
 	return 0;
 }
@@ -88,8 +87,9 @@ static int tear_down(void **state)
 {
 	struct rig *rig = *state;
 
-	sites_free(&rig->counters);
-	ids_done(&rig->counters);
+	ids_free(rig->ids);
+	sites_done(&rig->sites);
+	sources_done(&rig->sources);
 	plan_done(&rig->plan);
 	buf_done(&rig->out);
 	free(rig);
@@ -99,13 +99,13 @@ static int tear_down(void **state)
 static bool passes(struct rig *rig, const void *data, size_t size)
 {
 	buf_clear(&rig->out);
-	assert_int_equal(stage_records(counters_stage(&rig->counters), data, size, &rig->err), 0);
+	assert_int_equal(stage_records(ids_stage(rig->ids), data, size, &rig->err), 0);
 	return rig->out.size == size;
 }
 
 static bool sample_passes(struct rig *rig, uint32_t tid, uint64_t id)
 {
-	const struct schema_event *event = rig->counters.schema.events[0];
+	const struct schema_event *event = ids_schema(rig->ids)->events[0];
 	uint64_t words[8] = { 0 };
 	struct perf_event_header header = { PERF_RECORD_SAMPLE, 0, event->fixed_size };
 
@@ -113,7 +113,7 @@ static bool sample_passes(struct rig *rig, uint32_t tid, uint64_t id)
 	words[event->id_at / 8] = id;
 	words[event->tid_at / 8] = (uint64_t)tid << 32 | 1;
 	words[event->time_at / 8] = ++rig->time;
-	assert_int_equal(counters_record_time(&rig->counters, record_at(words, 0)), rig->time);
+	assert_int_equal(ids_record_time(rig->ids, record_at(words, 0)), rig->time);
 	return passes(rig, words, header.size);
 }
 
@@ -122,7 +122,7 @@ static bool task_passes(struct rig *rig, uint32_t type, uint32_t writer, uint32_
 	AUTO(buf_done) struct buf record = { 0 };
 	struct task_record task = { { type }, 1, 1, tid, writer, ++rig->time };
 
-	record_add(&record, rig->counters.schema.events[0], &task, sizeof(task), NULL,
+	record_add(&record, ids_schema(rig->ids)->events[0], &task, sizeof(task), NULL,
 		   &(struct record_origin){ 1, writer, 0, rig->time, id + TRACKING });
 	return passes(rig, record.data, record.size);
 }
@@ -168,10 +168,10 @@ static void test_a_thread_is_forgotten_a_round_after_its_exit(void **state)
 
 	assert_true(sample_passes(rig, 7, LATE));
 	assert_true(task_passes(rig, PERF_RECORD_EXIT, 7, 7, LATE));
-	stage_round(counters_stage(&rig->counters), 0, &rig->err);
+	stage_round(ids_stage(rig->ids), 0, &rig->err);
 	assert_false(task_passes(rig, PERF_RECORD_EXIT, 7, 7, EARLY));
 	assert_false(sample_passes(rig, 7, EARLY));
-	stage_round(counters_stage(&rig->counters), 0, &rig->err);
+	stage_round(ids_stage(rig->ids), 0, &rig->err);
 	assert_true(sample_passes(rig, 7, EARLY));
 }
 
@@ -184,13 +184,13 @@ static void test_two_early_copies_are_never_repeats(void **state)
 static void test_a_reopened_site_keeps_its_declared_id(void **state)
 {
 	struct rig *rig = *state;
-	const struct schema_event *event = rig->counters.schema.events[0];
-	struct site *site = rig->counters.sites[1];
+	const struct schema_event *event = ids_schema(rig->ids)->events[0];
+	struct site *site = rig->sites.items[1];
 
 	fd_close(&site->counters[SAMPLED].fd);
 	fd_close(&site->counters[TRACKING].fd);
 	set_ids(site, REOPENED);
-	assert_int_equal(ids_add_site(&rig->counters, site, &rig->err), 0);
+	assert_int_equal(ids_add_site(rig->ids, site, &rig->err), 0);
 	assert_true(sample_passes(rig, 7, REOPENED));
 	assert_int_equal(record_origin(event, record_at(rig->out.data, 0)).id, EARLY_ON_CPU_1);
 	assert_true(task_passes(rig, PERF_RECORD_EXIT, 7, 7, REOPENED));

@@ -1,7 +1,6 @@
 #include "recorder/commands/doctor/checks.h"
 
 #include <fcntl.h>
-#include <sched.h>
 #include <string.h>
 #include <sys/capability.h>
 #include <sys/resource.h>
@@ -37,31 +36,18 @@ static void find(struct finding *finding, enum verdict verdict, const char *deta
 	buf_printf(&finding->fix, "%s", fix);
 }
 
-static bool may_record(pid_t pid, bool kernel)
-{
-	union attr attr = { .perf = { .type = PERF_TYPE_SOFTWARE,
-				      .size = PERF_ATTR_SIZE_VER0,
-				      .config = PERF_COUNT_SW_DUMMY,
-				      .disabled = 1,
-				      .exclude_kernel = !kernel } };
-	struct counter_place place = { pid, pid < 0 ? sched_getcpu() : -1, -1 };
-	AUTO_CLOSE int fd = counter_try(&attr, &place);
-
-	return fd >= 0;
-}
-
 static void check_paranoid(struct finding *finding)
 {
 	struct error err = { 0 };
 
-	if (access_check_any_event(PARANOID_OWN_TASKS, &err) < 0) {
+	if (counter_check_any(PARANOID_OWN_TASKS, &err) < 0) {
 		finding_fail(finding, &err);
 		return;
 	}
 	buf_printf(&finding->detail, "level %d: ", access_paranoid());
-	if (may_record(-1, true)) {
+	if (counter_try_dummy(true, true) == 0) {
 		find(finding, VERDICT_OK, "you can record whole CPUs and the kernel", "");
-	} else if (may_record(0, true)) {
+	} else if (counter_try_dummy(false, true) == 0) {
 		find(finding, VERDICT_LIMITED,
 		     "you can record your own tasks and the kernel, but not whole CPUs", "");
 		access_fix_paranoid(&finding->fix, PARANOID_CPUS);

@@ -34,14 +34,12 @@ static const struct option_table table = {
 };
 
 struct ability {
-	bool opens, samples;
-	bool user_only, whole_cpus_only;
-	const char *silent; /* why it cannot fire */
+	bool opens;
+	struct counter_trial trial;
 };
 
-struct survey {
+struct event_survey {
 	const char *pattern;
-	struct target target;
 	json_t *rows;
 	struct error refusal; /* of the first match that did not open */
 	bool tried_tracepoint;
@@ -56,44 +54,20 @@ static bool matches(const char *pattern, const char *name)
 				       : !!strcasestr(name, pattern);
 }
 
-static bool try_event(const struct survey *survey, const char *name, struct ability *ability,
-		      struct error *err)
+static struct ability find_ability(struct event_survey *survey, const char *name)
 {
-	struct plan_scope scope = { .target = &survey->target, .counting = !ability->samples };
-	AUTO(plan_done) struct plan plan = { 0 };
-	unsigned taken = 0;
-
-	if (plan_make_one(name, &scope, &plan, err) < 0)
-		return false;
-
-	/* Hybrid CPUs give one event for each kind of core, and the first speaks for them. */
-	struct event *event = &plan.events[0];
-	int cpu =
-		cpuset_next(cpuset_count(&event->cpus) ? &event->cpus : &survey->target.online, -1);
-	struct counter_place place = { ability->whole_cpus_only ? -1 : 0, cpu, -1 };
-	AUTO_CLOSE int fd =
-		counter_open(event, &place, FALLBACK_ALL & ~FALLBACK_CPU_CLOCK, &taken, err);
-
-	ability->opens = fd >= 0;
-	ability->user_only = taken & FALLBACK_USER_ONLY;
-	ability->silent = counter_why_silent(event);
-	return ability->opens;
-}
-
-static struct ability find_ability(struct survey *survey, const char *name)
-{
-	static const struct ability best_first[] = {
+	static const struct counter_trial best_first[] = {
 		{ .samples = true },
-		{ .samples = true, .whole_cpus_only = true },
+		{ .samples = true, .whole_cpu = true },
 		{ .samples = false },
-		{ .samples = false, .whole_cpus_only = true },
+		{ .samples = false, .whole_cpu = true },
 	};
 	struct error failure = { 0 };
 
 	for (size_t i = 0; i < ARRAY_SIZE(best_first) && failure.code != ENOENT; i++) {
-		struct ability ability = best_first[i];
+		struct ability ability = { true, best_first[i] };
 
-		if (try_event(survey, name, &ability, &failure))
+		if (counter_try_named(name, &ability.trial, &failure) == 0)
 			return ability;
 		if (!survey->refusal.code)
 			survey->refusal = failure;
@@ -110,7 +84,7 @@ static const char *kind_name(enum catalog_kind kind)
 
 static int visit(void *context, const struct catalog_entry *entry)
 {
-	struct survey *survey = context;
+	struct event_survey *survey = context;
 	bool tracepoint = entry->kind == CATALOG_TRACEPOINT;
 
 	if (!matches(survey->pattern, entry->name) && !matches(survey->pattern, entry->alias))
@@ -131,8 +105,10 @@ static int visit(void *context, const struct catalog_entry *entry)
 
 	json_t *row = json_pack("{so so ss sb sb sb so}", "name", json_text(entry->name), "alias",
 				json_text(entry->alias), "kind", kind_name(entry->kind), "sampled",
-				ability.samples, "user_only", ability.user_only, "whole_cpus_only",
-				ability.whole_cpus_only, "cannot_fire", json_text(ability.silent));
+				ability.trial.samples, "user_only",
+				!!(ability.trial.fallbacks & FALLBACK_USER_ONLY), "whole_cpus_only",
+				ability.trial.whole_cpu, "cannot_fire",
+				json_text(ability.trial.why_silent));
 
 	return json_array_append_new(survey->rows, row) < 0 ? -ENOMEM : 0;
 }
@@ -150,14 +126,10 @@ static void print_row(const json_t *row)
 	       json_is_string(json_object_get(row, "cannot_fire")) ? ", but cannot fire" : "");
 }
 
-static int survey_events(struct survey *survey, struct error *err)
+static int survey_events(struct event_survey *survey, struct error *err)
 {
-	struct plan_scope scope = { .target = &survey->target };
 	struct error tracefs = { 0 };
-
-	TRY(target_resolve(&(struct target_options){ 0 }, true, &survey->target, err));
-
-	int rc = catalog_for_each(&scope, CATALOG_ALL, visit, survey, &tracefs);
+	int rc = catalog_for_each(&(struct plan_scope){ 0 }, CATALOG_ALL, visit, survey, &tracefs);
 
 	if (rc == -ENOMEM)
 		return error_no_memory(err);
@@ -170,9 +142,8 @@ static int survey_events(struct survey *survey, struct error *err)
 	return 0;
 }
 
-static void survey_done(struct survey *survey)
+static void survey_done(struct event_survey *survey)
 {
-	target_done(&survey->target);
 	json_decref(survey->rows);
 }
 
@@ -188,7 +159,8 @@ int events_main(int argc, char **argv, struct error *err)
 		return error_usage(err,
 				   "events takes one pattern; quote it to keep it from the shell");
 
-	AUTO(survey_done) struct survey survey = { .pattern = argv[first], .rows = json_array() };
+	AUTO(survey_done)
+	struct event_survey survey = { .pattern = argv[first], .rows = json_array() };
 
 	TRY(survey_events(&survey, err));
 	if (options.json)

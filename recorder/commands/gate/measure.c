@@ -59,13 +59,16 @@ static void pass_done(struct pass *pass)
 
 static int open_counters(struct pass *pass, pid_t command, struct error *err)
 {
+	struct counter_place place = { command, -1, -1 };
+
 	if (pass->probes->witness.part_count) {
-		pass->witness = probe_open(pass->probes->witness.parts, command, err);
+		pass->witness =
+			counter_open(pass->probes->witness.parts, &place, START_AT_EXEC, err);
 		TRY(pass->witness);
 	}
 	pass_for_each(probe, pass) {
 		for (size_t i = 0; i < probe->part_count; i++) {
-			probe->fds[i] = probe_open(&probe->parts[i], command, err);
+			probe->fds[i] = counter_open(&probe->parts[i], &place, START_AT_EXEC, err);
 			TRY(probe->fds[i]);
 		}
 	}
@@ -95,7 +98,9 @@ static int check_witness(const struct pass *pass, struct error *err)
 {
 	struct counter_value faults = { 0 };
 
-	if (pass->witness < 0 || (counter_read(pass->witness, 0, 0, &faults) == 0 && faults.count))
+	if (pass->witness < 0 ||
+	    (counter_read(pass->witness, pass->probes->witness.parts, 0, &faults) == 0 &&
+	     faults.count))
 		return 0;
 
 	int rc = error_plain(err, EPERM,
@@ -115,8 +120,7 @@ static int read_counter(const struct pass *pass, struct probe *probe, struct err
 	probe->value = 0;
 	for (size_t i = 0; i < probe->part_count; i++) {
 		struct counter_value value = { 0 };
-		int rc = counter_read(probe->fds[i], probe->parts[i].attr.perf.read_format, 0,
-				      &value);
+		int rc = counter_read(probe->fds[i], &probe->parts[i], 0, &value);
 
 		if (rc < 0 && rc != -ENODATA)
 			return error_set(err, -rc, "cannot read %s", figure->name);

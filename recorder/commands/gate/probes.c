@@ -1,15 +1,11 @@
 #include "recorder/commands/gate/probes.h"
 
-#include <linux/io_uring.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <sys/syscall.h>
 
 #include "common/shortage.h"
 #include "recorder/commands/gate/traits.h"
 #include "recorder/counters/counter.h"
-#include "recorder/host/access.h"
 
 #define ALL_LEVELS "user+kernel"
 #define MANY_EVENTS 64
@@ -52,30 +48,15 @@ static void candidate_done(struct candidate *candidate)
 	probe_done(&candidate->probe);
 }
 
-/* The last close of a tracepoint waits tens of ms for an RCU grace period. An io_uring drops its
- * registered files in a kernel worker, so one that outlives our descriptors spares lrec the wait.
- * Returns it, or -1 if there is no need or no io_uring. */
-static int hand_over_tracepoints(const struct probes *probes)
-{
-	AUTO(buf_done) struct buf fds = { 0 };
-	struct io_uring_params parameters = { 0 };
-
-	for (size_t i = 0; i < probes->count; i++)
-		if (probes->items[i].keeper >= 0 && probes->items[i].parts->tracepoint)
-			buf_add(&fds, &probes->items[i].keeper, sizeof(int));
-
-	int ring = fds.size ? (int)syscall(SYS_io_uring_setup, 1, &parameters) : -1;
-
-	if (ring >= 0)
-		syscall(SYS_io_uring_register, ring, IORING_REGISTER_FILES, fds.data,
-			fds.size / sizeof(int));
-	return ring;
-}
-
 void probes_done(struct probes *probes)
 {
-	AUTO_CLOSE int last_holder UNUSED = hand_over_tracepoints(probes);
+	AUTO_FREE int *tracepoints = calloc(probes->count + 1, sizeof(*tracepoints));
+	size_t count = 0;
 
+	for (size_t i = 0; tracepoints && i < probes->count; i++)
+		if (probes->items[i].keeper >= 0 && probes->items[i].parts->tracepoint)
+			tracepoints[count++] = fd_take(&probes->items[i].keeper);
+	counter_close_quickly(tracepoints, count);
 	for (size_t i = 0; i < probes->count; i++)
 		probe_done(&probes->items[i]);
 	if (probes->witness.part_count)
@@ -124,29 +105,6 @@ static struct figure plain_figure(const char *name)
 	return figure;
 }
 
-static int set_filter(const struct event *event, int fd, struct error *err)
-{
-	if (!event->filter || ioctl(fd, PERF_EVENT_IOC_SET_FILTER, event->filter) == 0)
-		return 0;
-	return error_set(err, errno, "the kernel rejects the filter '%s' for %s", event->filter,
-			 event->name);
-}
-
-int probe_open(const struct event *part, pid_t command, struct error *err)
-{
-	struct counter_place place = { command, -1, -1 };
-	union attr attr = part->attr;
-
-	attr.perf.enable_on_exec = attr.perf.inherit = 1;
-
-	AUTO_CLOSE int fd = counter_try(&attr, &place);
-
-	if (fd < 0)
-		return counter_refusal(part, &place, -fd, err);
-	TRY(set_filter(part, fd, err));
-	return fd_take(&fd);
-}
-
 /* Opens the event on lrec itself, where it never counts, to learn which fallbacks it needs. Groups
  * are dissolved: they make partial counts comparable, and a gate takes only whole ones. */
 static int try_part(struct probes *probes, struct probe *probe, struct event *part,
@@ -156,12 +114,12 @@ static int try_part(struct probes *probes, struct probe *probe, struct event *pa
 	struct counter_place self = { 0, -1, -1 };
 	unsigned taken = 0;
 
-	part->attr.perf.disabled = 1;
-	part->attr.perf.enable_on_exec = part->attr.perf.inherit = 0;
 	fd_close(&probe->keeper);
-	probe->keeper = counter_open(part, &self, allowed, &taken, why);
+	part->attr.perf.inherit = 0; /* or each run would pay for a copy */
+	probe->keeper = counter_probe(part, &self, allowed, &taken, why);
+	part->attr.perf.inherit = 1;
+	why->usage = false; /* a rejected filter may be the baseline's */
 	TRY(probe->keeper);
-	TRY(set_filter(part, probe->keeper, why));
 
 	const char *silence = counter_why_silent(part);
 
@@ -220,7 +178,7 @@ static int try_counter(struct probes *probes, struct candidate *candidate)
 static void fall_back(struct probes *probes, struct candidate *candidate, int cause)
 {
 	const struct event *event = candidate->probe.parts;
-	bool refused = cause == EACCES || cause == EPERM || cause == ENOSYS;
+	bool refused = counter_is_forbidden(cause);
 	enum usage_field field = trait_usage_field(event);
 
 	if (probes->source == USE_PERF || field == USAGE_COUNT || event->levels_given ||

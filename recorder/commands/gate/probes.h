@@ -51,6 +51,3 @@ void probes_spell_out(struct buf *out, const char *item);
 /* An event that cannot be counted here is no error: it becomes a missing figure. */
 int probes_add(struct probes *probes, const struct selection *selection, struct error *err);
 void probes_done(struct probes *probes);
-
-/* Opens one part on a held command, to count from its exec. Returns a descriptor. */
-int probe_open(const struct event *part, pid_t command, struct error *err);

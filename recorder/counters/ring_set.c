@@ -1,12 +1,11 @@
-/* Each ring belongs to a disabled dummy event. A recorded task's own event would hang up when the
- * task exits, and never again report the ring readable. */
+#include "recorder/counters/ring_set.h"
+
 #include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "common/notice.h"
 #include "common/units.h"
-#include "recorder/counters/counters_private.h"
-#include "recorder/host/access.h"
+#include "recorder/counters/counter.h"
 #include "recorder/host/privilege.h"
 
 #define RING_DEFAULT (512 * KIB) /* perf's */
@@ -85,28 +84,16 @@ static uint64_t default_ring(const struct plan *plan, size_t count)
 	return size;
 }
 
-/* Returns the descriptor, or -errno. */
-static int open_owner(const struct counters *counters, pid_t tid, int cpu, struct error *err)
+static int open_owner(const struct ring_set *set, pid_t tid, int cpu, struct error *err)
 {
-	const struct event *first = &counters->plan->events[0];
-	struct event owner = {
-		.name = first->name,
-		.implied = first->implied,
-		.attr.perf = { .type = PERF_TYPE_SOFTWARE,
-			       .size = PERF_ATTR_SIZE_VER5,
-			       .config = PERF_COUNT_SW_DUMMY,
-			       .disabled = 1,
-			       .exclude_kernel = 1,
-			       .exclude_hv = 1,
-			       .use_clockid = first->attr.perf.use_clockid,
-			       .clockid = first->attr.perf.clockid },
-	};
+	const struct event *first = &set->plan->events[0];
+	struct event owner = { first->name, counter_dummy(&first->attr.perf),
+			       .implied = first->implied };
 	/* An event on any task, even lrec, would switch on the kernel's context-switch hooks for
 	 * the whole machine. A capture of whole CPUs does without them. */
-	struct counter_place place = { counters->target->kind == TARGET_CPUS ? -1 : tid, cpu, -1 };
-	int fd = counter_try(&owner.attr, &place);
+	struct counter_place place = { set->target->kind == TARGET_CPUS ? -1 : tid, cpu, -1 };
 
-	return fd < 0 ? counter_refusal(&owner, &place, -fd, err) : fd;
+	return counter_open(&owner, &place, START_DISABLED, err);
 }
 
 static uint64_t place_key(pid_t tid, int cpu)
@@ -115,13 +102,12 @@ static uint64_t place_key(pid_t tid, int cpu)
 }
 
 /* Gives -ENOBUFS when the locked-memory limit is in the way. */
-static int add_ring(struct counters *counters, pid_t tid, int cpu, struct error *err)
+static int add_ring(struct ring_set *set, pid_t tid, int cpu, struct error *err)
 {
-	struct ring_set *set = &counters->rings;
-	AUTO_CLOSE int fd = open_owner(counters, tid, cpu, err);
+	AUTO_CLOSE int fd = open_owner(set, tid, cpu, err);
 
 	TRY(fd);
-	if (ARRAY_RESERVE(set->rings, set->capacity, set->count + 1) < 0)
+	if (ARRAY_RESERVE(set->items, set->capacity, set->count + 1) < 0)
 		return error_no_memory(err);
 	privilege_raise(PRIVILEGE_LOCKED_MEMORY);
 	uint8_t *base =
@@ -132,7 +118,7 @@ static int add_ring(struct counters *counters, pid_t tid, int cpu, struct error 
 	if (base == MAP_FAILED)
 		return error_set(err, errno, "cannot map a ring of %s",
 				 format_size(set->size).text);
-	set->rings[set->count++] = (struct ring){
+	set->items[set->count++] = (struct ring){
 		.control = (struct perf_event_mmap_page *)base,
 		.data = base + page_size(),
 		.size = set->size,
@@ -145,44 +131,43 @@ static int add_ring(struct counters *counters, pid_t tid, int cpu, struct error 
 	return 0;
 }
 
-int rings_add_cpu(struct counters *counters, int cpu, struct error *err)
+int ring_set_add_cpu(struct ring_set *set, int cpu, struct error *err)
 {
-	return add_ring(counters, 0, cpu, err);
+	return add_ring(set, 0, cpu, err);
 }
 
-struct ring *rings_find(const struct ring_set *set, pid_t tid, int cpu)
+struct ring *ring_set_find(const struct ring_set *set, pid_t tid, int cpu)
 {
 	size_t number = (size_t)hashmap_get(&set->by_place, place_key(tid, cpu));
 
-	return number ? &set->rings[number - 1] : NULL;
+	return number ? &set->items[number - 1] : NULL;
 }
 
-void rings_done(struct ring_set *set)
+void ring_set_done(struct ring_set *set)
 {
 	for (size_t i = 0; i < set->count; i++) {
-		munmap(set->rings[i].control, page_size() + set->rings[i].size);
-		close(set->rings[i].fd);
+		munmap(set->items[i].control, page_size() + set->items[i].size);
+		close(set->items[i].fd);
 	}
-	free(set->rings);
+	free(set->items);
 	hashmap_done(&set->by_place);
-	*set = (struct ring_set){ 0 };
+	*set = (struct ring_set){ set->plan, set->target };
 }
 
-static int map_all(struct counters *counters, uint64_t size, const struct thread_list *threads,
+static int map_all(struct ring_set *set, uint64_t size, const struct thread_list *threads,
 		   struct error *err)
 {
-	rings_done(&counters->rings);
-	counters->rings.size = size;
+	ring_set_done(set);
+	set->size = size;
 	*err = (struct error){ 0 };
-	if (!threads) {
-		cpuset_for_each(cpu, &counters->target->online)
-			TRY(rings_add_cpu(counters, cpu, err));
+	if (!set->target->per_thread) {
+		cpuset_for_each(cpu, &set->target->online)
+			TRY(ring_set_add_cpu(set, cpu, err));
 		return 0;
 	}
 	for (size_t i = 0; i < threads->count; i++) {
 		pid_t tid = threads->items[i].tid;
-		int rc = rings_find(&counters->rings, tid, -1) ? 0
-							       : add_ring(counters, tid, -1, err);
+		int rc = ring_set_find(set, tid, -1) ? 0 : add_ring(set, tid, -1, err);
 
 		/* Opening the thread's events meets these two again, and deals with them. */
 		if (rc != -ESRCH && rc != -EACCES)
@@ -193,11 +178,11 @@ static int map_all(struct counters *counters, uint64_t size, const struct thread
 }
 
 /* `fitting` is the largest size that could be mapped, or 0. */
-static int refuse_size(const struct counters *counters, uint64_t wanted, size_t count,
-		       uint64_t fitting, struct error *err)
+static int refuse_size(const struct ring_set *set, uint64_t wanted, size_t count, uint64_t fitting,
+		       struct error *err)
 {
 	AUTO(buf_done) struct buf fix = { 0 };
-	uint64_t cpus = (uint64_t)cpuset_count(&counters->target->online);
+	uint64_t cpus = (uint64_t)cpuset_count(&set->target->online);
 	struct rlimit limit = { 0 };
 
 	getrlimit(RLIMIT_MEMLOCK, &limit);
@@ -239,31 +224,32 @@ static int check_asked(const struct plan *plan, uint64_t size, size_t count, str
 	return rc;
 }
 
-int rings_map(struct counters *counters, uint64_t size_asked, const struct thread_list *threads,
-	      struct error *err)
+int ring_set_map(struct ring_set *set, uint64_t size_asked, const struct thread_list *threads,
+		 struct error *err)
 {
-	size_t count = threads ? threads->count : (size_t)cpuset_count(&counters->target->online);
-	uint64_t least = smallest_ring(counters->plan);
+	size_t count = set->target->per_thread ? threads->count
+					       : (size_t)cpuset_count(&set->target->online);
+	uint64_t least = smallest_ring(set->plan);
 	uint64_t wanted =
-		size_asked ? MAX(size_asked, page_size()) : default_ring(counters->plan, count);
+		size_asked ? MAX(size_asked, page_size()) : default_ring(set->plan, count);
 	uint64_t size = wanted;
 	int rc;
 
 	if (size_asked)
-		TRY(check_asked(counters->plan, wanted, count, err));
+		TRY(check_asked(set->plan, wanted, count, err));
 
 	/* The user's other captures share the limit, so only trying tells what fits. */
-	while ((rc = map_all(counters, size, threads, err)) == -ENOBUFS && size > least)
+	while ((rc = map_all(set, size, threads, err)) == -ENOBUFS && size > least)
 		size /= 2;
 	if (rc == -ENOBUFS)
-		return refuse_size(counters, size_asked ? wanted : least, count, 0, err);
+		return refuse_size(set, size_asked ? wanted : least, count, 0, err);
 	TRY(rc);
 	if (size_asked && size < wanted)
-		return refuse_size(counters, wanted, count, size, err);
+		return refuse_size(set, wanted, count, size, err);
 	if (!size_asked && size < RING_DEFAULT)
 		notice("the locked-memory limit leaves room only for rings of %s, so loss is more "
 		       "likely; see 'lrec doctor'",
 		       format_size(size).text);
-	notice_verbose("%zu rings of %s", counters->rings.count, format_size(size).text);
+	notice_verbose("%zu rings of %s", set->count, format_size(size).text);
 	return 0;
 }

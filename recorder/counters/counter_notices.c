@@ -3,8 +3,6 @@
 
 #include "common/notice.h"
 #include "recorder/counters/counter.h"
-#include "recorder/events/pmu.h"
-#include "recorder/host/access.h"
 
 #define NAMES_SHOWN 3
 #define TIMER_PERIOD_LEAST 10000 /* ns; the kernel lengthens a shorter one without a word */
@@ -43,14 +41,6 @@ static size_t list_names(const struct event *events, const unsigned *taken, size
 	return found;
 }
 
-bool counter_has_pmu(void)
-{
-	AUTO(pmus_done) struct pmus pmus = { 0 };
-	struct error ignored;
-
-	return pmus_load(&pmus, &ignored) == 0 && pmus.core_count;
-}
-
 static void say_cpu_clock(const struct event *event)
 {
 	notice("%s, so recording cpu-clock instead of cycles%s",
@@ -58,7 +48,7 @@ static void say_cpu_clock(const struct event *event)
 	       event->attr.perf.freq ? "" : "; the period is now in nanoseconds");
 }
 
-void counter_say_fallbacks(const struct event *events, const unsigned *taken, size_t count)
+static void say_fallbacks(const struct event *events, const unsigned *taken, size_t count)
 {
 	AUTO(buf_done) struct buf names = { 0 };
 
@@ -85,7 +75,7 @@ void counter_say_fallbacks(const struct event *events, const unsigned *taken, si
 	}
 }
 
-void counter_say_timer_limit(const struct event *event)
+static void say_timer_limit(const struct event *event)
 {
 	const struct perf_event_attr *attr = &event->attr.perf;
 
@@ -135,5 +125,17 @@ const char *counter_why_silent(const struct event *event)
 #endif
 	default:
 		return NULL;
+	}
+}
+
+void counter_give_notices(const struct event *events, const unsigned *taken, size_t count)
+{
+	say_fallbacks(events, taken, count);
+	for (size_t i = 0; i < count; i++) {
+		const char *reason = counter_why_silent(&events[i]);
+
+		if (reason)
+			notice("%s cannot fire: %s", events[i].name, reason);
+		say_timer_limit(&events[i]);
 	}
 }

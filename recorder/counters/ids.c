@@ -1,9 +1,6 @@
-/* The ids that the file declares, and the stage that makes the records agree with them.
- * Ids cannot be added to a file later, and an unknown one is fatal to perf. So an event that is
- * opened late, or that is one too many, takes on a declared id. Until there is such an event, or a
- * thread that has the events twice, the stage passes batches on unread. */
+#include "recorder/counters/ids.h"
+
 #include "common/record.h"
-#include "recorder/counters/counters_private.h"
 
 /* A pipe's attr record has room for 8,174, and a folded tracking event's ids count towards it. */
 #define DECLARED_MAX 4000
@@ -11,7 +8,7 @@
 #define SPARE_ID_BASE (UINT64_C(1) << 62) /* far beyond the kernel's */
 
 /* What is known of one of the kernel's ids. */
-struct origin {
+struct id_origin {
 	uint64_t id, declared_id;
 	uint64_t count_before; /* what the declared id had counted when this one took over */
 	uint32_t source;
@@ -26,9 +23,11 @@ struct thread_choice {
 	struct hashmap origins; /* by source and CPU */
 };
 
-struct id_stage {
+struct ids {
 	struct stage stage;
-	const struct counters *counters;
+	const struct sites *sites;
+	struct schema declared;
+	bool has_stage;
 	struct schema wire;     /* the sources as the kernel has them, with its ids */
 	struct hashmap origins; /* by the kernel's id */
 	struct hashmap choices; /* by tid */
@@ -38,7 +37,7 @@ struct id_stage {
 	struct buf out;
 };
 
-static void forget_thread(struct id_stage *ids, uint32_t tid)
+static void forget_thread(struct ids *ids, uint32_t tid)
 {
 	struct thread_choice *choice = hashmap_remove(&ids->choices, tid);
 
@@ -47,7 +46,7 @@ static void forget_thread(struct id_stage *ids, uint32_t tid)
 	free(choice);
 }
 
-static struct thread_choice *find_choice(struct id_stage *ids, const struct record_origin *writer)
+static struct thread_choice *find_choice(struct ids *ids, const struct record_origin *writer)
 {
 	struct thread_choice *choice = hashmap_get(&ids->choices, writer->tid);
 
@@ -62,7 +61,7 @@ static struct thread_choice *find_choice(struct id_stage *ids, const struct reco
 }
 
 /* Keeps the table to live threads, and starts afresh for a tid that is used again. */
-static int follow_life(struct id_stage *ids, const struct perf_event_header *record)
+static int follow_life(struct ids *ids, const struct perf_event_header *record)
 {
 	const struct task_record *task = (const struct task_record *)record;
 
@@ -82,11 +81,11 @@ static int follow_life(struct id_stage *ids, const struct perf_event_header *rec
 
 /* Returns whether another copy of the event writes the same for this thread. The first one seen
  * wins, and since both write to one ring, that does not depend on the order of draining. */
-static int is_repeat(struct id_stage *ids, const struct perf_event_header *record,
-		     const struct record_origin *writer, struct origin *origin)
+static int is_repeat(struct ids *ids, const struct perf_event_header *record,
+		     const struct record_origin *writer, struct id_origin *origin)
 {
 	/* A loss belongs to the ring, whoever reports it. */
-	if (!ids->counters->has_late_sites || record->type == PERF_RECORD_LOST)
+	if (!ids->sites->any_late || record->type == PERF_RECORD_LOST)
 		return 0;
 
 	struct thread_choice *choice = find_choice(ids, writer);
@@ -95,7 +94,7 @@ static int is_repeat(struct id_stage *ids, const struct perf_event_header *recor
 	if (!choice)
 		return -ENOMEM;
 
-	const struct origin *chosen = hashmap_get(&choice->origins, key);
+	const struct id_origin *chosen = hashmap_get(&choice->origins, key);
 
 	/* No thread has two early copies. Seeing that means that an exec has moved the tid. */
 	if (chosen && chosen != origin && (chosen->late || origin->late))
@@ -105,9 +104,9 @@ static int is_repeat(struct id_stage *ids, const struct perf_event_header *recor
 	return follow_life(ids, record);
 }
 
-static const struct origin *rewrite_id(const struct id_stage *ids, uint64_t *id)
+static const struct id_origin *rewrite_id(const struct ids *ids, uint64_t *id)
 {
-	const struct origin *origin = hashmap_get(&ids->origins, *id);
+	const struct id_origin *origin = hashmap_get(&ids->origins, *id);
 
 	if (origin)
 		*id = origin->declared_id;
@@ -115,8 +114,7 @@ static const struct origin *rewrite_id(const struct id_stage *ids, uint64_t *id)
 }
 
 /* Readers subtract each value from the last one of its id, so a new event must go on from there. */
-static void rewrite_values(const struct id_stage *ids, uint64_t format, uint64_t *words,
-			   size_t count)
+static void rewrite_values(const struct ids *ids, uint64_t format, uint64_t *words, size_t count)
 {
 	size_t times = !!(format & PERF_FORMAT_TOTAL_TIME_ENABLED) +
 		       !!(format & PERF_FORMAT_TOTAL_TIME_RUNNING);
@@ -124,14 +122,14 @@ static void rewrite_values(const struct id_stage *ids, uint64_t format, uint64_t
 	bool group = format & PERF_FORMAT_GROUP;
 
 	for (size_t at = 1 + times + group; (format & PERF_FORMAT_ID) && at < count; at += step) {
-		const struct origin *origin = rewrite_id(ids, &words[at]);
+		const struct id_origin *origin = rewrite_id(ids, &words[at]);
 
 		if (origin)
 			words[group ? at - 1 : 0] += origin->count_before;
 	}
 }
 
-static void rewrite_record(const struct id_stage *ids, const struct schema_event *event,
+static void rewrite_record(const struct ids *ids, const struct schema_event *event,
 			   struct perf_event_header *record)
 {
 	uint64_t *words = (uint64_t *)record;
@@ -154,19 +152,19 @@ static void rewrite_record(const struct id_stage *ids, const struct schema_event
 		rewrite_id(ids, &((struct throttle_record *)record)->id);
 }
 
-static int take_record(struct id_stage *ids, const struct perf_event_header *record)
+static int take_record(struct ids *ids, const struct perf_event_header *record)
 {
 	const struct schema_event *event = record_event(&ids->wire, record);
 	struct record_origin writer =
 		event ? record_origin(event, record) : (struct record_origin){ 0 };
-	struct origin *origin = hashmap_get(&ids->origins, writer.id);
+	struct id_origin *origin = hashmap_get(&ids->origins, writer.id);
 	size_t at = ids->out.size;
 
 	if (origin) {
 		int repeat = is_repeat(ids, record, &writer, origin);
-		bool from_scout = origin->source == ids->counters->plan->count;
+		bool from_fork_event = origin->source == ids->sites->sources->plan->count;
 
-		if (repeat || (from_scout && record->type != PERF_RECORD_LOST))
+		if (repeat || (from_fork_event && record->type != PERF_RECORD_LOST))
 			return MIN(repeat, 0);
 	}
 	buf_add(&ids->out, record, record->size);
@@ -179,7 +177,7 @@ static int take_record(struct id_stage *ids, const struct perf_event_header *rec
 
 static int on_records(struct stage *stage, const void *data, size_t size, struct error *err)
 {
-	struct id_stage *ids = CONTAINER_OF(stage, struct id_stage, stage);
+	struct ids *ids = CONTAINER_OF(stage, struct ids, stage);
 
 	if (!ids->active)
 		return stage_records(stage->next, data, size, err);
@@ -193,7 +191,7 @@ static int on_records(struct stage *stage, const void *data, size_t size, struct
 /* A whole round after a thread's EXIT, no ring holds anything of it. */
 static int on_round(struct stage *stage, uint64_t horizon, struct error *err)
 {
-	struct id_stage *ids = CONTAINER_OF(stage, struct id_stage, stage);
+	struct ids *ids = CONTAINER_OF(stage, struct ids, stage);
 	size_t kept = 0;
 
 	for (size_t i = 0; i < ids->exited.count; i++) {
@@ -213,18 +211,17 @@ static int on_round(struct stage *stage, uint64_t horizon, struct error *err)
 
 static const struct stage_ops id_stage_ops = { .records = on_records, .round = on_round };
 
-/* The scout and a folded tracking event appear as the file's first event. */
-static struct schema_event *listed_as(const struct counters *counters, size_t index)
+/* The fork event and a folded tracking event appear as the file's first event. */
+static struct schema_event *listed_as(const struct ids *ids, size_t index)
 {
-	return counters->schema.events[index < counters->schema.count ? index : 0];
+	return ids->declared.events[index < ids->declared.count ? index : 0];
 }
 
-static int add_origin(struct counters *counters, struct site *site, size_t index)
+static int add_origin(struct ids *ids, struct site *site, size_t index)
 {
-	struct id_stage *ids = counters->stage;
 	struct counter *counter = &site->counters[index];
-	const struct schema_event *listed = listed_as(counters, index);
-	struct origin *origin = malloc(sizeof(*origin));
+	const struct schema_event *listed = listed_as(ids, index);
+	struct id_origin *origin = malloc(sizeof(*origin));
 
 	if (!origin || hashmap_put(&ids->origins, counter->id, origin) < 0) {
 		free(origin);
@@ -232,7 +229,7 @@ static int add_origin(struct counters *counters, struct site *site, size_t index
 	}
 	if (!counter->declared_id && listed->id_count)
 		counter->declared_id = listed->ids[0];
-	*origin = (struct origin){
+	*origin = (struct id_origin){
 		.id = counter->id,
 		.declared_id = counter->declared_id,
 		.count_before = counter->retired.count,
@@ -244,67 +241,57 @@ static int add_origin(struct counters *counters, struct site *site, size_t index
 	return schema_add_id(&ids->wire, ids->wire.events[index], counter->id);
 }
 
-int ids_add_site(struct counters *counters, struct site *site, struct error *err)
+int ids_add_site(struct ids *ids, struct site *site, struct error *err)
 {
-	for (size_t i = 0; i < counters->source_count; i++)
-		if (site->counters[i].fd >= 0 && add_origin(counters, site, i) < 0)
+	for (size_t i = 0; i < ids->sites->sources->count; i++)
+		if (site->counters[i].fd >= 0 && add_origin(ids, site, i) < 0)
 			return error_no_memory(err);
 	return 0;
 }
 
-static int declare_event(struct counters *counters, size_t index)
+static int declare_event(struct ids *ids, size_t index)
 {
-	struct schema_event *listed = listed_as(counters, index);
+	const struct sources *sources = ids->sites->sources;
+	struct schema_event *listed = listed_as(ids, index);
 	/* Values in samples are kept by id, so those of different threads cannot share one. */
 	bool shares = !(listed->attr.perf.sample_type & PERF_SAMPLE_READ) ||
-		      counters->plan->events[index].tracking;
+		      sources->plan->events[index].tracking;
 	size_t declared = 0;
 
-	for (size_t i = 0; i < counters->site_count; i++) {
-		struct site *site = counters->sites[i];
+	for (size_t i = 0; i < ids->sites->count; i++) {
+		struct site *site = ids->sites->items[i];
 		struct counter *counter = &site->counters[index];
-		bool awaited = site->tid < 0 && source_runs_on(counters, index, site->cpu);
+		bool awaited = site->tid < 0 && source_runs_on(sources, index, site->cpu);
 
 		if (counter->fd < 0 && !awaited)
 			continue;
 		if (shares && declared++ >= DECLARED_MAX) {
 			/* For the times of records that are still in the rings. */
-			TRY(hashmap_put(&counters->schema.by_id, counter->id, listed));
+			TRY(hashmap_put(&ids->declared.by_id, counter->id, listed));
 			continue;
 		}
-		counter->declared_id = counter->fd >= 0
-					       ? counter->id
-					       : SPARE_ID_BASE + i * counters->source_count + index;
-		TRY(schema_add_id(&counters->schema, listed, counter->declared_id));
+		counter->declared_id =
+			counter->fd >= 0 ? counter->id : SPARE_ID_BASE + i * sources->count + index;
+		TRY(schema_add_id(&ids->declared, listed, counter->declared_id));
 	}
 	return 0;
 }
 
-static int make_schema(struct counters *counters)
+static int declare(struct ids *ids)
 {
-	const struct plan *plan = counters->plan;
+	const struct sources *sources = ids->sites->sources;
+	const struct plan *plan = sources->plan;
 
 	for (size_t i = 0; i < plan_file_count(plan); i++) {
 		union attr attr = plan_file_attr(plan, i);
 
-		if (!schema_add(&counters->schema, &attr, plan->events[i].name))
+		if (!schema_add(&ids->declared, &attr, plan->events[i].name))
 			return -ENOMEM;
 	}
 	for (size_t i = 0; i < plan->count; i++)
-		TRY(declare_event(counters, i));
-	return 0;
-}
-
-static int make_stage(struct counters *counters)
-{
-	struct id_stage *ids = calloc(1, sizeof(*ids));
-
-	if (!ids)
-		return -ENOMEM;
-	*ids = (struct id_stage){ .stage.ops = &id_stage_ops, .counters = counters, .round = 1 };
-	counters->stage = ids;
-	for (size_t i = 0; i < counters->source_count; i++) {
-		const struct event *event = counters->sources[i].event;
+		TRY(declare_event(ids, i));
+	for (size_t i = 0; ids->has_stage && i < sources->count; i++) {
+		const struct event *event = sources->items[i].event;
 
 		if (!schema_add(&ids->wire, &event->attr, event->name))
 			return -ENOMEM;
@@ -312,37 +299,42 @@ static int make_stage(struct counters *counters)
 	return 0;
 }
 
-int ids_declare(struct counters *counters, struct error *err)
+int ids_new(const struct sites *sites, struct ids **ret, struct error *err)
 {
-	if (make_schema(counters) < 0)
+	struct ids *ids = *ret = calloc(1, sizeof(*ids));
+
+	if (!ids)
 		return error_no_memory(err);
-	if (counters->target->kind == TARGET_COMMAND && counters->site_count <= DECLARED_MAX)
-		return 0;
-	if (make_stage(counters) < 0)
+	ids->stage.ops = &id_stage_ops;
+	ids->sites = sites;
+	ids->has_stage =
+		sites->sources->target->kind != TARGET_COMMAND || sites->count > DECLARED_MAX;
+	ids->round = 1;
+	if (declare(ids) < 0)
 		return error_no_memory(err);
-	for (size_t i = 0; i < counters->site_count; i++)
-		TRY(ids_add_site(counters, counters->sites[i], err));
+	for (size_t i = 0; ids->has_stage && i < sites->count; i++)
+		TRY(ids_add_site(ids, sites->items[i], err));
 	return 0;
 }
 
-struct stage *counters_stage(struct counters *counters)
+const struct schema *ids_schema(const struct ids *ids)
 {
-	return counters->stage ? &counters->stage->stage : NULL;
+	return &ids->declared;
 }
 
-uint64_t counters_record_time(const struct counters *counters,
-			      const struct perf_event_header *record)
+struct stage *ids_stage(struct ids *ids)
 {
-	const struct schema *schema = counters->stage ? &counters->stage->wire : &counters->schema;
-
-	return record_time(record_event(schema, record), record);
+	return ids->has_stage ? &ids->stage : NULL;
 }
 
-void ids_done(struct counters *counters)
+uint64_t ids_record_time(const struct ids *ids, const struct perf_event_header *record)
 {
-	struct id_stage *ids = TAKE(counters->stage);
+	return record_time(record_event(ids->has_stage ? &ids->wire : &ids->declared, record),
+			   record);
+}
 
-	schema_done(&counters->schema);
+void ids_free(struct ids *ids)
+{
 	if (!ids)
 		return;
 	hashmap_for_each(slot, &ids->choices) {
@@ -353,6 +345,7 @@ void ids_done(struct counters *counters)
 		free(slot->value);
 	hashmap_done(&ids->choices);
 	hashmap_done(&ids->origins);
+	schema_done(&ids->declared);
 	schema_done(&ids->wire);
 	thread_list_done(&ids->exited);
 	buf_done(&ids->out);

@@ -1,13 +1,11 @@
-/* Attaching to tasks that keep running, so that every thread ends up with the events.
- *
- * A thread that is born during the attach inherits all of its parent's events, some or none, and
+/* A thread that is born during the attach inherits all of its parent's events, some or none, and
  * the kernel does not say which. But a thread forks serially. Once its own events are open, only
  * the first fork to finish can have begun too early; its later children, and all of theirs, are
  * covered. Every other thread is opened too, and the id stage drops what is then written twice. */
+#include "recorder/counters/attach.h"
+
 #include "common/notice.h"
 #include "common/record.h"
-#include "recorder/counters/counters_private.h"
-#include "recorder/host/access.h"
 
 #define PASSES_MAX 200
 
@@ -20,14 +18,15 @@ enum coverage {
 	COVERAGE_OPENED, /* or found to be gone, or forbidden */
 };
 
-struct thread {
+struct attach_thread {
 	enum coverage coverage;
 	uint64_t first_fork; /* the time of the earliest fork seen since its opens, or 0 */
 };
 
 struct attach {
-	struct counters *counters;
-	struct hashmap threads;      /* tid -> struct thread */
+	struct sites *sites;
+	struct target *target;
+	struct hashmap threads;      /* tid -> struct attach_thread */
 	struct hashmap processes;    /* the pids in the target's list */
 	struct thread_list doubtful; /* children reported since the last pass */
 	uint64_t *positions;         /* how far each ring has been looked at */
@@ -35,49 +34,6 @@ struct attach {
 	size_t opened, forbidden;
 	struct error refusal; /* of the last forbidden thread */
 };
-
-static bool follows_forks(const struct counters *counters)
-{
-	return counters->target->kind == TARGET_TASKS && counters->target->inherit;
-}
-
-void attach_prepare(struct counters *counters)
-{
-	struct plan *plan = counters->plan;
-	const struct perf_event_attr *first = &plan->events[0].attr.perf;
-	const struct event *last = &plan->events[plan->count - 1];
-
-	if (!follows_forks(counters))
-		return;
-	/* Only its id tells a repeated record from the original. */
-	if (!(first->sample_type & (PERF_SAMPLE_ID | PERF_SAMPLE_IDENTIFIER)))
-		for (size_t i = 0; i < plan->count; i++)
-			plan->events[i].attr.perf.sample_type |= PERF_SAMPLE_IDENTIFIER;
-	if (last->tracking &&
-	    (last->attr.perf.task || last->attr.perf.comm || last->attr.perf.mmap))
-		return;
-
-	static char name[] = "dummy:u";
-
-	counters->scout = (struct event){ .name = name, .leader = plan->count, .tracking = true };
-	counters->scout.attr.perf = (struct perf_event_attr){
-		.type = PERF_TYPE_SOFTWARE,
-		.size = PERF_ATTR_SIZE_VER5,
-		.config = PERF_COUNT_SW_DUMMY,
-		.sample_type = first->sample_type &
-			       (PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID |
-				PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER),
-		.inherit = 1,
-		.exclude_kernel = 1,
-		.exclude_hv = 1,
-		.task = 1,
-		.sample_id_all = 1,
-		.use_clockid = first->use_clockid,
-		.clockid = first->clockid,
-	};
-	counters->sources[counters->source_count++] =
-		(struct source){ .event = &counters->scout, .cgroup_fd = -1, .enabled = true };
-}
 
 static void attach_done(struct attach *attach)
 {
@@ -91,9 +47,9 @@ static void attach_done(struct attach *attach)
 }
 
 /* A thread that was not known is doubtful. Returns NULL without memory. */
-static struct thread *find_thread(struct attach *attach, pid_t tid)
+static struct attach_thread *find_thread(struct attach *attach, pid_t tid)
 {
-	struct thread *thread = hashmap_get(&attach->threads, (uint64_t)tid);
+	struct attach_thread *thread = hashmap_get(&attach->threads, (uint64_t)tid);
 
 	if (thread)
 		return thread;
@@ -107,7 +63,7 @@ static struct thread *find_thread(struct attach *attach, pid_t tid)
  * covered child in doubt, never the reverse. */
 static int note_fork(struct attach *attach, const struct task_record *fork)
 {
-	struct thread *parent = hashmap_get(&attach->threads, fork->ptid);
+	struct attach_thread *parent = hashmap_get(&attach->threads, fork->ptid);
 	bool covered = parent && parent->coverage == COVERAGE_INHERITED;
 
 	/* It is known if the parent has the events twice, or if /proc showed it first. */
@@ -119,7 +75,7 @@ static int note_fork(struct attach *attach, const struct task_record *fork)
 			parent->first_fork = fork->time;
 	}
 
-	struct thread *child = find_thread(attach, (pid_t)fork->tid);
+	struct attach_thread *child = find_thread(attach, (pid_t)fork->tid);
 
 	if (!child)
 		return -ENOMEM;
@@ -132,14 +88,14 @@ static int note_fork(struct attach *attach, const struct task_record *fork)
 /* The records stay in the rings, for the first drain. */
 static int look_for_forks(struct attach *attach, struct error *err)
 {
-	const struct ring_set *set = &attach->counters->rings;
+	const struct ring_set *set = attach->sites->rings;
 
-	for (size_t i = 0; follows_forks(attach->counters) && i < set->count; i++) {
-		uint64_t head = ring_head(&set->rings[i]);
+	for (size_t i = 0; attach->target->inherit && i < set->count; i++) {
+		uint64_t head = ring_head(&set->items[i]);
 
 		while (attach->positions[i] < head) {
 			const struct perf_event_header *record = ring_record(
-				&set->rings[i], attach->positions[i], head, attach->scratch);
+				&set->items[i], attach->positions[i], head, attach->scratch);
 
 			if (!record)
 				return error_plain(err, EBADMSG, "a ring holds a broken record");
@@ -154,7 +110,7 @@ static int look_for_forks(struct attach *attach, struct error *err)
 
 static int note_process(struct attach *attach, pid_t pid)
 {
-	struct target *target = attach->counters->target;
+	struct target *target = attach->target;
 
 	if (hashmap_get(&attach->processes, (uint64_t)pid))
 		return 0;
@@ -165,15 +121,14 @@ static int note_process(struct attach *attach, pid_t pid)
 
 static int open_thread(struct attach *attach, struct thread_id id, bool late, struct error *err)
 {
-	struct counters *counters = attach->counters;
-	int rc = sites_open_thread(counters, id.tid, late, err);
+	int rc = sites_open_thread(attach->sites, id.tid, late, err);
 
 	if (rc == 0) {
 		attach->opened++;
 		return note_process(attach, id.pid) < 0 ? error_no_memory(err) : 0;
 	}
 	/* What was named must be recorded, but a user's ssh-agent should not stop -u. */
-	if (rc == -EACCES && (counters->target->by_user || late)) {
+	if (rc == -EACCES && (attach->target->by_user || late)) {
 		attach->forbidden++;
 		attach->refusal = *err;
 	} else if (rc != -ESRCH) {
@@ -185,17 +140,15 @@ static int open_thread(struct attach *attach, struct thread_id id, bool late, st
 
 static size_t descriptors_for(const struct attach *attach, const struct thread_list *list)
 {
-	const struct counters *counters = attach->counters;
-	size_t cpus = counters->target->per_thread ? 1 : (size_t)cpuset_count(&counters->present);
 	size_t threads = 0;
 
 	for (size_t i = 0; i < list->count; i++) {
-		const struct thread *thread =
+		const struct attach_thread *thread =
 			hashmap_get(&attach->threads, (uint64_t)list->items[i].tid);
 
 		threads += !thread || thread->coverage == COVERAGE_DOUBTFUL;
 	}
-	return threads * cpus * counters->source_count;
+	return threads * sites_descriptors(attach->sites);
 }
 
 /* Returns whether any of the threads was in doubt. */
@@ -209,7 +162,7 @@ static int open_doubtful(struct attach *attach, const struct thread_list *list, 
 	if (late)
 		TRY(access_reserve_descriptors(descriptors, err));
 	for (size_t i = 0; i < list->count; i++) {
-		struct thread *thread = find_thread(attach, list->items[i].tid);
+		struct attach_thread *thread = find_thread(attach, list->items[i].tid);
 
 		if (!thread)
 			return error_no_memory(err);
@@ -229,7 +182,7 @@ static int rescan(struct attach *attach, struct error *err)
 	AUTO(thread_list_done) struct thread_list list = { 0 };
 
 	/* In this order, nearly every listed thread that has a FORK record has had it seen. */
-	TRY(target_list_threads(attach->counters->target, &list, err));
+	TRY(target_list_threads(attach->target, &list, err));
 	TRY(look_for_forks(attach, err));
 	for (size_t i = 0; i < attach->doubtful.count; i++) {
 		struct thread_id id = attach->doubtful.items[i];
@@ -261,7 +214,7 @@ static int catch_up(struct attach *attach, struct error *err)
 
 static int check_outcome(const struct attach *attach, struct error *err)
 {
-	const struct target *target = attach->counters->target;
+	const struct target *target = attach->target;
 
 	if (!attach->opened && attach->forbidden) {
 		*err = attach->refusal;
@@ -280,17 +233,18 @@ static int check_outcome(const struct attach *attach, struct error *err)
 	return 0;
 }
 
-int attach_threads(struct counters *counters, const struct thread_list *listed, struct error *err)
+int attach_threads(struct sites *sites, struct target *target, const struct thread_list *listed,
+		   struct error *err)
 {
-	AUTO(attach_done) struct attach attach = { .counters = counters };
+	AUTO(attach_done) struct attach attach = { sites, target };
 
-	attach.positions = calloc(counters->rings.count + 1, sizeof(*attach.positions));
+	attach.positions = calloc(sites->rings->count + 1, sizeof(*attach.positions));
 	attach.scratch = malloc(sizeof(*attach.scratch));
 	if (!attach.positions || !attach.scratch)
 		return error_no_memory(err);
 	/* These were all there before the first open, so none of them has inherited anything. */
 	TRY(open_doubtful(&attach, listed, false, err));
-	if (follows_forks(counters))
+	if (target->inherit)
 		TRY(catch_up(&attach, err));
 	return check_outcome(&attach, err);
 }
