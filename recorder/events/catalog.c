@@ -6,7 +6,7 @@
 #include "recorder/events/pmu.h"
 #include "recorder/events/tracepoint.h"
 
-struct walk {
+struct catalog_walk {
 	unsigned kinds;
 	catalog_visit_fn *visit;
 	void *context;
@@ -14,7 +14,7 @@ struct walk {
 
 static int visit_generic(void *context, const char *name, const char *alias, struct event_code code)
 {
-	const struct walk *walk = context;
+	const struct catalog_walk *walk = context;
 	struct catalog_entry entry = { CATALOG_CACHE, name, alias };
 
 	if (code.type != PERF_TYPE_HW_CACHE)
@@ -22,7 +22,7 @@ static int visit_generic(void *context, const char *name, const char *alias, str
 	return walk->kinds & entry.kind ? walk->visit(walk->context, &entry) : 0;
 }
 
-static int visit_aliases(const struct walk *walk, const struct pmu *pmu, struct error *err)
+static int visit_aliases(const struct catalog_walk *walk, const struct pmu *pmu, struct error *err)
 {
 	AUTO(listing_done) struct listing aliases = { 0 };
 	char name[2 * NAME_MAX + 3];
@@ -39,7 +39,7 @@ static int visit_aliases(const struct walk *walk, const struct pmu *pmu, struct 
 
 static int visit_tracepoint(void *context, const char *name, uint64_t id UNUSED)
 {
-	const struct walk *walk = context;
+	const struct catalog_walk *walk = context;
 
 	return walk->visit(walk->context, &(struct catalog_entry){ CATALOG_TRACEPOINT, name });
 }
@@ -48,7 +48,7 @@ int catalog_for_each(const struct plan_scope *scope, unsigned kinds, catalog_vis
 		     void *context, struct error *err)
 {
 	AUTO(pmus_done) struct pmus pmus = { scope->sysfs };
-	struct walk walk = { kinds, visit, context };
+	struct catalog_walk walk = { kinds, visit, context };
 
 	TRY(names_for_each(visit_generic, &walk));
 	if (kinds & CATALOG_PMU)

@@ -17,14 +17,14 @@
 #endif
 
 /* What has been said, so that a wildcard does not say it for every event. */
-enum note {
-	NOTE_FREQUENCY = 1,
-	NOTE_DEPTH = 2,
-	NOTE_LBR = 4,
-	NOTE_EVERY_HIT = 8,
+enum attr_notice {
+	SAID_FREQUENCY = 1,
+	SAID_DEPTH = 2,
+	SAID_LBR = 4,
+	SAID_EVERY_HIT = 8,
 };
 
-struct setup {
+struct attr_setup {
 	const struct event_options *options;
 	const struct plan_scope *scope;
 	uint64_t max_frequency, max_depth; /* 0 until read */
@@ -32,7 +32,7 @@ struct setup {
 	struct error *err;
 };
 
-static bool first_time(struct setup *setup, enum note note)
+static bool first_time(struct attr_setup *setup, enum attr_notice note)
 {
 	bool first = !(setup->said & note);
 
@@ -41,7 +41,7 @@ static bool first_time(struct setup *setup, enum note note)
 }
 
 /* A sysctl's value, or UINT64_MAX if it is hidden, which leaves the kernel to judge. */
-static uint64_t limit(const struct setup *setup, const char *name, uint64_t *known)
+static uint64_t limit(const struct attr_setup *setup, const char *name, uint64_t *known)
 {
 	int64_t value;
 
@@ -100,7 +100,7 @@ static void set_modifiers(struct draft *draft, bool leads)
 	attr->exclusive = leads && flags & MODIFIER_EXCLUSIVE;
 }
 
-static int set_frequency(struct setup *setup, uint64_t asked, struct perf_event_attr *attr)
+static int set_frequency(struct attr_setup *setup, uint64_t asked, struct perf_event_attr *attr)
 {
 	uint64_t most = limit(setup, "perf_event_max_sample_rate", &setup->max_frequency);
 	uint64_t wanted = asked ?: DEFAULT_FREQUENCY;
@@ -122,7 +122,7 @@ static int set_frequency(struct setup *setup, uint64_t asked, struct perf_event_
 			   wanted);
 		return rc;
 	}
-	if (!first_time(setup, NOTE_FREQUENCY))
+	if (!first_time(setup, SAID_FREQUENCY))
 		return 0;
 	if (wanted == FREQUENCY_MAX)
 		notice("sampling at %" PRIu64 " Hz, the kernel's limit", most);
@@ -133,7 +133,7 @@ static int set_frequency(struct setup *setup, uint64_t asked, struct perf_event_
 	return 0;
 }
 
-static int set_rate(struct setup *setup, struct draft *draft)
+static int set_rate(struct attr_setup *setup, struct draft *draft)
 {
 	const struct event_options *options = setup->options;
 	struct perf_event_attr *attr = &draft->event.attr.perf;
@@ -169,7 +169,7 @@ static bool counts_hits(const struct perf_event_attr *attr)
 
 /* With this field and a fixed period, the kernel samples every hit of a software event whatever the
  * period. So there it is left out unless -P insists; readers then take the attr's period. */
-static void set_period_field(struct setup *setup, struct event *event)
+static void set_period_field(struct attr_setup *setup, struct event *event)
 {
 	struct perf_event_attr *attr = &event->attr.perf;
 	bool defeats_period = counts_hits(attr) && !attr->freq && attr->sample_period > 1;
@@ -179,7 +179,7 @@ static void set_period_field(struct setup *setup, struct event *event)
 		wanted = setup->options->period_field == CHOICE_YES;
 	if (wanted)
 		attr->sample_type |= PERF_SAMPLE_PERIOD;
-	if (wanted && defeats_period && first_time(setup, NOTE_EVERY_HIT))
+	if (wanted && defeats_period && first_time(setup, SAID_EVERY_HIT))
 		notice("with -P the kernel samples every hit of %s, whatever its period",
 		       event->name);
 }
@@ -235,7 +235,8 @@ static void apply_call_graph(const struct event_options *options, const struct c
 	}
 }
 
-static int note_unwinding(struct setup *setup, const struct call_graph *graph, struct event *event)
+static int note_unwinding(struct attr_setup *setup, const struct call_graph *graph,
+			  struct event *event)
 {
 	event->unwound = graph->mode == CALL_GRAPH_UNWIND;
 	if (event->unwound && setup->options->kernel_callchains)
@@ -247,7 +248,7 @@ static int note_unwinding(struct setup *setup, const struct call_graph *graph, s
 	return 0;
 }
 
-static int set_call_graph(struct setup *setup, struct draft *draft)
+static int set_call_graph(struct attr_setup *setup, struct draft *draft)
 {
 	const struct call_graph *own = &draft->overrides.call_graph;
 	struct call_graph graph = setup->options->call_graph;
@@ -263,14 +264,14 @@ static int set_call_graph(struct setup *setup, struct draft *draft)
 				   draft->event.name);
 	if (graph.mode == CALL_GRAPH_LBR && (attr->branch_sample_type || attr->exclude_user)) {
 		graph.mode = CALL_GRAPH_FP;
-		if (first_time(setup, NOTE_LBR))
+		if (first_time(setup, SAID_LBR))
 			notice("%s uses frame pointers, since lbr call graphs %s",
 			       draft->event.name,
 			       attr->exclude_user ? "cover only user space"
 						  : "need the branch stack to themselves");
 	}
 	if (graph.depth && graph.depth > limit(setup, "perf_event_max_stack", &setup->max_depth)) {
-		if (first_time(setup, NOTE_DEPTH))
+		if (first_time(setup, SAID_DEPTH))
 			notice("call chains end at %" PRIu64
 			       " frames, not %u: that is the limit in kernel.perf_event_max_stack",
 			       setup->max_depth, graph.depth);
@@ -312,7 +313,7 @@ static void set_machine_state(const struct event_options *options, struct draft 
 			     (attr->sample_regs_user ? PERF_SAMPLE_REGS_USER : 0);
 }
 
-static int set_sampling(struct setup *setup, struct draft *draft)
+static int set_sampling(struct attr_setup *setup, struct draft *draft)
 {
 	struct perf_event_attr *attr = &draft->event.attr.perf;
 
@@ -336,7 +337,7 @@ static bool inherits(const struct plan_scope *scope, enum choice own)
 	return scope->target->inherit && !scope->target->per_thread;
 }
 
-static int configure(struct setup *setup, struct drafts *drafts, size_t index)
+static int configure(struct attr_setup *setup, struct drafts *drafts, size_t index)
 {
 	struct draft *draft = &drafts->items[index];
 	const struct plan_scope *scope = setup->scope;
@@ -379,7 +380,7 @@ static int check_options(const struct event_options *options, const struct plan_
 int configure_drafts(struct drafts *drafts, const struct event_options *options,
 		     const struct plan_scope *scope, struct error *err)
 {
-	struct setup setup = { options, scope, .err = err };
+	struct attr_setup setup = { options, scope, .err = err };
 
 	TRY(check_options(options, scope, err));
 	for (size_t i = 0; i < drafts->count; i++)

@@ -15,7 +15,7 @@
 #define SPACE " \t\n"
 #define CONTEXT 60 /* the bytes shown on each side of a mistake */
 
-struct parser {
+struct event_parser {
 	const char *text;
 	const char *at;
 	struct error *err;
@@ -43,24 +43,24 @@ int error_point(struct error *err, const char *text, size_t at)
 	return -err->code;
 }
 
-static size_t offset(const struct parser *parser)
+static size_t offset(const struct event_parser *parser)
 {
 	return (size_t)(parser->at - parser->text);
 }
 
-static int mark(const struct parser *parser)
+static int mark(const struct event_parser *parser)
 {
 	parser->err->usage = true;
 	error_point(parser->err, parser->text, offset(parser));
 	return -EINVAL;
 }
 
-static void skip_space(struct parser *parser)
+static void skip_space(struct event_parser *parser)
 {
 	parser->at += strspn(parser->at, SPACE);
 }
 
-static bool take(struct parser *parser, char wanted)
+static bool take(struct event_parser *parser, char wanted)
 {
 	if (*parser->at != wanted)
 		return false;
@@ -69,7 +69,7 @@ static bool take(struct parser *parser, char wanted)
 }
 
 /* The same, with any white space around it. */
-static bool take_spaced(struct parser *parser, char wanted)
+static bool take_spaced(struct event_parser *parser, char wanted)
 {
 	skip_space(parser);
 	if (!take(parser, wanted))
@@ -88,30 +88,30 @@ static size_t word_length(const char *text)
 	return length;
 }
 
-static int take_text(struct parser *parser, size_t length, char **ret)
+static int take_text(struct event_parser *parser, size_t length, char **ret)
 {
 	*ret = strndup(parser->at, length);
 	parser->at += length;
 	return *ret ? 0 : error_no_memory(parser->err);
 }
 
-static int take_word(struct parser *parser, const char *what, char **ret)
+static int take_word(struct event_parser *parser, const char *what, char **ret)
 {
 	size_t length = word_length(parser->at);
 
 	return length ? take_text(parser, length, ret) : REFUSE(parser, "expected %s", what);
 }
 
-static int take_number(struct parser *parser, const char *what, uint64_t *ret)
+static int take_number(struct event_parser *parser, const char *what, uint64_t *ret)
 {
-	struct parser start = *parser;
+	struct event_parser start = *parser;
 	AUTO_FREE char *word = NULL;
 
 	TRY(take_word(parser, what, &word));
 	return parse_number(word, ret, parser->err) < 0 ? mark(&start) : 0;
 }
 
-static int take_value(struct parser *parser, struct term *term)
+static int take_value(struct event_parser *parser, struct term *term)
 {
 	term->value_at = offset(parser);
 	if (*parser->at != '\'') {
@@ -132,7 +132,7 @@ static int take_value(struct parser *parser, struct term *term)
 	return 0;
 }
 
-static int take_terms(struct parser *parser, struct terms *terms)
+static int take_terms(struct event_parser *parser, struct terms *terms)
 {
 	do {
 		if (ARRAY_RESERVE(terms->items, terms->capacity, terms->count + 1) < 0)
@@ -148,7 +148,7 @@ static int take_terms(struct parser *parser, struct terms *terms)
 	return 0;
 }
 
-static int refuse_modifier(const struct parser *parser)
+static int refuse_modifier(const struct event_parser *parser)
 {
 	char letter = *parser->at;
 
@@ -161,7 +161,7 @@ static int refuse_modifier(const struct parser *parser)
 	return rc;
 }
 
-static int take_modifiers(struct parser *parser, struct modifiers *modifiers)
+static int take_modifiers(struct event_parser *parser, struct modifiers *modifiers)
 {
 	static const char letters[] = MODIFIER_LETTERS;
 
@@ -184,7 +184,7 @@ static int take_modifiers(struct parser *parser, struct modifiers *modifiers)
 	return 0;
 }
 
-static int take_access(struct parser *parser, uint64_t *access)
+static int take_access(struct event_parser *parser, uint64_t *access)
 {
 	for (; isalpha((unsigned char)*parser->at); parser->at++) {
 		uint64_t bit = *parser->at == 'r'   ? HW_BREAKPOINT_R
@@ -199,14 +199,14 @@ static int take_access(struct parser *parser, uint64_t *access)
 	return 0;
 }
 
-static int take_breakpoint(struct parser *parser, struct event_syntax *event)
+static int take_breakpoint(struct event_parser *parser, struct event_syntax *event)
 {
 	event->form = FORM_BREAKPOINT;
 	TRY(take_number(parser, "an address", &event->address));
 	if (parser->at[0] == '/' && isdigit((unsigned char)parser->at[1])) {
 		parser->at++;
 
-		struct parser start = *parser;
+		struct event_parser start = *parser;
 
 		TRY(take_number(parser, "a length", &event->length));
 		if (!event->length || event->length > HW_BREAKPOINT_LEN_8)
@@ -220,7 +220,7 @@ static int take_breakpoint(struct parser *parser, struct event_syntax *event)
 }
 
 /* NAME:WORD is an event and its modifiers, or a tracepoint. The parser stands at the colon. */
-static bool modifiers_follow(const struct parser *parser, const char *name)
+static bool modifiers_follow(const struct event_parser *parser, const char *name)
 {
 	const char *word = parser->at + 1;
 	size_t length = word_length(word);
@@ -233,7 +233,7 @@ static bool modifiers_follow(const struct parser *parser, const char *name)
 	return length <= 4 && !memchr(word, '*', length) && names_find(name, &code, &ignored) != 0;
 }
 
-static int take_head(struct parser *parser, struct event_syntax *event)
+static int take_head(struct event_parser *parser, struct event_syntax *event)
 {
 	struct error ignored;
 
@@ -260,7 +260,7 @@ static int take_head(struct parser *parser, struct event_syntax *event)
 	return take_word(parser, "a tracepoint", &event->tracepoint);
 }
 
-static int take_event(struct parser *parser, struct event_list *list)
+static int take_event(struct event_parser *parser, struct event_list *list)
 {
 	if (ARRAY_RESERVE(list->events, list->capacity, list->count + 1) < 0)
 		return error_no_memory(parser->err);
@@ -286,14 +286,15 @@ static int take_event(struct parser *parser, struct event_list *list)
 	return event->text ? 0 : error_no_memory(parser->err);
 }
 
-static bool group_follows(const struct parser *parser)
+static bool group_follows(const struct event_parser *parser)
 {
 	return parser->at[word_length(parser->at)] == '{';
 }
 
-static int take_group_modifiers(struct parser *parser, struct event_syntax *members, size_t count)
+static int take_group_modifiers(struct event_parser *parser, struct event_syntax *members,
+				size_t count)
 {
-	struct parser start = *parser;
+	struct event_parser start = *parser;
 	struct modifiers shared = { 0 };
 
 	TRY(take_modifiers(parser, &shared));
@@ -307,7 +308,7 @@ static int take_group_modifiers(struct parser *parser, struct event_syntax *memb
 	return 0;
 }
 
-static int take_group(struct parser *parser, struct event_list *list)
+static int take_group(struct event_parser *parser, struct event_list *list)
 {
 	AUTO_FREE char *name = NULL;
 	size_t first = list->count;
@@ -329,14 +330,14 @@ static int take_group(struct parser *parser, struct event_list *list)
 	return 0;
 }
 
-static int expect_end(const struct parser *parser)
+static int expect_end(const struct event_parser *parser)
 {
 	return *parser->at ? REFUSE(parser, "expected a comma, or the end of the list") : 0;
 }
 
 int event_list_parse(const char *text, struct event_list *list, struct error *err)
 {
-	struct parser parser = { text, text, err };
+	struct event_parser parser = { text, text, err };
 
 	skip_space(&parser);
 	do
@@ -347,7 +348,7 @@ int event_list_parse(const char *text, struct event_list *list, struct error *er
 
 int terms_parse(const char *text, struct terms *terms, struct error *err)
 {
-	struct parser parser = { text, text, err };
+	struct event_parser parser = { text, text, err };
 
 	TRY(take_terms(&parser, terms));
 	return expect_end(&parser);

@@ -17,7 +17,7 @@
 #define INSTRUCTION_BREAKPOINT_LENGTH sizeof(long)
 #endif
 
-struct resolver {
+struct event_resolver {
 	const char *text;
 	const struct event_syntax *event; /* the one being resolved */
 	const struct plan_scope *scope;
@@ -27,12 +27,12 @@ struct resolver {
 };
 
 /* Points at the event, in an error that is already filled. */
-static int mark(const struct resolver *resolver)
+static int mark(const struct event_resolver *resolver)
 {
 	return error_point(resolver->err, resolver->text, resolver->event->at);
 }
 
-static int begin(const struct resolver *resolver, struct event_code code, const char *name,
+static int begin(const struct event_resolver *resolver, struct event_code code, const char *name,
 		 struct draft **ret)
 {
 	TRY(drafts_add(resolver->drafts, ret, resolver->err));
@@ -47,12 +47,12 @@ static int begin(const struct resolver *resolver, struct event_code code, const 
 	return draft->event.name ? 0 : error_no_memory(resolver->err);
 }
 
-static int finish(const struct resolver *resolver, const struct pmu *pmu, struct draft *draft)
+static int finish(const struct event_resolver *resolver, const struct pmu *pmu, struct draft *draft)
 {
 	return terms_apply(&resolver->event->terms, resolver->text, pmu, draft, resolver->err);
 }
 
-static int add_plain(const struct resolver *resolver, struct event_code code)
+static int add_plain(const struct event_resolver *resolver, struct event_code code)
 {
 	struct draft *draft;
 
@@ -73,7 +73,7 @@ static void name_on_pmu(const struct event_syntax *event, const struct pmu *pmu,
 }
 
 /* `several` says that the name gives an event on other PMUs too. */
-static int begin_on_pmu(const struct resolver *resolver, const struct pmu *pmu, bool several,
+static int begin_on_pmu(const struct event_resolver *resolver, const struct pmu *pmu, bool several,
 			bool keep_word, struct draft **ret)
 {
 	AUTO(buf_done) struct buf name = { 0 };
@@ -96,7 +96,7 @@ static int begin_on_pmu(const struct resolver *resolver, const struct pmu *pmu, 
 }
 
 /* A generic hardware or cache event, or a raw code. */
-static int add_on_cores(const struct resolver *resolver, struct event_code code)
+static int add_on_cores(const struct event_resolver *resolver, struct event_code code)
 {
 	const struct pmus *pmus = resolver->pmus;
 
@@ -138,7 +138,7 @@ static bool matches(const struct event_syntax *event, const struct pmu *pmu, enu
 }
 
 /* Adds the event on every PMU that matches, and returns how many do. */
-static int add_on_pmus(const struct resolver *resolver, enum match match)
+static int add_on_pmus(const struct event_resolver *resolver, enum match match)
 {
 	const struct event_syntax *event = resolver->event;
 	const struct pmus *pmus = resolver->pmus;
@@ -185,7 +185,7 @@ static int suggest_entry(void *context, const struct catalog_entry *entry)
 	return 0;
 }
 
-static int refuse_unknown(const struct resolver *resolver)
+static int refuse_unknown(const struct event_resolver *resolver)
 {
 	const struct event_syntax *event = resolver->event;
 	struct suggestion suggestion = { { event->name } };
@@ -215,7 +215,7 @@ static int refuse_unknown(const struct resolver *resolver)
 	return mark(resolver);
 }
 
-static int add_vendor(const struct resolver *resolver)
+static int add_vendor(const struct event_resolver *resolver)
 {
 	union attr attr = { 0 };
 	struct draft *draft;
@@ -234,7 +234,7 @@ static bool is_tool_event(const char *name)
 	       strcmp(name, "system_time") == 0;
 }
 
-static int add_named(const struct resolver *resolver)
+static int add_named(const struct event_resolver *resolver)
 {
 	const char *name = resolver->event->name;
 	struct event_code code = { PERF_TYPE_RAW };
@@ -262,7 +262,7 @@ static int add_named(const struct resolver *resolver)
 	return add_vendor(resolver);
 }
 
-static int add_breakpoint(const struct resolver *resolver)
+static int add_breakpoint(const struct event_resolver *resolver)
 {
 	const struct event_syntax *event = resolver->event;
 	struct draft *draft;
@@ -283,7 +283,7 @@ static int add_breakpoint(const struct resolver *resolver)
 
 static int add_tracepoint(void *context, const char *name, uint64_t id)
 {
-	const struct resolver *resolver = context;
+	const struct event_resolver *resolver = context;
 	struct draft *draft;
 
 	TRY(begin(resolver, (struct event_code){ PERF_TYPE_TRACEPOINT, id }, name, &draft));
@@ -291,7 +291,7 @@ static int add_tracepoint(void *context, const char *name, uint64_t id)
 	return draft->event.tracepoint ? 0 : error_no_memory(resolver->err);
 }
 
-static int add_tracepoints(struct resolver *resolver)
+static int add_tracepoints(struct event_resolver *resolver)
 {
 	const struct event_syntax *event = resolver->event;
 	size_t first = resolver->drafts->count;
@@ -315,7 +315,7 @@ static int add_tracepoints(struct resolver *resolver)
 	return 0;
 }
 
-static int add_event(struct resolver *resolver, const struct event_syntax *event)
+static int add_event(struct event_resolver *resolver, const struct event_syntax *event)
 {
 	resolver->event = event;
 	switch (event->form) {
@@ -342,7 +342,7 @@ int resolve_list(const char *text, const struct plan_scope *scope, struct pmus *
 		 struct drafts *drafts, struct error *err)
 {
 	AUTO(event_list_done) struct event_list list = { 0 };
-	struct resolver resolver = { text, NULL, scope, pmus, drafts, err };
+	struct event_resolver resolver = { text, NULL, scope, pmus, drafts, err };
 
 	TRY(event_list_parse(text, &list, err));
 	for (size_t i = 0; i < list.count;) {

@@ -41,19 +41,19 @@ const struct pmu *vendor_place(const struct pmus *pmus, struct draft *draft)
 	return pmu;
 }
 
-struct cursor {
+struct vendor_cursor {
 	const char *text, *at;
 	const struct pmus *pmus;
 	struct drafts *drafts;
 	struct error *err;
 };
 
-static int mark(const struct cursor *cursor)
+static int mark(const struct vendor_cursor *cursor)
 {
 	return error_point(cursor->err, cursor->text, (size_t)(cursor->at - cursor->text));
 }
 
-static int refuse(const struct cursor *cursor, const char *expected)
+static int refuse(const struct vendor_cursor *cursor, const char *expected)
 {
 	int rc = error_usage(cursor->err, "expected %s", expected);
 
@@ -61,7 +61,7 @@ static int refuse(const struct cursor *cursor, const char *expected)
 	return rc;
 }
 
-static bool take(struct cursor *cursor, char wanted)
+static bool take(struct vendor_cursor *cursor, char wanted)
 {
 	cursor->at += strspn(cursor->at, " ");
 	if (*cursor->at != wanted)
@@ -70,7 +70,7 @@ static bool take(struct cursor *cursor, char wanted)
 	return true;
 }
 
-static int take_event(struct cursor *cursor)
+static int take_event(struct vendor_cursor *cursor)
 {
 	cursor->at += strspn(cursor->at, " ");
 
@@ -103,7 +103,7 @@ static int take_event(struct cursor *cursor)
 	return 0;
 }
 
-static int take_item(struct cursor *cursor)
+static int take_item(struct vendor_cursor *cursor)
 {
 	size_t first = cursor->drafts->count;
 
@@ -119,7 +119,7 @@ static int take_item(struct cursor *cursor)
 
 int vendor_list(const char *text, struct pmus *pmus, struct drafts *drafts, struct error *err)
 {
-	struct cursor cursor = { text, text, pmus, drafts, err };
+	struct vendor_cursor cursor = { text, text, pmus, drafts, err };
 
 	TRY(pmus_load(pmus, err));
 	do

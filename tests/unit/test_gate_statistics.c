@@ -25,13 +25,13 @@ UNIT(medians)
 
 UNIT(looks_double_and_share_the_risk)
 {
-	struct schedule schedule = { 10, 50 };
+	struct run_schedule schedule = { 10, 50 };
 
 	assert_int_equal(schedule_next(schedule, 10), 20);
 	assert_int_equal(schedule_next(schedule, 40), 50);
 	assert_int_equal(schedule_next(schedule, 50), 0);
 	assert_true(schedule_risk(schedule, 3) == GATE_RISK / 12);
-	assert_true(schedule_risk((struct schedule){ 5, 5 }, 0) == GATE_RISK);
+	assert_true(schedule_risk((struct run_schedule){ 5, 5 }, 0) == GATE_RISK);
 }
 
 /* A rank is one more than the critical value of Mann and Whitney's U. */
@@ -171,12 +171,12 @@ static uint64_t draw(enum noise noise, double rise, uint64_t *seed)
 }
 
 /* One gate, with its repeated looks. */
-static enum verdict simulate(const struct scenario *scenario, uint64_t *seed)
+static enum gate_verdict simulate(const struct scenario *scenario, uint64_t *seed)
 {
-	struct schedule schedule = { FIRST, MOST };
+	struct run_schedule schedule = { FIRST, MOST };
 	double risk = schedule_risk(schedule, scenario->figures);
 	uint64_t base[FIGURES_MOST][MOST], now[FIGURES_MOST][MOST];
-	enum verdict verdict = VERDICT_INCONCLUSIVE;
+	enum gate_verdict verdict = VERDICT_INCONCLUSIVE;
 
 	for (size_t i = 0; i < scenario->figures; i++) {
 		for (size_t run = 0; run < MOST; run++) {

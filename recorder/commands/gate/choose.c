@@ -32,7 +32,7 @@ static int take_named(void *context UNUSED, struct figure *figure, const struct 
 static int take_rule(void *context, struct figure *figure, const struct error *why,
 		     struct error *err)
 {
-	const struct rule *rule = context;
+	const struct gate_rule *rule = context;
 	struct allowance amount;
 
 	TRY(require(figure, why, err));
@@ -53,17 +53,17 @@ static int take_rule(void *context, struct figure *figure, const struct error *w
 static int add_optional(struct probes *probes, const char *selector, const char *filter,
 			struct error *err)
 {
-	return probes_add(probes, &(struct selection){ selector, filter, take_optional }, err);
+	return probes_add(probes, &(struct probe_request){ selector, filter, take_optional }, err);
 }
 
 static int add_named(struct probes *probes, const struct event_steps *steps, struct error *err)
 {
 	for (size_t i = 0; i < steps->count; i++) {
-		struct selection selection = { steps->items[i].text, NULL, take_named };
+		struct probe_request request = { steps->items[i].text, NULL, take_named };
 
 		if (i + 1 < steps->count && steps->items[i + 1].kind == STEP_FILTER)
-			selection.filter = steps->items[++i].text;
-		TRY(probes_add(probes, &selection, err));
+			request.filter = steps->items[++i].text;
+		TRY(probes_add(probes, &request, err));
 	}
 	return 0;
 }
@@ -100,7 +100,7 @@ static int add_defaults(struct probes *probes, struct error *err)
 
 /* A rule is for the figure of that name, or else for that event at any level. An event that is not
  * measured yet is added. */
-static int apply_rule(struct probes *probes, struct rule *rule, struct error *err)
+static int apply_rule(struct probes *probes, struct gate_rule *rule, struct error *err)
 {
 	AUTO(buf_done) struct buf spelled = { 0 };
 
@@ -123,10 +123,10 @@ static int apply_rule(struct probes *probes, struct rule *rule, struct error *er
 		if (found)
 			return 0;
 	}
-	return probes_add(probes, &(struct selection){ wanted, NULL, take_rule, rule }, err);
+	return probes_add(probes, &(struct probe_request){ wanted, NULL, take_rule, rule }, err);
 }
 
-static int apply_default_increase(struct figure_list *figures, const struct rule *general,
+static int apply_default_increase(struct figure_list *figures, const struct gate_rule *general,
 				  struct error *err)
 {
 	figures_for_each(figure, figures) {
@@ -141,7 +141,7 @@ static int apply_default_increase(struct figure_list *figures, const struct rule
 
 static int apply_rules(struct probes *probes, const struct gate_options *options, struct error *err)
 {
-	const struct rule *general = NULL;
+	const struct gate_rule *general = NULL;
 
 	for (size_t i = 0; i < options->rules.count; i++) {
 		if (options->rules.items[i].event)

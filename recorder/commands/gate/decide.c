@@ -12,7 +12,7 @@ struct trial {
 	struct launcher *launcher;
 	const struct gate_options *options;
 	struct gate_result *result;
-	struct schedule schedule;
+	struct run_schedule schedule;
 	uint64_t logged_at;
 };
 

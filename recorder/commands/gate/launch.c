@@ -19,7 +19,7 @@
 #define PERSONALITY_QUERY 0xffffffff
 
 /* What the child had used before its exec, which wait4 would charge to the command. */
-struct prelude {
+struct before_exec {
 	struct rusage usage;
 	uint64_t ready_at;
 };
@@ -45,12 +45,12 @@ static void settle_aslr(struct launcher *launcher)
 
 int launcher_open(struct launcher *launcher, const struct gate_options *options, struct error *err)
 {
-	void *shared = mmap(NULL, sizeof(struct prelude), PROT_READ | PROT_WRITE,
+	void *shared = mmap(NULL, sizeof(struct before_exec), PROT_READ | PROT_WRITE,
 			    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
 	if (shared == MAP_FAILED)
 		return error_no_memory(err);
-	launcher->prelude = shared;
+	launcher->before_exec = shared;
 	launcher->options = options;
 	settle_aslr(launcher);
 	TRY(signals_take(&launcher->signals, err));
@@ -66,8 +66,8 @@ void launcher_done(struct launcher *launcher)
 		signals_allow_death(&launcher->signals, true);
 	signals_done(&launcher->signals);
 	streams_done(&launcher->streams);
-	if (launcher->prelude)
-		munmap(TAKE(launcher->prelude), sizeof(struct prelude));
+	if (launcher->before_exec)
+		munmap(TAKE(launcher->before_exec), sizeof(struct before_exec));
 }
 
 static size_t stack_bytes(char *const *words)
@@ -120,7 +120,7 @@ __attribute__((no_sanitize("address", "thread"))) static void touch_callers_stac
 
 /* How many faults the way to the exec takes depends on where ASLR put lrec itself, so it would
  * shift all the runs of one gate alike and look like a real change. After the rehearsal, nothing
- * faults between the prelude and the exec. */
+ * faults between this and the exec. */
 static void prepare_measured(void *context)
 {
 	const struct launcher *launcher = context;
@@ -128,8 +128,8 @@ static void prepare_measured(void *context)
 	enter_session(launcher, true);
 	touch_callers_stack();
 	command_rehearse(&launcher->signals);
-	launcher->prelude->ready_at = clock_ns(CLOCK_MONOTONIC);
-	getrusage(RUSAGE_SELF, &launcher->prelude->usage);
+	launcher->before_exec->ready_at = clock_ns(CLOCK_MONOTONIC);
+	getrusage(RUSAGE_SELF, &launcher->before_exec->usage);
 }
 
 /* Waits for any signal, at most `ms` (-1 is for ever). Returns whether one asks lrec to stop. */
@@ -242,13 +242,13 @@ static uint64_t since(int64_t before, int64_t after)
 int launch_finish(struct launcher *launcher, struct command *command, struct run_usage *ret,
 		  struct error *err)
 {
-	const struct rusage *before = &launcher->prelude->usage, *after = &command->usage;
+	const struct rusage *before = &launcher->before_exec->usage, *after = &command->usage;
 	uint64_t released_at = clock_ns(CLOCK_MONOTONIC);
 	uint64_t *values = ret->values;
 
 	TRY(run_to_end(launcher, command, command->name, err));
 	values[USAGE_WALL_TIME] =
-		clock_ns(CLOCK_MONOTONIC) - MAX(released_at, launcher->prelude->ready_at);
+		clock_ns(CLOCK_MONOTONIC) - MAX(released_at, launcher->before_exec->ready_at);
 	values[USAGE_CPU_TIME] = since(cpu_ns(before), cpu_ns(after));
 	values[USAGE_PEAK_RSS] = (uint64_t)after->ru_maxrss * KIB;
 	values[USAGE_MINOR_FAULTS] = since(before->ru_minflt, after->ru_minflt);

@@ -27,7 +27,7 @@ struct launcher {
 	const struct gate_options *options;
 	struct signals signals;
 	struct streams streams;
-	struct prelude *prelude; /* shared with the child */
+	struct before_exec *before_exec; /* shared with the child */
 	bool aslr_off;
 	int aslr_refusal; /* the errno, if it could not be turned off */
 	int interruption; /* the signal that ended the gate, or 0 */

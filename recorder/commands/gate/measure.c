@@ -13,10 +13,10 @@
 #define UNCOUNTED_SLACK (30 * NS_PER_MS)
 
 /* One run of the command, with the counters of one pass. */
-struct pass {
+struct gate_pass {
 	struct probes *probes;
 	size_t number;
-	int witness; /* its descriptor, or -1 */
+	int fault_check; /* its descriptor, or -1 */
 	struct run_usage usage;
 };
 
@@ -26,7 +26,7 @@ static struct figure *figure_of(const struct probes *probes, const struct probe 
 }
 
 /* The pass's next probe after `probe`, which is NULL at first. */
-static struct probe *next_probe(const struct pass *pass, struct probe *probe)
+static struct probe *next_probe(const struct gate_pass *pass, struct probe *probe)
 {
 	const struct probes *probes = pass->probes;
 
@@ -49,22 +49,22 @@ static size_t pass_count(const struct probes *probes)
 	return last + 1;
 }
 
-static void pass_done(struct pass *pass)
+static void pass_done(struct gate_pass *pass)
 {
-	fd_close(&pass->witness);
+	fd_close(&pass->fault_check);
 	for (size_t i = 0; i < pass->probes->count; i++)
 		for (size_t part = 0; part < PARTS_MOST; part++)
 			fd_close(&pass->probes->items[i].fds[part]);
 }
 
-static int open_counters(struct pass *pass, pid_t command, struct error *err)
+static int open_counters(struct gate_pass *pass, pid_t command, struct error *err)
 {
 	struct counter_place place = { command, -1, -1 };
 
-	if (pass->probes->witness.part_count) {
-		pass->witness =
-			counter_open(pass->probes->witness.parts, &place, START_AT_EXEC, err);
-		TRY(pass->witness);
+	if (pass->probes->fault_check.part_count) {
+		pass->fault_check =
+			counter_open(pass->probes->fault_check.parts, &place, START_AT_EXEC, err);
+		TRY(pass->fault_check);
 	}
 	pass_for_each(probe, pass) {
 		for (size_t i = 0; i < probe->part_count; i++) {
@@ -76,7 +76,7 @@ static int open_counters(struct pass *pass, pid_t command, struct error *err)
 }
 
 /* Moves half of the pass's hardware events to a new pass. Returns false if it has only one. */
-static bool split(const struct pass *pass)
+static bool split(const struct gate_pass *pass)
 {
 	size_t fresh = pass_count(pass->probes), competing = 0;
 
@@ -94,12 +94,12 @@ static int give_up(struct figure *figure, const char *why, struct error *err)
 	return figure->missing ? 0 : error_no_memory(err);
 }
 
-static int check_witness(const struct pass *pass, struct error *err)
+static int check_counted(const struct gate_pass *pass, struct error *err)
 {
 	struct counter_value faults = { 0 };
 
-	if (pass->witness < 0 ||
-	    (counter_read(pass->witness, pass->probes->witness.parts, 0, &faults) == 0 &&
+	if (pass->fault_check < 0 ||
+	    (counter_read(pass->fault_check, pass->probes->fault_check.parts, 0, &faults) == 0 &&
 	     faults.count))
 		return 0;
 
@@ -111,7 +111,7 @@ static int check_witness(const struct pass *pass, struct error *err)
 	return rc;
 }
 
-static int read_counter(const struct pass *pass, struct probe *probe, struct error *err)
+static int read_counter(const struct gate_pass *pass, struct probe *probe, struct error *err)
 {
 	struct figure *figure = figure_of(pass->probes, probe);
 	uint64_t enabled = 0, running = 0;
@@ -148,7 +148,7 @@ static int read_counter(const struct pass *pass, struct probe *probe, struct err
 	return 0;
 }
 
-static void read_usage(const struct pass *pass, struct probe *probe)
+static void read_usage(const struct gate_pass *pass, struct probe *probe)
 {
 	struct figure *figure = figure_of(pass->probes, probe);
 
@@ -164,14 +164,14 @@ static int run_pass(struct probes *probes, size_t number, struct launcher *launc
 		    char *const *argv, struct error *err)
 {
 	AUTO(command_done) struct command command = COMMAND_INIT;
-	AUTO(pass_done) struct pass pass = { probes, number, -1 };
+	AUTO(pass_done) struct gate_pass pass = { probes, number, -1 };
 
 	for (size_t i = 0; i < probes->count; i++)
 		memset(probes->items[i].fds, -1, sizeof(probes->items[i].fds));
 	TRY(launch_hold(launcher, argv, &command, err));
 	TRY(open_counters(&pass, command.pid, err));
 	TRY(launch_finish(launcher, &command, &pass.usage, err));
-	TRY(check_witness(&pass, err));
+	TRY(check_counted(&pass, err));
 	if (pass.usage.outlived)
 		result_warn(probes->result, "the command did not wait for all its processes, so "
 					    "their work may be counted only in part");

@@ -23,7 +23,7 @@ static bool is_percentage(const char *text)
 	       !strcmp(text + whole + (fraction ? fraction + 1 : 0), "%");
 }
 
-static int read_amount(const struct rule *rule, enum figure_unit unit, struct allowance *ret,
+static int read_amount(const struct gate_rule *rule, enum figure_unit unit, struct allowance *ret,
 		       struct error *err)
 {
 	const char *text = rule->amount;
@@ -49,7 +49,7 @@ static int read_amount(const struct rule *rule, enum figure_unit unit, struct al
 	return 0;
 }
 
-int rule_amount(const struct rule *rule, enum figure_unit unit, struct allowance *ret,
+int rule_amount(const struct gate_rule *rule, enum figure_unit unit, struct allowance *ret,
 		struct error *err)
 {
 	if (read_amount(rule, unit, ret, err) == 0)
@@ -59,7 +59,7 @@ int rule_amount(const struct rule *rule, enum figure_unit unit, struct allowance
 }
 
 /* Refuses early an amount that suits no unit. */
-static int check_amount(const struct rule *rule, struct error *err)
+static int check_amount(const struct gate_rule *rule, struct error *err)
 {
 	struct allowance amount;
 	struct error ignored;
@@ -70,11 +70,11 @@ static int check_amount(const struct rule *rule, struct error *err)
 	return read_amount(rule, UNIT_EVENTS, &amount, err);
 }
 
-static int add_rule(struct rules *rules, const char *text, bool is_limit, struct error *err)
+static int add_rule(struct gate_rules *rules, const char *text, bool is_limit, struct error *err)
 {
 	/* The last, since an event's terms have them too. */
 	const char *equals = strrchr(text, '=');
-	struct rule rule = { is_limit, NULL, equals ? equals + 1 : text };
+	struct gate_rule rule = { is_limit, NULL, equals ? equals + 1 : text };
 
 	if (equals == text || (is_limit && !equals))
 		return error_usage(err, "'%s' names no event; write EVENT=%s", text, rule.amount);

@@ -10,14 +10,14 @@
 #define RUNS_TO_SAVE 20 /* a stored baseline cannot run more later */
 
 /* One --max-increase or --limit. Its amount is read once the event, and so the unit, is known. */
-struct rule {
+struct gate_rule {
 	bool is_limit;
 	char *event; /* owned; NULL for every gated figure */
 	const char *amount;
 };
 
-struct rules {
-	struct rule *items;
+struct gate_rules {
+	struct gate_rule *items;
 	size_t count, capacity;
 };
 
@@ -36,7 +36,7 @@ struct gate_options {
 	bool aslr, show_output, quiet;
 
 	const char *baseline, *save, *name, *versus;
-	struct rules rules;
+	struct gate_rules rules;
 	const char *reports[REPORT_COUNT];
 	const char *explain; /* a folder, or NULL */
 
@@ -54,5 +54,5 @@ static inline bool gate_compares(const struct gate_options *options)
 }
 
 /* Reads the rule's amount, for a figure in `unit`. A bare number is in that unit. */
-int rule_amount(const struct rule *rule, enum figure_unit unit, struct allowance *ret,
+int rule_amount(const struct gate_rule *rule, enum figure_unit unit, struct allowance *ret,
 		struct error *err);

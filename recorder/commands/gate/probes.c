@@ -29,9 +29,9 @@ struct candidate {
 	struct error why; /* its code is set if the figure is missing */
 };
 
-#define CANDIDATE_INIT             \
-	{                          \
-		.probe.keeper = -1 \
+#define CANDIDATE_INIT              \
+	{                           \
+		.probe.held_fd = -1 \
 	}
 
 static void probe_done(struct probe *probe)
@@ -39,7 +39,7 @@ static void probe_done(struct probe *probe)
 	for (size_t i = 0; i < probe->part_count; i++)
 		event_done(&probe->parts[i]);
 	probe->part_count = 0;
-	fd_close(&probe->keeper);
+	fd_close(&probe->held_fd);
 }
 
 static void candidate_done(struct candidate *candidate)
@@ -54,35 +54,35 @@ void probes_done(struct probes *probes)
 	size_t count = 0;
 
 	for (size_t i = 0; tracepoints && i < probes->count; i++)
-		if (probes->items[i].keeper >= 0 && probes->items[i].parts->tracepoint)
-			tracepoints[count++] = fd_take(&probes->items[i].keeper);
+		if (probes->items[i].held_fd >= 0 && probes->items[i].parts->tracepoint)
+			tracepoints[count++] = fd_take(&probes->items[i].held_fd);
 	counter_close_quickly(tracepoints, count);
 	for (size_t i = 0; i < probes->count; i++)
 		probe_done(&probes->items[i]);
-	if (probes->witness.part_count)
-		probe_done(&probes->witness);
+	if (probes->fault_check.part_count)
+		probe_done(&probes->fault_check);
 	free(TAKE(probes->items));
 	probes->count = probes->capacity = 0;
 }
 
 /* Adds the candidate unless its figure is there already, and visits whichever stands. */
 static int admit(struct probes *probes, struct candidate *candidate,
-		 const struct selection *selection, struct error *err)
+		 const struct probe_request *request, struct error *err)
 {
 	struct figure_list *figures = &probes->result->figures;
 	struct figure *figure = &candidate->figure;
 	const struct error *why = candidate->why.code ? &candidate->why : NULL;
 
-	figure->selector = figure->selector ?: strdup(selection->selector);
+	figure->selector = figure->selector ?: strdup(request->selector);
 	if (!figure->name || !figure->event || !figure->selector || !figure->levels ||
-	    (selection->filter && !(figure->filter = strdup(selection->filter))) ||
+	    (request->filter && !(figure->filter = strdup(request->filter))) ||
 	    (why && !(figure->missing = strdup(why->message))) ||
 	    ARRAY_RESERVE(probes->items, probes->capacity, probes->count + 1) < 0)
 		return error_no_memory(err);
 	figures_for_each(other, figures) {
 		if (figure_same_event(other, figure) && !strcmp(other->levels, figure->levels) &&
 		    !other->missing == !why)
-			return selection->visit(selection->context, other, why, err);
+			return request->visit(request->context, other, why, err);
 		if (!strcmp(other->name, figure->name))
 			return error_usage(err,
 					   "two different events are called %s; rename one, "
@@ -91,8 +91,8 @@ static int admit(struct probes *probes, struct candidate *candidate,
 	}
 	TRY(figure_list_append(figures, figure, err));
 	probes->items[probes->count++] = candidate->probe;
-	candidate->probe = (struct probe){ .keeper = -1 };
-	return selection->visit(selection->context, &figures->items[figures->count - 1], why, err);
+	candidate->probe = (struct probe){ .held_fd = -1 };
+	return request->visit(request->context, &figures->items[figures->count - 1], why, err);
 }
 
 static struct figure plain_figure(const char *name)
@@ -114,12 +114,12 @@ static int try_part(struct probes *probes, struct probe *probe, struct event *pa
 	struct counter_place self = { 0, -1, -1 };
 	unsigned taken = 0;
 
-	fd_close(&probe->keeper);
+	fd_close(&probe->held_fd);
 	part->attr.perf.inherit = 0; /* or each run would pay for a copy */
-	probe->keeper = counter_probe(part, &self, allowed, &taken, why);
+	probe->held_fd = counter_probe(part, &self, allowed, &taken, why);
 	part->attr.perf.inherit = 1;
 	why->usage = false; /* a rejected filter may be the baseline's */
-	TRY(probe->keeper);
+	TRY(probe->held_fd);
 
 	const char *silence = counter_why_silent(part);
 
@@ -140,12 +140,12 @@ static void count_users_calls(struct event *part)
 		part->attr.perf.exclude_kernel = 0;
 }
 
-static int open_witness(struct probes *probes, struct error *why)
+static int open_fault_check(struct probes *probes, struct error *why)
 {
-	struct probe *witness = &probes->witness;
-	struct event *event = witness->parts;
+	struct probe *fault_check = &probes->fault_check;
+	struct event *event = fault_check->parts;
 
-	*witness = (struct probe){ .part_count = 1, .keeper = -1 };
+	*fault_check = (struct probe){ .part_count = 1, .held_fd = -1 };
 	event->attr.perf = (struct perf_event_attr){ .type = PERF_TYPE_SOFTWARE,
 						     .size = PERF_ATTR_SIZE_VER0,
 						     .config = PERF_COUNT_SW_PAGE_FAULTS,
@@ -153,10 +153,10 @@ static int open_witness(struct probes *probes, struct error *why)
 						     .exclude_hv = 1 };
 	event->name = strdup("page-faults:u");
 
-	int rc = event->name ? try_part(probes, witness, event, why) : error_no_memory(why);
+	int rc = event->name ? try_part(probes, fault_check, event, why) : error_no_memory(why);
 
 	if (rc < 0)
-		probe_done(witness);
+		probe_done(fault_check);
 	return rc;
 }
 
@@ -171,7 +171,7 @@ static int try_counter(struct probes *probes, struct candidate *candidate)
 	count_users_calls(probe->parts);
 	for (size_t i = 0; i < probe->part_count; i++)
 		TRY(try_part(probes, probe, &probe->parts[i], &candidate->why));
-	return probes->witness.part_count ? 0 : open_witness(probes, &candidate->why);
+	return probes->fault_check.part_count ? 0 : open_fault_check(probes, &candidate->why);
 }
 
 /* Turns a counter that failed into a figure from wait4, if that has it. */
@@ -219,7 +219,7 @@ static void name_counter(struct candidate *candidate)
 
 /* Takes over the plan's event at `index`, and its twins on other kinds of core. */
 static int add_counter(struct probes *probes, struct plan *plan, size_t index,
-		       const struct selection *selection, struct error *err)
+		       const struct probe_request *request, struct error *err)
 {
 	AUTO(candidate_done) struct candidate candidate = CANDIDATE_INIT;
 	struct probe *probe = &candidate.probe;
@@ -247,34 +247,34 @@ static int add_counter(struct probes *probes, struct plan *plan, size_t index,
 	if (probe->part_count)
 		name_counter(&candidate);
 	candidate.figure.levels = probe->part_count ? trait_levels(first) : strdup(ALL_LEVELS);
-	return admit(probes, &candidate, selection, err);
+	return admit(probes, &candidate, request, err);
 }
 
-static int add_events(struct probes *probes, const struct selection *selection, struct error *err)
+static int add_events(struct probes *probes, const struct probe_request *request, struct error *err)
 {
 	struct target target = { .kind = TARGET_COMMAND, .inherit = true };
 	struct plan_scope scope = { .target = &target, .counting = true };
-	struct event_step steps[] = { { STEP_EVENTS, selection->selector },
-				      { STEP_FILTER, selection->filter } };
-	struct event_options options = { .steps = { steps, selection->filter ? 2 : 1 } };
+	struct event_step steps[] = { { STEP_EVENTS, request->selector },
+				      { STEP_FILTER, request->filter } };
+	struct event_options options = { .steps = { steps, request->filter ? 2 : 1 } };
 	AUTO(candidate_done) struct candidate unplanned = CANDIDATE_INIT;
 	AUTO(plan_done) struct plan plan = { 0 };
 
 	if (plan_make(&options, &scope, &plan, &unplanned.why) < 0) {
-		unplanned.figure = plain_figure(selection->selector);
-		return admit(probes, &unplanned, selection, err);
+		unplanned.figure = plain_figure(request->selector);
+		return admit(probes, &unplanned, request, err);
 	}
-	/* A keeper for each, and one in the run. */
+	/* A held descriptor for each, and one in the run. */
 	if (probes->count + plan.count > MANY_EVENTS)
 		TRY(access_reserve_descriptors(probes->count + 2 * plan.count, err));
 	for (size_t i = 0; i < plan.count; i++)
 		if (plan.events[i].name)
-			TRY(add_counter(probes, &plan, i, selection, err));
+			TRY(add_counter(probes, &plan, i, request, err));
 	return 0;
 }
 
 /* Gives 1 if `word` is a figure that is no event, and was added. */
-static int add_own(struct probes *probes, const char *word, const struct selection *selection,
+static int add_own(struct probes *probes, const char *word, const struct probe_request *request,
 		   struct error *err)
 {
 	AUTO(candidate_done) struct candidate candidate = CANDIDATE_INIT;
@@ -282,14 +282,14 @@ static int add_own(struct probes *probes, const char *word, const struct selecti
 	for (size_t i = 0; i < ARRAY_SIZE(own_figures); i++) {
 		if (strcmp(word, own_figures[i].name))
 			continue;
-		if (selection->filter)
+		if (request->filter)
 			return error_usage(err, "--filter applies to tracepoints, not to %s", word);
 		candidate.figure = plain_figure(word);
 		candidate.figure.source = own_figures[i].source;
 		candidate.figure.unit = own_figures[i].unit;
 		candidate.figure.noisy = true;
 		candidate.probe.field = own_figures[i].field;
-		TRY(admit(probes, &candidate, selection, err));
+		TRY(admit(probes, &candidate, request, err));
 		return 1;
 	}
 	return 0;
@@ -309,15 +309,15 @@ void probes_spell_out(struct buf *out, const char *item)
 }
 
 /* The gate's own words are taken out of the list, and the rest goes to the recorder's parser. */
-int probes_add(struct probes *probes, const struct selection *selection, struct error *err)
+int probes_add(struct probes *probes, const struct probe_request *request, struct error *err)
 {
-	AUTO_FREE char *copy = strdup(selection->selector);
+	AUTO_FREE char *copy = strdup(request->selector);
 	AUTO(buf_done) struct buf list = { 0 };
-	struct selection events = *selection;
+	struct probe_request events = *request;
 	size_t words = 0;
 
 	for (char *rest = copy, *word; (word = strsep(&rest, ","));) {
-		int own = add_own(probes, word + strspn(word, " "), selection, err);
+		int own = add_own(probes, word + strspn(word, " "), request, err);
 
 		TRY(own);
 		if (own)

@@ -14,7 +14,7 @@ struct probe {
 	size_t part_count;
 	enum usage_field field; /* without parts */
 	/* Open for the whole gate, since the last close of a tracepoint takes tens of ms. */
-	int keeper;
+	int held_fd;
 	int fds[PARTS_MOST]; /* during a run */
 	size_t pass;         /* which of a sample's runs counts it */
 	uint64_t value;      /* in the sample under way */
@@ -29,7 +29,7 @@ struct probes {
 	/* User page faults, which every program has. The kernel drops a privileged program's
 	 * counters without a word, and only a 0 here tells that from a real 0 in another counter.
 	 * It has no part until some figure is a counter. */
-	struct probe witness;
+	struct probe fault_check;
 	bool refused; /* this host allows no counter at all */
 };
 
@@ -38,7 +38,7 @@ struct probes {
 typedef int probe_visit_fn(void *context, struct figure *figure, const struct error *why,
 			   struct error *err);
 
-struct selection {
+struct probe_request {
 	const char *selector; /* as for -e */
 	const char *filter;   /* or NULL */
 	probe_visit_fn *visit;
@@ -49,5 +49,5 @@ struct selection {
 void probes_spell_out(struct buf *out, const char *item);
 
 /* An event that cannot be counted here is no error: it becomes a missing figure. */
-int probes_add(struct probes *probes, const struct selection *selection, struct error *err);
+int probes_add(struct probes *probes, const struct probe_request *request, struct error *err);
 void probes_done(struct probes *probes);

@@ -13,8 +13,8 @@ static const char *const elements[VERDICT_ERROR + 1] = {
 	[VERDICT_ERROR] = "error",
 };
 
-static void add_case(const char *suite, const char *name, enum verdict verdict, const char *message,
-		     struct buf *out)
+static void add_case(const char *suite, const char *name, enum gate_verdict verdict,
+		     const char *message, struct buf *out)
 {
 	const char *element = elements[verdict] ?: "system-out";
 
@@ -40,7 +40,7 @@ static void add_figures(const struct gate_result *result, size_t counts[static V
 {
 	figures_for_each(figure, &result->figures) {
 		AUTO(buf_done) struct buf message = { 0 };
-		enum verdict verdict = figure->missing ? VERDICT_MEASURED : figure->verdict;
+		enum gate_verdict verdict = figure->missing ? VERDICT_MEASURED : figure->verdict;
 
 		if (figure->missing) {
 			buf_printf(&message, "missing: %s", figure->missing);

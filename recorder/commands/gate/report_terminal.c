@@ -46,7 +46,7 @@ static void widen(struct table *table, const struct figure *figure)
 	}
 }
 
-static void add_verdict(const struct table *table, enum verdict verdict, const char *text,
+static void add_verdict(const struct table *table, enum gate_verdict verdict, const char *text,
 			struct buf *out)
 {
 	if (table->colour)

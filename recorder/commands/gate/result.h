@@ -50,7 +50,7 @@ struct figure {
 	struct series base, now; /* `base` is empty when there is nothing to compare with */
 	struct change change;
 	size_t runs_over_limit;
-	enum verdict verdict;
+	enum gate_verdict verdict;
 
 	/* From --explain, or NULL. */
 	json_t *costs; /* for a baseline, or from one */
@@ -99,7 +99,7 @@ struct gate_result {
 	struct note *notes;
 	size_t note_count, note_capacity;
 	bool out_of_memory; /* a note was lost */
-	enum verdict verdict;
+	enum gate_verdict verdict;
 	const struct error *error; /* with VERDICT_ERROR; borrowed */
 };
 

@@ -42,13 +42,13 @@ uint64_t series_highest(const struct series *series)
 	return highest;
 }
 
-size_t schedule_next(struct schedule schedule, size_t runs)
+size_t schedule_next(struct run_schedule schedule, size_t runs)
 {
 	return runs < schedule.most ? MIN(2 * runs, schedule.most) : 0;
 }
 
 /* An even split holds however the looks and the figures depend on each other. */
-double schedule_risk(struct schedule schedule, size_t figures)
+double schedule_risk(struct run_schedule schedule, size_t figures)
 {
 	size_t looks = 1;
 
@@ -148,7 +148,7 @@ int change_between(const struct series *base, const struct series *now, bool per
 	return 0;
 }
 
-enum verdict change_verdict(const struct change *change, double allowed)
+enum gate_verdict change_verdict(const struct change *change, double allowed)
 {
 	if (change->low > allowed)
 		return VERDICT_REGRESSION;

@@ -9,7 +9,7 @@
 #define GATE_RISK 0.01
 
 /* From best to worst, so that a gate's verdict is the largest of its figures'. */
-enum verdict {
+enum gate_verdict {
 	VERDICT_MEASURED, /* there was nothing to decide */
 	VERDICT_PASS,
 	VERDICT_INCONCLUSIVE,
@@ -31,7 +31,7 @@ struct change {
 };
 
 /* The runs at which the data is looked at: `first`, then twice as many each time, up to `most`. */
-struct schedule {
+struct run_schedule {
 	size_t first, most;
 };
 
@@ -43,10 +43,10 @@ double series_median(const struct series *series);
 uint64_t series_highest(const struct series *series);
 
 /* The look after the one at `runs`, or 0 if that was the last. */
-size_t schedule_next(struct schedule schedule, size_t runs);
+size_t schedule_next(struct run_schedule schedule, size_t runs);
 
 /* The share of GATE_RISK that one figure may spend at one look. */
-double schedule_risk(struct schedule schedule, size_t figures);
+double schedule_risk(struct run_schedule schedule, size_t figures);
 
 /* The largest k such that, when two series of these lengths come from one distribution, the chance
  * that fewer than k of their pairs are rises is at most `risk`. Gives k, or -ENOMEM. */
@@ -57,4 +57,4 @@ int interval_rank(size_t base_count, size_t now_count, double risk);
 int change_between(const struct series *base, const struct series *now, bool percent, double risk,
 		   struct change *ret);
 
-enum verdict change_verdict(const struct change *change, double allowed);
+enum gate_verdict change_verdict(const struct change *change, double allowed);
