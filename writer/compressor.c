@@ -11,13 +11,13 @@
 
 struct zstd_thread {
 	struct worker *worker;
-	struct encoder *encoder; /* the worker's, while it has a batch */
+	struct zstd_encoder *encoder; /* the worker's, while it has a batch */
 };
 
 struct zstd_batch {
 	struct job job;
 	struct compressor *compressor;
-	struct encoder *encoder;
+	struct zstd_encoder *encoder;
 	struct zstd_batch *next; /* the one sent off after it */
 	struct buf in, out;
 	int mark, failure;
@@ -202,7 +202,7 @@ static void flush_own(struct compressor *compressor, const void *data, size_t si
 
 static void add_own(struct compressor *compressor, const struct iovec *pieces, size_t count)
 {
-	struct encoder *encoder = compressor->threads->encoder;
+	struct zstd_encoder *encoder = compressor->threads->encoder;
 	struct buf *out = &compressor->own_out;
 
 	output_own(compressor, 0,

@@ -26,7 +26,7 @@
 #define TRICKLE_RATE 1000
 #define TRICKLE_CHAIN_LOG 13
 
-struct encoder {
+struct zstd_encoder {
 	const struct schema *schema;
 	ZSTD_CCtx *stream;
 	bool framed;
@@ -56,7 +56,7 @@ static bool is_trickle(const struct schema *schema)
 }
 
 /* Any zstd takes these, and the stream is valid without them. */
-static void tune_fast_level(struct encoder *encoder)
+static void tune_fast_level(struct zstd_encoder *encoder)
 {
 	if (schema_has_stacks(encoder->schema)) {
 		ZSTD_CCtx_setParameter(encoder->stream, ZSTD_c_windowLog, STACKS_WINDOW_LOG);
@@ -67,7 +67,7 @@ static void tune_fast_level(struct encoder *encoder)
 	}
 }
 
-static int set_up(struct encoder *encoder, int level, struct error *err)
+static int set_up(struct zstd_encoder *encoder, int level, struct error *err)
 {
 	encoder->stream = ZSTD_createCCtx();
 	if (!encoder->stream)
@@ -81,10 +81,10 @@ static int set_up(struct encoder *encoder, int level, struct error *err)
 	return 0;
 }
 
-int encoder_new(const struct schema *schema, int level, bool framed, struct encoder **ret,
+int encoder_new(const struct schema *schema, int level, bool framed, struct zstd_encoder **ret,
 		struct error *err)
 {
-	struct encoder *encoder = calloc(1, sizeof(*encoder));
+	struct zstd_encoder *encoder = calloc(1, sizeof(*encoder));
 
 	if (!encoder)
 		return error_no_memory(err);
@@ -102,14 +102,15 @@ int encoder_new(const struct schema *schema, int level, bool framed, struct enco
 	return rc;
 }
 
-void encoder_free(struct encoder *encoder)
+void encoder_free(struct zstd_encoder *encoder)
 {
 	if (encoder)
 		ZSTD_freeCCtx(encoder->stream);
 	free(encoder);
 }
 
-static int compress(struct encoder *encoder, const void *data, size_t size, ZSTD_EndDirective how)
+static int compress(struct zstd_encoder *encoder, const void *data, size_t size,
+		    ZSTD_EndDirective how)
 {
 	ZSTD_inBuffer in = { data, size, 0 };
 	size_t left;
@@ -123,7 +124,7 @@ static int compress(struct encoder *encoder, const void *data, size_t size, ZSTD
 	return in.pos < size || (left && how != ZSTD_e_continue) ? -EOVERFLOW : 0;
 }
 
-static void emit_unit(struct encoder *encoder, struct buf *out)
+static void emit_unit(struct zstd_encoder *encoder, struct buf *out)
 {
 	for (size_t at = 0; at < encoder->given.pos; at += PAYLOAD_MOST) {
 		size_t size = MIN(encoder->given.pos - at, PAYLOAD_MOST);
@@ -137,7 +138,8 @@ static void emit_unit(struct encoder *encoder, struct buf *out)
 }
 
 /* Adds to the unit, which zstd only copies until it is told to `end`. */
-static int put(struct encoder *encoder, const uint8_t *data, size_t size, bool end, struct buf *out)
+static int put(struct zstd_encoder *encoder, const uint8_t *data, size_t size, bool end,
+	       struct buf *out)
 {
 	if (!size && (!end || !encoder->taken))
 		return 0;
@@ -162,13 +164,13 @@ static int put(struct encoder *encoder, const uint8_t *data, size_t size, bool e
 	return out->failed ? -ENOMEM : 0;
 }
 
-static bool fits(const struct encoder *encoder, size_t size)
+static bool fits(const struct zstd_encoder *encoder, size_t size)
 {
 	return encoder->taken + size <= encoder->unit_most;
 }
 
 /* Ends the unit with `run`, and makes the next one large enough for `record`. */
-static int end_before(struct encoder *encoder, const void *run,
+static int end_before(struct zstd_encoder *encoder, const void *run,
 		      const struct perf_event_header *record, struct buf *out)
 {
 	TRY(put(encoder, run, (size_t)((const char *)record - (const char *)run), true, out));
@@ -188,7 +190,8 @@ static bool stays_plain(const struct schema *schema, const struct perf_event_hea
 	return !event || (event->trailer_time_back && !record_time(event, record));
 }
 
-int encoder_add(struct encoder *encoder, const void *data, size_t size, bool flush, struct buf *out)
+int encoder_add(struct zstd_encoder *encoder, const void *data, size_t size, bool flush,
+		struct buf *out)
 {
 	size_t put_up_to = 0;
 
@@ -211,7 +214,7 @@ int encoder_add(struct encoder *encoder, const void *data, size_t size, bool flu
 		   flush, out);
 }
 
-int encoder_add_pieces(struct encoder *encoder, const struct iovec *pieces, size_t count,
+int encoder_add_pieces(struct zstd_encoder *encoder, const struct iovec *pieces, size_t count,
 		       struct buf *out)
 {
 	const struct perf_event_header *sample = pieces[0].iov_base;
@@ -228,12 +231,12 @@ bool encoder_may_continue(const struct perf_event_header *record)
 	return record->type == RECORD_COMPRESSED && record->size == RECORD_SIZE_MAX;
 }
 
-size_t encoder_backlog(const struct encoder *encoder)
+size_t encoder_backlog(const struct zstd_encoder *encoder)
 {
 	return encoder->taken;
 }
 
-uint64_t encoder_take_busy_ns(struct encoder *encoder)
+uint64_t encoder_take_busy_ns(struct zstd_encoder *encoder)
 {
 	uint64_t busy_ns = encoder->busy_ns;
 

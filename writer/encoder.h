@@ -10,22 +10,22 @@
 /* The most that one COMPRESSED record decodes to, as the feature must state it. */
 #define ENCODER_LARGEST_OUTPUT (128 * KIB)
 
-struct encoder;
+struct zstd_encoder;
 
 /* A frame runs on over many records, unless `framed`. A reader has one decoder, so only framed
  * encoders can take turns in a file. */
-int encoder_new(const struct schema *schema, int level, bool framed, struct encoder **ret,
+int encoder_new(const struct schema *schema, int level, bool framed, struct zstd_encoder **ret,
 		struct error *err);
-void encoder_free(struct encoder *encoder); /* takes NULL */
+void encoder_free(struct zstd_encoder *encoder); /* takes NULL */
 
 /* These append the records that they complete to `out`, and return 0 or -errno. */
 
 /* Takes whole records. With `flush`, it keeps nothing back. */
-int encoder_add(struct encoder *encoder, const void *data, size_t size, bool flush,
+int encoder_add(struct zstd_encoder *encoder, const void *data, size_t size, bool flush,
 		struct buf *out);
 
 /* Takes one sample, in pieces. */
-int encoder_add_pieces(struct encoder *encoder, const struct iovec *pieces, size_t count,
+int encoder_add_pieces(struct zstd_encoder *encoder, const struct iovec *pieces, size_t count,
 		       struct buf *out);
 
 /* Whether the output must not be cut after this record, since what it holds may go on in the next.
@@ -33,10 +33,10 @@ int encoder_add_pieces(struct encoder *encoder, const struct iovec *pieces, size
 bool encoder_may_continue(const struct perf_event_header *record);
 
 /* The bytes taken and kept back. */
-size_t encoder_backlog(const struct encoder *encoder);
+size_t encoder_backlog(const struct zstd_encoder *encoder);
 
 /* The time that compressing has taken since the last call. */
-uint64_t encoder_take_busy_ns(struct encoder *encoder);
+uint64_t encoder_take_busy_ns(struct zstd_encoder *encoder);
 
 /* The most that `size` bytes of records can grow to. */
 uint64_t encoder_bound(uint64_t size);

@@ -1,16 +1,45 @@
+#include "recorder/output/output.h"
+
+#include <fcntl.h>
 #include <string.h>
 
 #include "common/notice.h"
-#include "recorder/output/output_private.h"
+#include "common/units.h"
+#include "recorder/output/files.h"
+#include "recorder/output/recount.h"
 
-int output_fail(struct output *output, const struct error *err)
+struct segment {
+	struct writer *writer;
+	struct features features;
+};
+
+struct output {
+	struct stage stage;
+	const struct output_options *options;
+	struct loop *loop;
+	const struct schema *schema;
+	struct features features;
+	struct files files;
+
+	struct segment *current;
+	struct segment *closing; /* finishing, while `current` waits in memory for its file */
+	bool published;
+	bool whole_but_misplaced; /* a file was finished, but a rename or the next file failed */
+	struct error failure;
+
+	struct output_totals sealed; /* of the files that are done */
+	char *last_path;
+};
+
+/* Keeps the first failure, and returns its negated code. */
+static int output_fail(struct output *output, const struct error *err)
 {
 	if (!output->failure.code)
 		output->failure = *err;
 	return -err->code;
 }
 
-void segment_free(struct segment *segment)
+static void segment_free(struct segment *segment)
 {
 	if (!segment)
 		return;
@@ -43,11 +72,11 @@ static int segment_new(struct output *output, struct segment **ret, struct error
 	return rc;
 }
 
-int output_attach(struct output *output, struct error *err)
+static int output_attach(struct output *output, struct error *err)
 {
 	const char *path = output->options->path;
 
-	return writer_attach(output->current->writer, output->place.file.fd,
+	return writer_attach(output->current->writer, output->files.place.file.fd,
 			     strcmp(path, "-") == 0 ? "standard output" : path, err);
 }
 
@@ -84,6 +113,52 @@ static const struct stage_ops output_ops = { .records = take_records,
 					     .round = end_round,
 					     .pieces = take_pieces };
 
+static uint64_t samples_in(const struct tally *tally)
+{
+	return tally->types[PERF_RECORD_SAMPLE].count;
+}
+
+static void totals_add(struct output_totals *totals, const struct segment *segment)
+{
+	if (!segment)
+		return;
+	tally_merge(&totals->tally, writer_tally(segment->writer));
+	totals->bytes += writer_size(segment->writer);
+	totals->samples_not_written += writer_samples_left_out(segment->writer);
+}
+
+static void count_sealed(struct output *output, enum file_step step, const char *path)
+{
+	if (path && step == FILE_SWITCH)
+		notice("wrote %s: %s, %s samples", path,
+		       format_size(writer_size(output->closing->writer)).text,
+		       format_count(samples_in(writer_tally(output->closing->writer))).text);
+	totals_add(&output->sealed, output->closing);
+	output->sealed.segments++;
+	segment_free(TAKE(output->closing));
+	free(output->last_path);
+	output->last_path = path ? strdup(path) : NULL;
+}
+
+static bool step_done(void *context, enum file_step step, const char *path,
+		      const struct error *failure)
+{
+	struct output *output = context;
+	struct error err = *failure;
+
+	if (step != FILE_PUBLISH) {
+		/* The writer has finished, so only an error from close() puts the file in doubt. */
+		output->whole_but_misplaced =
+			err.code && (output->files.place.file.fd >= 0 || step == FILE_SWITCH);
+		count_sealed(output, step, path);
+	}
+	output->published |= !err.code;
+	if (!err.code && (step != FILE_SWITCH || output_attach(output, &err) == 0))
+		return true;
+	output_fail(output, &err);
+	return false;
+}
+
 int output_open(const struct output_options *options, struct loop *loop, struct hooks *hooks,
 		struct output **ret, struct error *err)
 {
@@ -94,20 +169,10 @@ int output_open(const struct output_options *options, struct loop *loop, struct 
 	output->stage.ops = &output_ops;
 	output->options = options;
 	output->loop = loop;
-	output->hooks = hooks;
-	output->place = (struct place)PLACE_INIT;
-	output->retention = (struct retention){ options->max_files, options->max_total };
+	output->files = (struct files){ options, hooks, step_done, output };
 
-	int rc = place_claim(&output->place, options->path,
-			     output_options_segmented(options) || options->timestamp_name,
-			     options->fsync, err);
+	int rc = files_open(&output->files, loop, err);
 
-	if (rc == 0)
-		chore_make_room(output);
-	if (rc == 0)
-		rc = worker_new("lrec-files", &output->worker, err);
-	if (rc == 0)
-		rc = loop_watch_worker(loop, output->worker, err);
 	if (rc < 0)
 		output_free(output);
 	else
@@ -119,14 +184,11 @@ void output_free(struct output *output)
 {
 	if (!output)
 		return;
-	if (output->worker)
-		loop_unwatch(output->loop, worker_fd(output->worker));
-	worker_free(output->worker);
+	if (output->files.worker)
+		files_wait(&output->files);
 	segment_free(output->closing);
 	segment_free(output->current);
-	place_done(&output->place);
-	retention_done(&output->retention);
-	buf_done(&output->chore.deleted);
+	files_done(&output->files);
 	features_done(&output->features);
 	tally_done(&output->sealed.tally);
 	free(output->last_path);
@@ -168,7 +230,7 @@ void output_publish(struct output *output)
 	struct error err;
 
 	if (!output->options->pipe)
-		chore_start(output, CHORE_PUBLISH);
+		files_start(&output->files, FILE_PUBLISH);
 	else if (output_attach(output, &err) < 0)
 		output_fail(output, &err);
 	else
@@ -177,13 +239,13 @@ void output_publish(struct output *output)
 
 int output_tend(struct output *output, struct error *err)
 {
-	if (!output->failure.code && output->closing && !output->chore.steps) {
+	if (!output->failure.code && output->closing && !output->files.step) {
 		int rc = writer_check(output->closing->writer, err);
 
 		if (rc < 0)
 			output_fail(output, err);
 		else if (rc > 0)
-			chore_seal(output);
+			files_start(&output->files, output->current ? FILE_SWITCH : FILE_SEAL);
 	}
 	if (!output->failure.code && output->current &&
 	    writer_check(output->current->writer, err) < 0)
@@ -196,7 +258,7 @@ int output_tend(struct output *output, struct error *err)
 
 bool output_is_settled(const struct output *output)
 {
-	return !output->closing && !output->chore.steps;
+	return !output->closing && !output->files.step;
 }
 
 int output_finish(struct output *output, struct error *err)
@@ -235,4 +297,73 @@ uint64_t output_room(const struct output *output)
 		output->closing ? WRITER_MEMORY_CAP - writer_room(output->closing->writer) : 0;
 
 	return room - MIN(room, used);
+}
+
+/* Frees a segment whose records are not all in a file. `kept` counts those that are. */
+static void write_off(struct output *output, struct segment *segment, const struct tally *kept)
+{
+	if (!segment)
+		return;
+	output->sealed.samples_not_written += writer_samples_left_out(segment->writer) +
+					      samples_in(writer_tally(segment->writer)) -
+					      (kept ? samples_in(kept) : 0);
+	if (kept) {
+		tally_merge(&output->sealed.tally, kept);
+		output->sealed.bytes += writer_size(segment->writer);
+	}
+	segment_free(segment);
+}
+
+bool output_salvage(struct output *output)
+{
+	AUTO(tally_done) struct tally kept = { 0 };
+	struct error err;
+
+	files_wait(&output->files);
+	if (output->closing || output->whole_but_misplaced)
+		write_off(output, TAKE(output->current), NULL);
+	if (output->whole_but_misplaced)
+		return true;
+
+	struct segment *last = output->closing ? TAKE(output->closing) : TAKE(output->current);
+
+	if (last && output->options->pipe) {
+		/* There is no telling how much of it the reader took. */
+		write_off(output, last, writer_tally(last->writer));
+		return false;
+	}
+
+	if (!last || !output->published || writer_salvage(last->writer) < 0) {
+		write_off(output, last, NULL);
+		if (last && output->published)
+			place_discard_if_empty(&output->files.place);
+		return false;
+	}
+
+	AUTO_CLOSE int fd = fcntl(output->files.place.file.fd, F_DUPFD_CLOEXEC, 3);
+
+	files_start(&output->files, FILE_SEAL);
+	files_wait(&output->files);
+	/* The file is safe, and counting a large one takes long, so a signal may end it. */
+	signals_allow_death(output->files.hooks->signals, true);
+	if (recount(fd, output->options->path, &kept, &err) < 0)
+		notice("%s; the figures count only what came before that", err.message);
+	signals_allow_death(output->files.hooks->signals, false);
+	write_off(output, last, &kept);
+	return true;
+}
+
+int output_totals(const struct output *output, struct output_totals *ret)
+{
+	struct output_totals totals = output->sealed;
+
+	TRY(tally_init(&totals.tally, output->sealed.tally.event_count));
+	tally_merge(&totals.tally, &output->sealed.tally);
+	totals_add(&totals, output->closing);
+	totals_add(&totals, output->current);
+	totals.segments_deleted = output->files.deleted_count;
+	totals.last_path =
+		output->last_path && !output->current ? output->last_path : output->options->path;
+	*ret = totals;
+	return 0;
 }

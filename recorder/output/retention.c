@@ -9,14 +9,14 @@
 #include "common/format.h"
 #include "recorder/output/place.h"
 
-struct found {
+struct old_segment {
 	size_t path_at; /* in the inventory's `paths` */
 	struct timespec time;
 	uint64_t size;
 };
 
 struct inventory {
-	struct found *segments;
+	struct old_segment *segments;
 	size_t count, capacity;
 	struct buf paths;
 };
@@ -62,7 +62,7 @@ static int list_one(struct inventory *inventory, const char *folder, const char 
 		return 0;
 	TRY(ARRAY_RESERVE(inventory->segments, inventory->capacity, inventory->count + 1));
 	inventory->segments[inventory->count++] =
-		(struct found){ path_at, status.st_mtim, (uint64_t)status.st_size };
+		(struct old_segment){ path_at, status.st_mtim, (uint64_t)status.st_size };
 	return 0;
 }
 
@@ -85,7 +85,7 @@ static int list_segments(const char *output_path, struct inventory *inventory)
 /* Names are in local time, which can go back. They only settle ties. */
 static int compare_age(const void *left, const void *right, void *paths)
 {
-	const struct found *a = left, *b = right;
+	const struct old_segment *a = left, *b = right;
 
 	if (a->time.tv_sec != b->time.tv_sec)
 		return a->time.tv_sec < b->time.tv_sec ? -1 : 1;

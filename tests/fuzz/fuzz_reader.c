@@ -1,11 +1,11 @@
 /* Any bytes as a capture: through the reader into inspect's reports and the pruning stage, and
- * through repair's survey. */
+ * through repair's recovery. */
 #include <string.h>
 #include <sys/mman.h>
 
 #include "common/file.h"
 #include "fuzz.h"
-#include "recorder/commands/inspect/survey.h"
+#include "recorder/commands/inspect/recovery.h"
 #include "recorder/commands/inspect/views.h"
 #include "recorder/sideband/prune.h"
 
@@ -59,16 +59,16 @@ static bool read_plainly(int fd)
 static void inspect(int fd)
 {
 	AUTO(reader_release) struct reader *reader = NULL;
-	AUTO(census_done) struct census census = { 0 };
+	AUTO(breakdown_done) struct breakdown breakdown = { 0 };
 	AUTO(buf_done) struct buf text = { 0 };
 	struct error err;
 
 	if (reader_open_fd(fd, "input", 0, &reader, &err) < 0 ||
-	    census_take(&census, reader, &err) < 0)
+	    breakdown_take(&breakdown, reader, &err) < 0)
 		return;
-	view_text(&census, &text);
+	view_text(&breakdown, &text);
 
-	json_t *document = view_json(&census);
+	json_t *document = view_json(&breakdown);
 
 	if (!document)
 		abort();
@@ -93,14 +93,14 @@ static void prune(int fd)
 static void salvage(int fd)
 {
 	AUTO(reader_release) struct reader *reader = NULL;
-	AUTO(survey_done) struct survey survey = { 0 };
+	AUTO(recovery_done) struct recovery recovery = { 0 };
 	struct error err;
 
 	if (reader_open_fd(fd, "input", READER_SALVAGE, &reader, &err) < 0 ||
-	    survey_take(&survey, reader, &err) < 0)
+	    recovery_find(&recovery, reader, &err) < 0)
 		return;
-	for (size_t i = 0; i < survey.count; i++) {
-		reader_seek(reader, survey.stretches[i]);
+	for (size_t i = 0; i < recovery.count; i++) {
+		reader_seek(reader, recovery.stretches[i]);
 		if (!read_all(reader))
 			break;
 	}

@@ -8,7 +8,7 @@
 
 static int by_falling_bytes(const void *a, const void *b)
 {
-	const struct cost *left = a, *right = b;
+	const struct process_cost *left = a, *right = b;
 
 	if (cost_bytes(left) != cost_bytes(right))
 		return cost_bytes(left) < cost_bytes(right) ? 1 : -1;
@@ -23,7 +23,8 @@ static void list_sort(struct cost_list *list)
 }
 
 /* The list must have room. Returns NULL without memory. */
-static struct cost *list_add(struct cost_list *list, uint64_t key, struct cost first)
+static struct process_cost *list_add(struct cost_list *list, uint64_t key,
+				     struct process_cost first)
 {
 	if (!list->items)
 		list->items = malloc(LIST_MAX * sizeof(*list->items));
@@ -33,16 +34,16 @@ static struct cost *list_add(struct cost_list *list, uint64_t key, struct cost f
 	return &list->items[list->count++];
 }
 
-static int add_to_name(struct cost_list *names, const struct cost *process)
+static int add_to_name(struct cost_list *names, const struct process_cost *process)
 {
-	struct cost blank = { 0 };
+	struct process_cost blank = { 0 };
 	uint64_t key = hash_bytes(process->name, COMM_SIZE);
 
 	if (names->count < LIST_MAX - 1 || hashmap_get(&names->index, key))
 		memcpy(blank.name, process->name, COMM_SIZE);
 	key = hash_bytes(blank.name, COMM_SIZE);
 
-	struct cost *sum = hashmap_get(&names->index, key) ?: list_add(names, key, blank);
+	struct process_cost *sum = hashmap_get(&names->index, key) ?: list_add(names, key, blank);
 
 	if (!sum)
 		return -ENOMEM;
@@ -70,10 +71,10 @@ static int retire_all_but(struct costs *costs, size_t kept)
 	return 0;
 }
 
-static struct cost *find_process(struct costs *costs, uint32_t pid)
+static struct process_cost *find_process(struct costs *costs, uint32_t pid)
 {
-	struct cost *known = hashmap_get(&costs->processes.index, pid);
-	struct cost first = { .pid = pid };
+	struct process_cost *known = hashmap_get(&costs->processes.index, pid);
+	struct process_cost first = { .pid = pid };
 
 	if (known)
 		return known;
@@ -84,7 +85,7 @@ static struct cost *find_process(struct costs *costs, uint32_t pid)
 	return list_add(&costs->processes, pid, first);
 }
 
-static void learn_name(struct costs *costs, struct cost *process, uint64_t time,
+static void learn_name(struct costs *costs, struct process_cost *process, uint64_t time,
 		       const struct perf_event_header *record)
 {
 	const struct comm_record *comm = (const void *)record;
@@ -95,7 +96,8 @@ static void learn_name(struct costs *costs, struct cost *process, uint64_t time,
 		memcpy(process->name, comm->name, strnlen(comm->name, COMM_SIZE - 1));
 		process->rank = time;
 	} else if (record->type == PERF_RECORD_FORK && !process->name[0]) {
-		const struct cost *parent = hashmap_get(&costs->processes.index, fork->ppid);
+		const struct process_cost *parent =
+			hashmap_get(&costs->processes.index, fork->ppid);
 
 		if (parent && parent != process)
 			memcpy(process->name, parent->name, COMM_SIZE);
@@ -108,7 +110,7 @@ bool record_type_describes_task(uint32_t type)
 	       type == PERF_RECORD_FORK || type == PERF_RECORD_EXIT;
 }
 
-static struct cost *process_of(struct costs *costs, uint32_t pid)
+static struct process_cost *process_of(struct costs *costs, uint32_t pid)
 {
 	if (!costs->recent || costs->recent->pid != pid)
 		costs->recent = find_process(costs, pid);
@@ -120,7 +122,7 @@ int costs_add_samples(struct costs *costs, uint32_t pid, uint64_t count, uint64_
 	if (pid == UINT32_MAX)
 		return 0;
 
-	struct cost *process = process_of(costs, pid);
+	struct process_cost *process = process_of(costs, pid);
 
 	if (!process)
 		return -ENOMEM;
@@ -141,7 +143,7 @@ int costs_add(struct costs *costs, const struct schema_event *event,
 	if (pid == UINT32_MAX)
 		return 0;
 
-	struct cost *process = process_of(costs, pid);
+	struct process_cost *process = process_of(costs, pid);
 
 	if (!process)
 		return -ENOMEM;

@@ -5,7 +5,7 @@
 #include "common/hashmap.h"
 #include "common/record.h"
 
-struct cost {
+struct process_cost {
 	char name[COMM_SIZE]; /* empty if no record gives one */
 	uint32_t pid;         /* of the costliest process */
 	uint32_t processes;
@@ -14,17 +14,17 @@ struct cost {
 };
 
 struct cost_list {
-	struct cost *items;
+	struct process_cost *items;
 	size_t count;
 	struct hashmap index;
 };
 
 struct costs {
 	struct cost_list processes, names;
-	struct cost *recent;
+	struct process_cost *recent;
 };
 
-static inline uint64_t cost_bytes(const struct cost *cost)
+static inline uint64_t cost_bytes(const struct process_cost *cost)
 {
 	return cost->sample_bytes + cost->other_bytes;
 }

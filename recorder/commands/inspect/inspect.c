@@ -32,13 +32,13 @@ static const struct option_table table = {
 
 static int report(struct reader *reader, bool json, struct error *err)
 {
-	AUTO(census_done) struct census census = { 0 };
+	AUTO(breakdown_done) struct breakdown breakdown = { 0 };
 	AUTO(buf_done) struct buf text = { 0 };
 
-	TRY(census_take(&census, reader, err));
+	TRY(breakdown_take(&breakdown, reader, err));
 	if (json)
-		return json_save("-", view_json(&census), err);
-	view_text(&census, &text);
+		return json_save("-", view_json(&breakdown), err);
+	view_text(&breakdown, &text);
 	if (text.failed)
 		return error_no_memory(err);
 	fputs(buf_text(&text), stdout);

@@ -5,8 +5,8 @@
 #include "common/units.h"
 #include "recorder/commands/inspect/assume.h"
 #include "recorder/commands/inspect/commands.h"
+#include "recorder/commands/inspect/recovery.h"
 #include "recorder/commands/inspect/rewrite.h"
-#include "recorder/commands/inspect/survey.h"
 #include "recorder/options/groups.h"
 
 static const struct option_section sections[] = { { &rewrite_option_group, 0 } };
@@ -19,11 +19,11 @@ static const struct option_table table = {
 	.section_count = ARRAY_SIZE(sections),
 };
 
-static void say_features(const struct capture *capture, const struct survey *survey)
+static void say_features(const struct capture *capture, const struct recovery *recovery)
 {
-	if (survey->source == FEATURES_FROM_SPARE)
+	if (recovery->source == FEATURES_FROM_SPARE)
 		notice("took the features from the spare copy of the last checkpoint");
-	else if (survey->source == FEATURES_FROM_LATER_TABLE)
+	else if (recovery->source == FEATURES_FROM_LATER_TABLE)
 		notice("took the features from a table that the header did not yet point to");
 	else if (capture->table == TABLE_CUT)
 		notice("the file ends among its features; those before the cut are kept");
@@ -33,17 +33,19 @@ static void say_features(const struct capture *capture, const struct survey *sur
 		       "at the recorded paths now");
 }
 
-static void report(const struct rewrite *rewrite, const struct survey *survey, const char *output)
+static void report(const struct rewrite *rewrite, const struct recovery *recovery,
+		   const char *output)
 {
 	const struct tally *tally = writer_tally(rewrite->writer);
 
-	if (survey->skipped)
+	if (recovery->skipped)
 		notice("skipped %s bytes from offset %" PRIu64
 		       " on; the records that belong there are lost, and names may be lost with "
 		       "them",
-		       format_count(survey->skipped).text, survey->first_skip);
-	if (survey->tail)
-		notice("the last %s bytes are not a whole record", format_count(survey->tail).text);
+		       format_count(recovery->skipped).text, recovery->first_skip);
+	if (recovery->tail)
+		notice("the last %s bytes are not a whole record",
+		       format_count(recovery->tail).text);
 	if (rewrite->capture->undecoded_bytes)
 		notice("skipped %s bytes of compressed data that cannot be decoded without the "
 		       "rest",
@@ -53,14 +55,15 @@ static void report(const struct rewrite *rewrite, const struct survey *survey, c
 	       format_count(tally->types[PERF_RECORD_SAMPLE].count).text);
 }
 
-static int copy_stretches(struct rewrite *rewrite, const struct survey *survey, struct error *err)
+static int copy_stretches(struct rewrite *rewrite, const struct recovery *recovery,
+			  struct error *err)
 {
-	if (survey->compressed && rewrite->compression == COMPRESSION_AS_INPUT &&
+	if (recovery->compressed && rewrite->compression == COMPRESSION_AS_INPUT &&
 	    !features_has(&rewrite->capture->features, FEATURE_COMPRESSED))
 		rewrite->compression = 1;
 	TRY(rewrite_begin(rewrite, NULL, err));
-	for (size_t i = 0; i < survey->count; i++) {
-		reader_seek(rewrite->reader, survey->stretches[i]);
+	for (size_t i = 0; i < recovery->count; i++) {
+		reader_seek(rewrite->reader, recovery->stretches[i]);
 		TRY(rewrite_feed(rewrite, err));
 	}
 	return rewrite_commit(rewrite, err);
@@ -69,7 +72,7 @@ static int copy_stretches(struct rewrite *rewrite, const struct survey *survey, 
 int repair_main(int argc, char **argv, struct error *err)
 {
 	AUTO(rewrite_done) struct rewrite rewrite = REWRITE_INIT;
-	AUTO(survey_done) struct survey survey = { 0 };
+	AUTO(recovery_done) struct recovery recovery = { 0 };
 	struct rewrite_options options = { .compression = COMPRESSION_AS_INPUT };
 	int first = 0;
 	int rc = options_parse(&table, &options, argc, argv, &first, err);
@@ -77,15 +80,15 @@ int repair_main(int argc, char **argv, struct error *err)
 	if (rc != 0)
 		return MIN(rc, 0);
 	TRY(rewrite_open(&rewrite, &options, argc, argv, first, READER_SALVAGE, err));
-	TRY(survey_take(&survey, rewrite.reader, err));
-	if (!survey.count)
+	TRY(recovery_find(&recovery, rewrite.reader, err));
+	if (!recovery.count)
 		return error_plain(err, ENODATA,
 				   "%s holds no whole record after offset %" PRIu64
 				   ", so there is nothing to recover",
 				   rewrite.capture->name, rewrite.capture->data.offset);
-	say_features(rewrite.capture, &survey);
-	TRY(assume_features(rewrite.capture, survey.cpu_count, err));
-	TRY(copy_stretches(&rewrite, &survey, err));
-	report(&rewrite, &survey, options.output);
+	say_features(rewrite.capture, &recovery);
+	TRY(assume_features(rewrite.capture, recovery.cpu_count, err));
+	TRY(copy_stretches(&rewrite, &recovery, err));
+	report(&rewrite, &recovery, options.output);
 	return 0;
 }

@@ -17,7 +17,7 @@ static json_t *with(json_t *container, const char *key, json_t *value)
 	return NULL;
 }
 
-static json_t *records_json(const struct census *census)
+static json_t *records_json(const struct breakdown *breakdown)
 {
 	json_t *rows = json_object();
 
@@ -27,34 +27,34 @@ static json_t *records_json(const struct census *census)
 		if (!name)
 			continue;
 
-		struct tally_row row = census_row(census, type);
-		struct record_switch by = decode_switch(&census->capture->schema, type);
+		struct tally_row row = breakdown_row(breakdown, type);
+		struct record_switch by = decode_switch(&breakdown->capture->schema, type);
 
 		rows = with(rows, name,
 			    json_pack("{so so so so so sb}", "count", json_count(row.count),
 				      "bytes", json_count(row.bytes), "share",
 				      record_type_is_compressed(type)
 					      ? json_null()
-					      : json_real(census_share(census, row.bytes)),
+					      : json_real(breakdown_share(breakdown, row.bytes)),
 				      "flag", json_text(by.flag), "flag_value",
 				      by.flag ? json_count(by.value) : json_null(), "pruned",
-				      census_type_is_pruned(census, type)));
+				      breakdown_type_is_pruned(breakdown, type)));
 	}
 	return rows;
 }
 
-static json_t *events_json(const struct census *census)
+static json_t *events_json(const struct breakdown *breakdown)
 {
-	const struct schema *schema = &census->capture->schema;
+	const struct schema *schema = &breakdown->capture->schema;
 	json_t *list = json_array();
 
 	for (size_t i = 0; i < schema->count; i++) {
-		const struct event_census *counts = &census->events[i];
+		const struct event_breakdown *counts = &breakdown->events[i];
 
 		list = with(list, NULL,
 			    json_pack("{so so so so so so so}", "name",
 				      json_text(schema->events[i]->name), "samples",
-				      json_count(census->tally.samples[i]), "bytes",
+				      json_count(breakdown->tally.samples[i]), "bytes",
 				      json_count(counts->bytes), "period",
 				      json_count(counts->period), "lost_samples",
 				      json_count(counts->lost_samples), "throttles",
@@ -68,8 +68,8 @@ static json_t *processes_json(const struct cost_list *names)
 {
 	json_t *list = json_array();
 
-	for (size_t i = 0; i < MIN(names->count, CENSUS_TOP_PROCESSES); i++) {
-		const struct cost *cost = &names->items[i];
+	for (size_t i = 0; i < MIN(names->count, BREAKDOWN_TOP_PROCESSES); i++) {
+		const struct process_cost *cost = &names->items[i];
 
 		list = with(list, NULL,
 			    json_pack("{so so so so so so}", "name", text_or_null(cost->name),
@@ -132,32 +132,32 @@ static json_t *parts_json(const struct sample_parts *parts)
 			 "branches", json_count(parts->branches));
 }
 
-json_t *view_json(const struct census *census)
+json_t *view_json(const struct breakdown *breakdown)
 {
 	AUTO(buf_done) struct buf advice = { 0 };
-	const struct capture *capture = census->capture;
+	const struct capture *capture = breakdown->capture;
 	const struct features *features = &capture->features;
-	const struct tally *tally = &census->tally;
+	const struct tally *tally = &breakdown->tally;
 	json_t *all = json_pack("{si so ss}", "version", 1, "file", json_text(capture->name),
 				"format", capture->pipe ? "pipe" : "file");
 
-	census_advise(census, &advice);
+	breakdown_advise(breakdown, &advice);
 	all = with(all, "bytes", json_count(capture->size));
-	all = with(all, "uncompressed_bytes", json_count(census_plain_size(census)));
+	all = with(all, "uncompressed_bytes", json_count(breakdown_plain_size(breakdown)));
 	all = with(all, "trailing_bytes", json_count(capture->trailing_bytes));
 	all = with(all, "pruned", json_boolean(features_version_has(features, "pruned")));
 	all = with(all, "trimmed", json_boolean(features_version_has(features, "trimmed")));
 	all = with(all, "unwound", json_boolean(features_version_has(features, "unwound")));
 	all = with(all, "first_sample", moment_json(features, tally->first_sample_time));
 	all = with(all, "last_sample", moment_json(features, tally->last_sample_time));
-	all = with(all, "records", records_json(census));
-	all = with(all, "sample_parts", parts_json(&census->parts));
-	all = with(all, "events", events_json(census));
+	all = with(all, "records", records_json(breakdown));
+	all = with(all, "sample_parts", parts_json(&breakdown->parts));
+	all = with(all, "events", events_json(breakdown));
 	all = with(all, "lost_records", json_count(tally->lost_records));
-	all = with(all, "lost_samples", json_count(census->lost_samples));
+	all = with(all, "lost_samples", json_count(breakdown->lost_samples));
 	all = with(all, "throttles", json_count(tally->types[PERF_RECORD_THROTTLE].count));
-	all = with(all, "malformed_records", json_count(census->malformed));
-	all = with(all, "processes", processes_json(&census->costs.names));
+	all = with(all, "malformed_records", json_count(breakdown->malformed));
+	all = with(all, "processes", processes_json(&breakdown->costs.names));
 	all = with(all, "features", features_json(features));
 	all = with(all, "build_ids", build_ids_json(features));
 	return with(all, "advice", text_or_null(buf_text(&advice)));

@@ -16,9 +16,9 @@ static const char *plural(uint64_t count)
 	return count == 1 ? "" : "s";
 }
 
-static struct unit_text share_text(const struct census *census, uint64_t bytes)
+static struct unit_text share_text(const struct breakdown *breakdown, uint64_t bytes)
 {
-	double percent = 100 * census_share(census, bytes);
+	double percent = 100 * breakdown_share(breakdown, bytes);
 	struct unit_text result = { "-" };
 
 	if (bytes)
@@ -27,11 +27,11 @@ static struct unit_text share_text(const struct census *census, uint64_t bytes)
 	return result;
 }
 
-static void add_title(const struct census *census, struct buf *out)
+static void add_title(const struct breakdown *breakdown, struct buf *out)
 {
 	static const char *const words[] = { "pruned", "trimmed", "unwound" };
-	const struct capture *capture = census->capture;
-	const struct tally *tally = &census->tally;
+	const struct capture *capture = breakdown->capture;
+	const struct tally *tally = &breakdown->tally;
 	uint64_t samples = tally->types[PERF_RECORD_SAMPLE].count;
 	struct time_text first = decode_wall_time(&capture->features, tally->first_sample_time);
 
@@ -49,39 +49,40 @@ static void add_title(const struct census *census, struct buf *out)
 	if (first.text[0])
 		buf_printf(out, "Sampled from %s to %s\n", first.text,
 			   decode_wall_time(&capture->features, tally->last_sample_time).text);
-	if (census->packed_bytes)
+	if (breakdown->packed_bytes)
 		buf_printf(out,
 			   "Compressed from %s. Sizes and shares below are before compression.\n",
-			   format_size(census_plain_size(census)).text);
+			   format_size(breakdown_plain_size(breakdown)).text);
 }
 
 /* A row for bytes that are not records of their own. */
-static void add_part(const struct census *census, const char *name, uint64_t bytes, struct buf *out)
+static void add_part(const struct breakdown *breakdown, const char *name, uint64_t bytes,
+		     struct buf *out)
 {
 	if (bytes)
 		buf_printf(out, ROW "\n", name, "", format_size(bytes).text,
-			   share_text(census, bytes).text);
+			   share_text(breakdown, bytes).text);
 }
 
-static void add_record_row(const struct census *census, uint32_t type, struct buf *out)
+static void add_record_row(const struct breakdown *breakdown, uint32_t type, struct buf *out)
 {
-	struct record_switch by = decode_switch(&census->capture->schema, type);
-	struct tally_row row = census_row(census, type);
+	struct record_switch by = decode_switch(&breakdown->capture->schema, type);
+	struct tally_row row = breakdown_row(breakdown, type);
 
 	buf_printf(out, ROW "  ", record_type_name(type) ?: "UNKNOWN", format_count(row.count).text,
 		   format_size(row.bytes).text,
-		   share_text(census, record_type_is_compressed(type) ? 0 : row.bytes).text);
+		   share_text(breakdown, record_type_is_compressed(type) ? 0 : row.bytes).text);
 	if (by.flag)
 		buf_printf(out, "%s=%" PRIu64 "%s", by.flag, by.value, by.note ? ", " : "");
 	buf_printf(out, "%s%s\n", by.note && type < RECORD_TYPE_END ? by.note : "",
-		   census_type_is_pruned(census, type) ? " (pruned)" : "");
+		   breakdown_type_is_pruned(breakdown, type) ? " (pruned)" : "");
 	if (type != PERF_RECORD_SAMPLE)
 		return;
-	add_part(census, "  call chains", census->parts.chains, out);
-	add_part(census, "  stack copies", census->parts.stacks, out);
-	add_part(census, "  stack padding", census->parts.stack_padding, out);
-	add_part(census, "  raw data", census->parts.raw, out);
-	add_part(census, "  branches", census->parts.branches, out);
+	add_part(breakdown, "  call chains", breakdown->parts.chains, out);
+	add_part(breakdown, "  stack copies", breakdown->parts.stacks, out);
+	add_part(breakdown, "  stack padding", breakdown->parts.stack_padding, out);
+	add_part(breakdown, "  raw data", breakdown->parts.raw, out);
+	add_part(breakdown, "  branches", breakdown->parts.branches, out);
 }
 
 struct type_size {
@@ -98,15 +99,16 @@ static int by_falling_size(const void *a, const void *b)
 	return (int)left->type - (int)right->type;
 }
 
-static void add_records(const struct census *census, struct buf *out)
+static void add_records(const struct breakdown *breakdown, struct buf *out)
 {
-	const struct capture *capture = census->capture;
+	const struct capture *capture = breakdown->capture;
 	struct type_size order[RECORD_TYPE_END + 1];
-	uint64_t rest = census_plain_size(census) + census->packed_bytes - capture->trailing_bytes;
+	uint64_t rest =
+		breakdown_plain_size(breakdown) + breakdown->packed_bytes - capture->trailing_bytes;
 	size_t count = 0, i = 0;
 
 	for (uint32_t type = 0; type <= RECORD_TYPE_END; type++) {
-		uint64_t bytes = census_row(census, type).bytes;
+		uint64_t bytes = breakdown_row(breakdown, type).bytes;
 
 		if (record_type_name(type) || bytes)
 			order[count++] = (struct type_size){ type, bytes };
@@ -115,12 +117,12 @@ static void add_records(const struct census *census, struct buf *out)
 	qsort(order, count, sizeof(*order), by_falling_size);
 	buf_printf(out, "\n" ROW "  %s\n", "Record", "Count", "Bytes", "Share", "Enabled by");
 	for (; i < count && order[i].bytes; i++)
-		add_record_row(census, order[i].type, out);
-	add_part(census, "header and features", rest, out);
-	add_part(census, "unfinished tail", capture->trailing_bytes, out);
+		add_record_row(breakdown, order[i].type, out);
+	add_part(breakdown, "header and features", rest, out);
+	add_part(breakdown, "unfinished tail", capture->trailing_bytes, out);
 	buf_printf(out, "\n");
 	for (; i < count; i++)
-		add_record_row(census, order[i].type, out);
+		add_record_row(breakdown, order[i].type, out);
 }
 
 static void add_value(const json_t *value, struct buf *out)
@@ -155,14 +157,14 @@ static void add_attr(const union attr *attr, struct buf *out)
 	json_decref(fields);
 }
 
-static void add_events(const struct census *census, struct buf *out)
+static void add_events(const struct breakdown *breakdown, struct buf *out)
 {
-	const struct schema *schema = &census->capture->schema;
+	const struct schema *schema = &breakdown->capture->schema;
 
 	buf_printf(out, "\nEvents\n");
 	for (size_t i = 0; i < schema->count; i++) {
-		const struct event_census *counts = &census->events[i];
-		uint64_t samples = census->tally.samples[i];
+		const struct event_breakdown *counts = &breakdown->events[i];
+		uint64_t samples = breakdown->tally.samples[i];
 
 		buf_printf(out, "  ");
 		text_add_printable(out, schema->events[i]->name);
@@ -182,15 +184,15 @@ static void add_events(const struct census *census, struct buf *out)
 	}
 }
 
-static void add_loss(const struct census *census, struct buf *out)
+static void add_loss(const struct breakdown *breakdown, struct buf *out)
 {
-	uint64_t throttles = census->tally.types[PERF_RECORD_THROTTLE].count;
-	uint64_t lost = census->tally.lost_records;
+	uint64_t throttles = breakdown->tally.types[PERF_RECORD_THROTTLE].count;
+	uint64_t lost = breakdown->tally.lost_records;
 
 	buf_printf(out, "\nLost: ");
-	if (lost || census->lost_samples)
+	if (lost || breakdown->lost_samples)
 		buf_printf(out, "%s by LOST records, %s by LOST_SAMPLES (the two overlap)\n",
-			   format_count(lost).text, format_count(census->lost_samples).text);
+			   format_count(lost).text, format_count(breakdown->lost_samples).text);
 	else
 		buf_printf(out, "nothing\n");
 	if (throttles)
@@ -198,20 +200,20 @@ static void add_loss(const struct census *census, struct buf *out)
 			   format_count(throttles).text, plural(throttles));
 	else
 		buf_printf(out, "Throttled: never\n");
-	if (census->malformed)
+	if (breakdown->malformed)
 		buf_printf(out, "Malformed: %s record%s, which --dump marks\n",
-			   format_count(census->malformed).text, plural(census->malformed));
+			   format_count(breakdown->malformed).text, plural(breakdown->malformed));
 }
 
-static void add_processes(const struct census *census, struct buf *out)
+static void add_processes(const struct breakdown *breakdown, struct buf *out)
 {
-	const struct cost_list *names = &census->costs.names;
+	const struct cost_list *names = &breakdown->costs.names;
 
 	if (names->count)
 		buf_printf(out, "\n" ROW "  %s\n", "Costliest processes", "Samples", "Bytes",
 			   "Share", "Name");
-	for (size_t i = 0; i < MIN(names->count, CENSUS_TOP_PROCESSES); i++) {
-		const struct cost *cost = &names->items[i];
+	for (size_t i = 0; i < MIN(names->count, BREAKDOWN_TOP_PROCESSES); i++) {
+		const struct process_cost *cost = &names->items[i];
 		char who[64];
 
 		if (cost->processes > 1)
@@ -221,7 +223,7 @@ static void add_processes(const struct census *census, struct buf *out)
 			snprintf(who, sizeof(who), "  pid %" PRIu32, cost->pid);
 		buf_printf(out, ROW "  ", who, format_count(cost->samples).text,
 			   format_size(cost_bytes(cost)).text,
-			   share_text(census, cost_bytes(cost)).text);
+			   share_text(breakdown, cost_bytes(cost)).text);
 		text_add_printable(out, cost->name[0] ? cost->name : "(unnamed)");
 		buf_printf(out, "\n");
 	}
@@ -248,17 +250,17 @@ static void add_features(const struct features *features, struct buf *out)
 		buf_printf(out, "  none\n");
 }
 
-void view_text(const struct census *census, struct buf *out)
+void view_text(const struct breakdown *breakdown, struct buf *out)
 {
 	AUTO(buf_done) struct buf advice = { 0 };
 
-	add_title(census, out);
-	add_records(census, out);
-	add_events(census, out);
-	add_loss(census, out);
-	add_processes(census, out);
-	add_features(&census->capture->features, out);
-	census_advise(census, &advice);
+	add_title(breakdown, out);
+	add_records(breakdown, out);
+	add_events(breakdown, out);
+	add_loss(breakdown, out);
+	add_processes(breakdown, out);
+	add_features(&breakdown->capture->features, out);
+	breakdown_advise(breakdown, &advice);
 	if (advice.size)
 		buf_printf(out, "\n%s\n", buf_text(&advice));
 }

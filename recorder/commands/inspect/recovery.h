@@ -1,4 +1,4 @@
-/* recorder/commands/inspect/survey.h: finding the whole records and the features in a cut or
+/* recorder/commands/inspect/recovery.h: finding the whole records and the features in a cut or
  * damaged file. Records are followed from the start of the data. Where that breaks, they are taken
  * up again only at a run of records that fit the capture's events in every detail, so none is
  * invented. */
@@ -11,7 +11,7 @@ enum feature_source {
 	FEATURES_FROM_LATER_TABLE, /* one that the header on disk did not yet point to */
 };
 
-struct survey {
+struct recovery {
 	struct file_section *stretches; /* of whole records, in order */
 	size_t count, capacity;
 	uint64_t skipped;    /* the bytes between the stretches */
@@ -22,7 +22,7 @@ struct survey {
 	enum feature_source source;
 };
 
-/* The reader is open for salvage, and `survey` is zeroed. Gives the capture the newest features
+/* The reader is open for salvage, and `recovery` is zeroed. Gives the capture the newest features
  * that check out. */
-int survey_take(struct survey *survey, struct reader *reader, struct error *err);
-void survey_done(struct survey *survey);
+int recovery_find(struct recovery *recovery, struct reader *reader, struct error *err);
+void recovery_done(struct recovery *recovery);

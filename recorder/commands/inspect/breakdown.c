@@ -1,4 +1,4 @@
-#include "recorder/commands/inspect/census.h"
+#include "recorder/commands/inspect/breakdown.h"
 
 #include "common/feature_parse.h"
 
@@ -6,25 +6,25 @@
 	(PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_RAW | PERF_SAMPLE_BRANCH_STACK | \
 	 PERF_SAMPLE_STACK_USER)
 
-static void count_large_parts(struct census *census, const struct schema_event *event,
+static void count_large_parts(struct breakdown *breakdown, const struct schema_event *event,
 			      const struct perf_event_header *record)
 {
 	struct sample sample;
 
 	if (sample_parse(event, record, &sample) < 0) {
-		census->malformed++;
+		breakdown->malformed++;
 		return;
 	}
-	census->parts.chains += sample.chain_length * sizeof(*sample.chain);
-	census->parts.stacks += sample.stack_copied;
-	census->parts.stack_padding += sample.stack_size - sample.stack_copied;
-	census->parts.raw += sample.raw_size;
-	census->parts.branches += sample.branch_count * sizeof(*sample.branches);
+	breakdown->parts.chains += sample.chain_length * sizeof(*sample.chain);
+	breakdown->parts.stacks += sample.stack_copied;
+	breakdown->parts.stack_padding += sample.stack_size - sample.stack_copied;
+	breakdown->parts.raw += sample.raw_size;
+	breakdown->parts.branches += sample.branch_count * sizeof(*sample.branches);
 }
 
 /* Returns the frames that it leaves to the caller to count. Usually the call chain is the only
  * large part, and then it comes first. */
-static inline uint64_t count_parts(struct census *census, const struct schema_event *event,
+static inline uint64_t count_parts(struct breakdown *breakdown, const struct schema_event *event,
 				   const struct perf_event_header *record, size_t size)
 {
 	uint64_t type = event->attr.perf.sample_type;
@@ -34,7 +34,7 @@ static inline uint64_t count_parts(struct census *census, const struct schema_ev
 	    record_u64(record, chain_at) < (size - chain_at) / 8)
 		return record_u64(record, chain_at);
 	if (type & LARGE_PARTS)
-		count_large_parts(census, event, record);
+		count_large_parts(breakdown, event, record);
 	return 0;
 }
 
@@ -44,11 +44,11 @@ static uint32_t pid_of(const struct schema_event *event, const struct perf_event
 }
 
 /* Counts the samples from *next on that share a size and a process, with the sums in registers. */
-static int count_samples(struct census *census, const struct schema_event *event,
+static int count_samples(struct breakdown *breakdown, const struct schema_event *event,
 			 const struct perf_event_header **next, const struct perf_event_header *end)
 {
-	const struct schema *schema = &census->capture->schema;
-	struct tally *tally = &census->tally;
+	const struct schema *schema = &breakdown->capture->schema;
+	struct tally *tally = &breakdown->tally;
 	const struct perf_event_header *record = *next;
 	size_t size = record->size;
 	uint32_t pid = pid_of(event, record);
@@ -58,13 +58,13 @@ static int count_samples(struct census *census, const struct schema_event *event
 
 	do {
 		const struct perf_event_attr *attr = &event->attr.perf;
-		struct event_census *counts = &census->events[event->index];
+		struct event_breakdown *counts = &breakdown->events[event->index];
 		uint64_t time = event->time_at ? record_u64(record, event->time_at) : 0;
 		uint64_t period = event->period_at ? record_u64(record, event->period_at)
 				  : attr->freq     ? 1
 						   : attr->sample_period;
 
-		frames += count_parts(census, event, record, size);
+		frames += count_parts(breakdown, event, record, size);
 		tally->samples[event->index]++;
 		counts->bytes += size;
 		counts->period += period;
@@ -79,33 +79,34 @@ static int count_samples(struct census *census, const struct schema_event *event
 	tally->types[PERF_RECORD_SAMPLE].bytes += count * size;
 	tally->first_sample_time = before_first + 1;
 	tally->last_sample_time = last;
-	census->parts.chains += frames * sizeof(uint64_t);
-	return costs_add_samples(&census->costs, pid, count, count * size);
+	breakdown->parts.chains += frames * sizeof(uint64_t);
+	return costs_add_samples(&breakdown->costs, pid, count, count * size);
 }
 
-static void count_other(struct census *census, const struct schema_event *event,
+static void count_other(struct breakdown *breakdown, const struct schema_event *event,
 			const struct perf_event_header *record)
 {
-	struct event_census *counts = &census->events[event->index];
+	struct event_breakdown *counts = &breakdown->events[event->index];
 
 	if (!record_is_whole(event, record)) {
-		census->malformed++;
+		breakdown->malformed++;
 	} else if (record->type == PERF_RECORD_THROTTLE) {
 		counts->throttles++;
 	} else if (record->type == PERF_RECORD_LOST_SAMPLES) {
 		uint64_t count = ((const struct lost_samples_record *)record)->count;
 
 		counts->lost_samples += count;
-		census->lost_samples += count;
+		breakdown->lost_samples += count;
 	}
 }
 
-static int count_records(struct census *census, const struct reader_batch *batch)
+static int count_records(struct breakdown *breakdown, const struct reader_batch *batch)
 {
-	const struct schema *schema = &census->capture->schema;
+	const struct schema *schema = &breakdown->capture->schema;
 
 	if (batch->size != batch->stored_size)
-		census->tally.types[MIN(record_at(batch->data, 0)->type, (uint32_t)RECORD_TYPE_END)]
+		breakdown->tally
+			.types[MIN(record_at(batch->data, 0)->type, (uint32_t)RECORD_TYPE_END)]
 			.bytes -= batch->size - batch->stored_size;
 	for (const struct perf_event_header *record = batch->data,
 					    *end = record_at(record, batch->size);
@@ -113,100 +114,101 @@ static int count_records(struct census *census, const struct reader_batch *batch
 		const struct schema_event *event = record_event(schema, record);
 
 		if (event && record->type == PERF_RECORD_SAMPLE) {
-			TRY(count_samples(census, event, &record, end));
+			TRY(count_samples(breakdown, event, &record, end));
 			continue;
 		}
-		tally_records(&census->tally, schema, record, record->size);
-		census->malformed += !event && record->type < RECORD_USER_FIRST;
+		tally_records(&breakdown->tally, schema, record, record->size);
+		breakdown->malformed += !event && record->type < RECORD_USER_FIRST;
 		if (event) {
-			count_other(census, event, record);
-			TRY(costs_add(&census->costs, event, record));
+			count_other(breakdown, event, record);
+			TRY(costs_add(&breakdown->costs, event, record));
 		}
 		record = record_at(record, record->size);
 	}
 	return 0;
 }
 
-static int count_batch(struct census *census, const struct reader_batch *batch)
+static int count_batch(struct breakdown *breakdown, const struct reader_batch *batch)
 {
 	if (batch->inflated)
-		census->unpacked_bytes += batch->stored_size;
+		breakdown->unpacked_bytes += batch->stored_size;
 	if (!batch->framing)
-		return count_records(census, batch);
-	census->tally.types[batch->framing].count++;
-	census->tally.types[batch->framing].bytes += batch->stored_size;
+		return count_records(breakdown, batch);
+	breakdown->tally.types[batch->framing].count++;
+	breakdown->tally.types[batch->framing].bytes += batch->stored_size;
 	if (record_type_is_compressed(batch->framing))
-		census->packed_bytes += batch->stored_size;
+		breakdown->packed_bytes += batch->stored_size;
 	return 0;
 }
 
-int census_take(struct census *census, struct reader *reader, struct error *err)
+int breakdown_take(struct breakdown *breakdown, struct reader *reader, struct error *err)
 {
 	struct reader_batch batch;
 	int rc;
 
-	census->capture = reader_capture(reader);
-	census->events = calloc(census->capture->schema.count, sizeof(*census->events));
-	if (!census->events || tally_init(&census->tally, census->capture->schema.count) < 0)
+	breakdown->capture = reader_capture(reader);
+	breakdown->events = calloc(breakdown->capture->schema.count, sizeof(*breakdown->events));
+	if (!breakdown->events ||
+	    tally_init(&breakdown->tally, breakdown->capture->schema.count) < 0)
 		return error_no_memory(err);
 	while ((rc = reader_next(reader, &batch, err)) > 0)
-		if (count_batch(census, &batch) < 0)
+		if (count_batch(breakdown, &batch) < 0)
 			return error_no_memory(err);
 	TRY(rc);
-	return costs_finish(&census->costs) < 0 ? error_no_memory(err) : 0;
+	return costs_finish(&breakdown->costs) < 0 ? error_no_memory(err) : 0;
 }
 
-void census_done(struct census *census)
+void breakdown_done(struct breakdown *breakdown)
 {
-	tally_done(&census->tally);
-	costs_done(&census->costs);
-	free(census->events);
+	tally_done(&breakdown->tally);
+	costs_done(&breakdown->costs);
+	free(breakdown->events);
 }
 
-struct tally_row census_row(const struct census *census, uint32_t type)
+struct tally_row breakdown_row(const struct breakdown *breakdown, uint32_t type)
 {
 	struct tally_row unknown = { 0 };
 
 	if (record_type_name(type))
-		return census->tally.types[type];
+		return breakdown->tally.types[type];
 	for (uint32_t other = 0; type == RECORD_TYPE_END && other <= RECORD_TYPE_END; other++) {
 		if (!record_type_name(other)) {
-			unknown.count += census->tally.types[other].count;
-			unknown.bytes += census->tally.types[other].bytes;
+			unknown.count += breakdown->tally.types[other].count;
+			unknown.bytes += breakdown->tally.types[other].bytes;
 		}
 	}
 	return unknown;
 }
 
-uint64_t census_plain_size(const struct census *census)
+uint64_t breakdown_plain_size(const struct breakdown *breakdown)
 {
-	return census->capture->size - census->packed_bytes + census->unpacked_bytes;
+	return breakdown->capture->size - breakdown->packed_bytes + breakdown->unpacked_bytes;
 }
 
-double census_share(const struct census *census, uint64_t bytes)
+double breakdown_share(const struct breakdown *breakdown, uint64_t bytes)
 {
-	return (double)bytes / (double)census_plain_size(census);
+	return (double)bytes / (double)breakdown_plain_size(breakdown);
 }
 
-bool census_type_is_pruned(const struct census *census, uint32_t type)
+bool breakdown_type_is_pruned(const struct breakdown *breakdown, uint32_t type)
 {
 	return record_type_describes_task(type) &&
-	       features_version_has(&census->capture->features, "pruned");
+	       features_version_has(&breakdown->capture->features, "pruned");
 }
 
-void census_advise(const struct census *census, struct buf *out)
+void breakdown_advise(const struct breakdown *breakdown, struct buf *out)
 {
-	const struct sample_parts *parts = &census->parts;
-	double stacks = 100 * census_share(census, parts->stacks + parts->stack_padding);
-	double sideband = 100 * census_share(census, tally_sideband(&census->tally).bytes);
-	double chains = 100 * census_share(census, parts->chains);
+	const struct sample_parts *parts = &breakdown->parts;
+	double stacks = 100 * breakdown_share(breakdown, parts->stacks + parts->stack_padding);
+	double sideband = 100 * breakdown_share(breakdown, tally_sideband(&breakdown->tally).bytes);
+	double chains = 100 * breakdown_share(breakdown, parts->chains);
 
 	if (stacks > 50)
 		buf_printf(out,
 			   "Stack copies are %.0f%% of this file: lrec prune --unwind turns them "
 			   "into call chains.",
 			   stacks);
-	else if (sideband > 50 && !census_type_is_pruned(census, PERF_RECORD_MMAP2))
+	else if (sideband > 50 && !breakdown_type_is_pruned(breakdown, PERF_RECORD_MMAP2))
 		buf_printf(out,
 			   "Sideband is %.0f%% of this file: lrec prune drops that of processes "
 			   "with no sample.",
@@ -216,7 +218,7 @@ void census_advise(const struct census *census, struct buf *out)
 			   "Sideband is %.0f%% of this file even after pruning: --no-sideband "
 			   "records none, at the cost of names.",
 			   sideband);
-	else if (chains > 50 && !census->packed_bytes)
+	else if (chains > 50 && !breakdown->packed_bytes)
 		buf_printf(out,
 			   "Call chains are %.0f%% of this file: lrec prune -z compresses them.",
 			   chains);
