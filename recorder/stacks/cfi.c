@@ -16,7 +16,6 @@
 
 #define ENTRY_REACH 128     /* the dynamic linker's start-up code is shorter than this */
 #define ARM64_PLT_HEADER 32 /* pushes 16 bytes with its first instruction */
-#define BYTES_PER_LOOKUP 96 /* what libdw keeps of a function that it was asked about */
 
 struct cfi {
 	const struct machine *machine;
@@ -31,12 +30,10 @@ struct cfi {
 	struct arm64_vdso vdso;
 };
 
-/* The caller frees the row. Returns as cfi_table_find() does. */
-static int find_row(struct cfi *cfi, uint64_t address, Dwarf_Frame **ret)
+static bool has_cfi(const struct cfi *cfi, uint64_t address)
 {
-	int rc = cfi_table_find(cfi->eh_frame, address, ret);
-
-	return rc == -ENOENT ? cfi_table_find(cfi->debug_frame, address, ret) : rc;
+	return cfi_table_covers(cfi->eh_frame, address) ||
+	       cfi_table_covers(cfi->debug_frame, address);
 }
 
 static int read_debug_frame(struct cfi *cfi, int fd, const struct layout *layout)
@@ -69,9 +66,8 @@ static int read_debug_file(struct cfi *cfi, int image)
 static void note_code_without_cfi(struct cfi *cfi, int fd, bool is_vdso)
 {
 	const struct layout *layout = &cfi->layout;
-	AUTO_FREE Dwarf_Frame *at_entry = NULL;
 
-	if (layout->entry && find_row(cfi, layout->entry, &at_entry) == -ENOENT)
+	if (layout->entry && !has_cfi(cfi, layout->entry))
 		cfi->entry = (struct range){ layout->entry, ENTRY_REACH };
 	if (cfi->machine != &machine_arm64)
 		return;
@@ -141,19 +137,15 @@ static void make_rule_without_cfi(const struct cfi *cfi, uint64_t address, union
 
 static void make_rule(struct cfi *cfi, uint64_t offset, union rule_room *ret)
 {
-	AUTO_FREE Dwarf_Frame *row = NULL;
 	uint64_t address;
 
 	if (in_range(cfi->vdso.signal_return, offset))
 		rule_for_arm64_signal(ret);
 	else if (!layout_address_of(&cfi->layout, offset, &address))
 		ret->rule = (struct rule){ RULE_ABSENT };
-	else if (find_row(cfi, address, &row) == -ENOENT)
+	else if (!cfi_table_rule(cfi->eh_frame, address, ret) &&
+		 !cfi_table_rule(cfi->debug_frame, address, ret))
 		make_rule_without_cfi(cfi, address, ret);
-	else if (row)
-		rule_from_row(cfi->machine, row, ret);
-	else
-		ret->rule = (struct rule){ RULE_UNUSABLE };
 }
 
 /* A large program has a few hundred different rules, which so stay in the CPU's cache. */
@@ -182,7 +174,6 @@ static __attribute__((noinline)) const struct rule *add_rule(struct cfi *cfi, ui
 	union rule_room room;
 
 	make_rule(cfi, offset, &room);
-	cfi->bytes += BYTES_PER_LOOKUP;
 
 	struct rule *rule = intern(cfi, &room.rule);
 

@@ -3,7 +3,7 @@
 #pragma once
 #include "recorder/stacks/rule.h"
 
-#define CFI_BYTES_MAX (64 * MIB) /* of a file's tables, with what libdw may make of them */
+#define CFI_BYTES_MAX (64 * MIB) /* of a file's tables, uncompressed */
 
 struct cfi;
 
@@ -17,5 +17,5 @@ void cfi_free(struct cfi *cfi); /* takes NULL */
  * memory. libdw is asked once for each offset, and the file is never read. */
 const struct rule *cfi_rule(struct cfi *cfi, uint64_t offset);
 
-/* The memory that it holds, with an estimate of libdw's. */
+/* The memory that it holds. */
 size_t cfi_bytes(const struct cfi *cfi);

@@ -1,11 +1,15 @@
-/* recorder/stacks/cfi_table.h: one .eh_frame or .debug_frame in libdw's hands, within limits.
- * libdw never sees the file. It gets an image in memory with only the table, once that has been
- * measured. One thread may open a table, and hand it to another to ask. */
+/* recorder/stacks/cfi_table.h: one .eh_frame or .debug_frame, and the rule for an address in it.
+ * libdw never sees the file, or the table. For each look-up it gets an image with one function's
+ * entry, once that has been measured. So a broken or hostile entry costs only its own function, and
+ * opening a large table costs little more than reading it. One thread may open a table, and hand it
+ * to another to ask. */
 #pragma once
 #include "recorder/stacks/layout.h"
-#include "recorder/stacks/libdw.h"
+#include "recorder/stacks/rule.h"
 
-/* For all look-ups in a table's costly functions together. It is about a second of CPU. */
+/* libdw runs a function's instructions anew for each address. Look-ups that take more work than the
+ * first share the second, which is about a second of CPU. */
+#define CFI_WORK_PLAIN (4 * KIB)
 #define CFI_TABLE_WORK_MAX (256 * MIB)
 
 struct cfi_table;
@@ -16,9 +20,11 @@ int cfi_table_open(int fd, const struct machine *machine, const struct cfi_sourc
 		   size_t room, struct cfi_table **ret);
 void cfi_table_free(struct cfi_table *table);
 
-/* Returns 0 with a row that the caller frees, -ENOENT, or -E2BIG for a function whose CFI is broken
- * or would cost too much. */
-int cfi_table_find(struct cfi_table *table, uint64_t address, Dwarf_Frame **ret);
+/* Whether a function has an entry for the address, sound or not. */
+bool cfi_table_covers(const struct cfi_table *table, uint64_t address);
+
+/* Gives false if none has. The rule is RULE_UNUSABLE if the entry is broken or costs too much. */
+bool cfi_table_rule(struct cfi_table *table, uint64_t address, union rule_room *ret);
 
 /* No more than `room`. */
 size_t cfi_table_bytes(const struct cfi_table *table);

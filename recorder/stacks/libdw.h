@@ -6,9 +6,9 @@
 #include "recorder/host/library.h"
 
 #define LIBDW_FUNCTIONS(each)                                                           \
-	each(dwarf_begin_elf) each(dwarf_end) each(dwarf_getcfi) each(dwarf_getcfi_elf) \
-		each(dwarf_cfi_end) each(dwarf_cfi_addrframe) each(dwarf_frame_info)    \
-			each(dwarf_frame_cfa) each(dwarf_frame_register) each(dwarf_next_cfi)
+	each(dwarf_getcfi_elf) each(dwarf_cfi_end) each(dwarf_cfi_addrframe)            \
+		each(dwarf_frame_info) each(dwarf_frame_cfa) each(dwarf_frame_register) \
+			each(dwarf_next_cfi)
 
 extern struct libdw {
 	LIBDW_FUNCTIONS(LIBRARY_MEMBER)

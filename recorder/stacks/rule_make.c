@@ -3,8 +3,6 @@
 #include <dwarf.h>
 #include <string.h>
 
-#include "common/shortage.h"
-
 /* Where x0 is in the kernel's struct rt_sigframe. x1 to x30, sp and pc follow it. */
 #define ARM64_SIGNAL_REGISTERS 312
 
@@ -170,11 +168,9 @@ void rule_from_row(const struct machine *machine, Dwarf_Frame *row, union rule_r
 
 	maker.rule = rule;
 	*rule = (struct rule){ 0 };
-	errno = 0; /* where libdw lacks memory, it leaves malloc's */
 
 	enum rule_kind kind = make(&maker, machine, row);
 
-	shortage_note(-errno);
 	if (kind != RULE_CALL && kind != RULE_SIGNAL)
 		*rule = (struct rule){ 0 };
 	rule->kind = kind;

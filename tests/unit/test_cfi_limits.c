@@ -3,8 +3,8 @@
 
 #include "common/elf_file.h"
 #include "made_image.h"
-#include "recorder/stacks/cfi_cost.h"
 #include "recorder/stacks/cfi_table.h"
+#include "recorder/stacks/fde.h"
 #include "unit.h"
 
 #define HUGE_REGISTER 0xf0, 0xff, 0xff, 0x3f /* nearly the largest that libdw takes */
@@ -124,7 +124,7 @@ UNIT(states_expressions_and_programs_are_limited)
 	put(FDE_PROGRAM, MADE_FUNCTION(DW_CFA_expression, 2, 0x81, 0x04));
 	expect(RULE_UNUSABLE);
 	make_repeated(MADE_FUNCTION(DW_CFA_expression, 3, 0), CFI_BYTES_MAX / 256);
-	assert_int_equal(open_image(), -EFBIG);
+	expect(RULE_CALL);
 }
 
 UNIT(the_look_ups_in_costly_functions_share_a_budget)
@@ -140,18 +140,24 @@ UNIT(the_look_ups_in_costly_functions_share_a_budget)
 	assert_int_equal(cfi_rule(cfi, FUNCTION(1))->kind, RULE_CALL);
 }
 
-/* It takes the place of the PT_DYNAMIC segment, and lists function 0 alone. */
+static int32_t last_fde(void)
+{
+	return (int32_t)(CIE + section(1)->sh_size) - 8 - 32;
+}
+
+/* It takes the place of the PT_DYNAMIC segment. `fde` is for function 0. */
 static void add_index(int32_t fde)
 {
 	const int32_t at = MADE_PLT + MADE_PLT_SIZE;
-	const int32_t index[] = { 0x3b031b01, CIE - at - 4, 1, FUNCTION(0) - at, fde - at };
+	const int32_t index[] = { 0x3b031b01,       CIE - at - 4,   2, FUNCTION(0) - at, fde - at,
+				  FUNCTION(1) - at, last_fde() - at };
 
 	memcpy(image.data + at, index, sizeof(index));
 	((Elf64_Phdr *)(header() + 1))[1] =
 		(Elf64_Phdr){ PT_GNU_EH_FRAME, PF_R, at, at, at, sizeof(index) };
 }
 
-UNIT(an_index_that_leads_into_an_expression_is_not_used)
+UNIT(an_entry_that_only_the_index_leads_to_is_measured_too)
 {
 	const int32_t hidden = FDE_PROGRAM + 3;
 	const uint32_t fde[] = { 28, hidden + 4 - CIE, FUNCTION(0), 0, MADE_FUNCTION_SIZE, 0 };
@@ -161,17 +167,47 @@ UNIT(an_index_that_leads_into_an_expression_is_not_used)
 	memcpy(image.data + hidden, fde, sizeof(fde));
 	put(hidden + sizeof(fde), MADE_FUNCTION(0, DW_CFA_undefined, HUGE_REGISTER));
 	add_index(hidden);
-	expect(RULE_CALL);
+	expect(RULE_UNUSABLE);
 	add_index(FDE);
+	expect(RULE_CALL);
+}
+
+/* Without an index nothing tells which function the entry was for, or where one of a wrong length
+ * ends. */
+UNIT(a_malformed_entry_costs_only_its_function)
+{
+	static const struct {
+		size_t offset;
+		uint8_t value;
+		bool is_length;
+	} faults[] = {
+		{ FDE + 4, 4 },     /* it is its own CIE */
+		{ FDE + 7, 0x7f },  /* its CIE is outside the table */
+		{ FDE + 24, 0x7f }, /* its augmentation runs past its end */
+		{ CIE + 8, 9 },     /* an unknown version */
+		{ CIE + 9, 'q' },   /* an unknown augmentation */
+		{ FDE + 3, 0x7f, true }, { FDE, 0, true },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(faults); i++) {
+		make(MADE_FUNCTION(DW_CFA_nop));
+		image.data[faults[i].offset] = faults[i].value;
+		if (!faults[i].is_length)
+			expect(RULE_ABSENT);
+		add_index(FDE);
+		expect(RULE_UNUSABLE);
+	}
+	make(MADE_FUNCTION(DW_CFA_nop));
+	image.data[last_fde() + 3] = 0x7f;
 	assert_int_equal(open_image(), 0);
-	assert_int_equal(cfi_rule(cfi, FUNCTION(1))->kind, RULE_ABSENT); /* a sound one is */
+	assert_int_equal(cfi_rule(cfi, FUNCTION(0))->kind, RULE_CALL);
 }
 
 UNIT(a_table_that_is_broken_or_too_large_is_refused)
 {
 	make(MADE_FUNCTION(DW_CFA_nop));
 	assert_int_equal(made_image_open(&image, &machine_arm64, &cfi), -ENOEXEC);
-	image.data[FDE + 4] = 4;
+	memset(image.data + CIE, 0x11, section(1)->sh_size);
 	assert_int_equal(open_image(), -EBADMSG);
 	section(1)->sh_size = MIB;
 	assert_int_equal(open_image(), -EBADMSG);
@@ -248,7 +284,8 @@ int main(void)
 		TEST(an_operand_is_not_taken_for_an_instruction),
 		TEST(states_expressions_and_programs_are_limited),
 		TEST(the_look_ups_in_costly_functions_share_a_budget),
-		TEST(an_index_that_leads_into_an_expression_is_not_used),
+		TEST(an_entry_that_only_the_index_leads_to_is_measured_too),
+		TEST(a_malformed_entry_costs_only_its_function),
 		TEST(a_table_that_is_broken_or_too_large_is_refused),
 		TEST(a_compressed_table_counts_by_its_full_size),
 		TEST(a_sparse_file_with_millions_of_sections_has_none),
