@@ -14,7 +14,8 @@
 
 #define DEBUG_FOLDER "/usr/lib/debug/.build-id"
 
-#define ENTRY_REACH 128     /* the dynamic linker's start-up code is shorter than this */
+#define ENTRY_REACH 128 /* the dynamic linker's start-up code is shorter than this */
+#define FUNCTION_ALIGNMENT_MAX 64
 #define ARM64_PLT_HEADER 32 /* pushes 16 bytes with its first instruction */
 
 struct cfi {
@@ -130,9 +131,12 @@ static void make_rule_without_cfi(const struct cfi *cfi, uint64_t address, union
 	 * address of code, so the walk ends rather than goes wrong. */
 	if (layout_has_stub_at(&cfi->layout, address) || in_range(cfi->vdso.frameless, address))
 		rule_for_stub(cfi->machine, in_range(cfi->plt_header, address) ? 16 : 0, ret);
+	else if (in_range(cfi->entry, address))
+		ret->rule = (struct rule){ RULE_ENTRY };
+	else if (has_cfi(cfi, address + 1) && has_cfi(cfi, address - FUNCTION_ALIGNMENT_MAX))
+		ret->rule = (struct rule){ RULE_PADDING };
 	else
-		ret->rule =
-			(struct rule){ in_range(cfi->entry, address) ? RULE_ENTRY : RULE_ABSENT };
+		ret->rule = (struct rule){ RULE_ABSENT };
 }
 
 static void make_rule(struct cfi *cfi, uint64_t offset, union rule_room *ret)

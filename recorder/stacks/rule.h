@@ -33,11 +33,13 @@ struct operation {
 
 enum rule_kind {
 	RULE_CALL,
-	RULE_SIGNAL,   /* the "caller" was interrupted, and may be on another stack */
-	RULE_ROOT,     /* there is no caller */
-	RULE_UNUSABLE, /* there is CFI, but it is broken or past lrec's limits */
-	RULE_ABSENT,   /* there is no CFI */
-	RULE_ENTRY,    /* there is none, and this is where the kernel starts a program */
+	RULE_SIGNAL,     /* the "caller" was interrupted, and may be on another stack */
+	RULE_ROOT,       /* there is no caller */
+	RULE_UNUSABLE,   /* there is CFI, but it is broken or past lrec's limits */
+	RULE_ABSENT,     /* there is no CFI */
+	RULE_PADDING,    /* there is none, since this is the last byte before a function */
+	RULE_TRAMPOLINE, /* there is none, and this may be one of CPython's trampolines */
+	RULE_ENTRY,      /* there is none, and this is where the kernel starts a program */
 };
 
 struct rule {

@@ -190,6 +190,21 @@ void rule_for_stub(const struct machine *machine, int32_t pushed, union rule_roo
 	rule->return_address = (struct recipe){ RECIPE_LOADS, .base = REGISTER_CFA, .offset = -8 };
 }
 
+void rule_for_trampoline(const struct machine *machine, bool has_frame, bool word_is_fp,
+			 union rule_room *ret)
+{
+	struct rule *rule = &ret->rule;
+
+	if (!has_frame) {
+		rule_for_stub(machine, 0, ret);
+		return;
+	}
+	*rule = (struct rule){ RULE_CALL, word_is_fp, .cfa = { .base = machine->sp, .offset = 16 },
+			       .return_address = { RECIPE_LOADS, .base = REGISTER_CFA,
+						   .offset = -8 } };
+	rule->saved[0] = (struct recipe){ RECIPE_LOADS, machine->fp, REGISTER_CFA, .offset = -16 };
+}
+
 static struct recipe arm64_signal_slot(uint8_t number)
 {
 	return (struct recipe){ RECIPE_LOADS, number, REGISTER_CFA,

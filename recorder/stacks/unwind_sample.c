@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "recorder/stacks/broken.h"
+#include "recorder/stacks/runtimes.h"
 #include "recorder/stacks/unwinder.h"
 
 #define DEPTH_UNDER_OVERLOAD 4
@@ -14,10 +15,35 @@ struct finder {
 	uint32_t pid;
 	uint64_t start, size, offset;
 	struct cfi *cfi;
+	const struct rule *without_cfi;
+	const struct mapped_file *python; /* once it has been met */
 };
+
+/* CPython makes room for its trampolines 64 KiB at a time, and then makes it read-only. */
+static bool may_hold_trampolines(const struct mapping *mapping)
+{
+	return (mapping->file->anonymous || mapping->file->path[0] == '[') &&
+	       mapping->prot == (PROT_READ | PROT_EXEC) &&
+	       (mapping->end - mapping->start) % (64 * KIB) == 0;
+}
+
+static bool is_python(void *context, uint64_t address)
+{
+	struct finder *finder = context;
+	const struct mapping *mapping = space_find(finder->space, address);
+
+	if (!mapping || !(mapping->prot & PROT_EXEC))
+		return false;
+	if (mapping->file != finder->python &&
+	    runtime_of_file(mapping->file->path) != &runtime_python)
+		return false;
+	finder->python = mapping->file;
+	return true;
+}
 
 static enum walk_end find_mapping(struct finder *finder, uint64_t address)
 {
+	static const struct rule absent = { RULE_ABSENT }, trampoline = { RULE_TRAMPOLINE };
 	const struct mapping *mapping = space_find(finder->space, address);
 
 	if (!mapping || !(mapping->prot & PROT_EXEC))
@@ -28,12 +54,12 @@ static enum walk_end find_mapping(struct finder *finder, uint64_t address)
 	finder->start = mapping->start;
 	finder->size = end == WALK_GOES_ON ? mapping->end - mapping->start : 0;
 	finder->offset = mapping->offset;
+	finder->without_cfi = may_hold_trampolines(mapping) ? &trampoline : &absent;
 	return end;
 }
 
 static enum walk_end find_rule(void *context, uint64_t address, const struct rule **ret)
 {
-	static const struct rule absent = { RULE_ABSENT };
 	struct finder *finder = context;
 
 	if (address - finder->start >= finder->size) {
@@ -43,7 +69,7 @@ static enum walk_end find_rule(void *context, uint64_t address, const struct rul
 			return end;
 	}
 	*ret = finder->cfi ? cfi_rule(finder->cfi, address - finder->start + finder->offset)
-			   : &absent;
+			   : finder->without_cfi;
 	return *ret ? WALK_GOES_ON : WALK_UNREADABLE;
 }
 
@@ -178,7 +204,7 @@ bool unwinder_rewrite(struct unwinder *unwinder, const struct perf_event_header 
 	const struct schema_event *event = record_event(unwinder->setup.schema, record);
 	const struct perf_event_attr *attr = &event->attr.perf;
 	struct finder finder = { &unwinder->store };
-	struct walk walk = { unwinder->store.machine, find_rule, &finder,
+	struct walk walk = { unwinder->store.machine, find_rule, &finder, is_python,
 			     .frames = unwinder->frames };
 	struct sample sample;
 

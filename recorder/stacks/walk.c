@@ -1,6 +1,8 @@
 #include "recorder/stacks/frame.h"
+#include "recorder/stacks/rule_make.h"
 
 #define WORD sizeof(uint64_t)
+#define USER_ADDRESS_MASK ((UINT64_C(1) << 48) - 1) /* without arm64's signature */
 
 /* Returns from the calling function if the walk ends. */
 #define GO_ON(call)                          \
@@ -152,6 +154,63 @@ static enum walk_end step_by_pointer(struct frame *frame, const struct rule *rul
 	return WALK_GOES_ON;
 }
 
+/* Whether a trampoline has made its frame, which has two words on both machines. It has while it
+ * calls. Otherwise x86-64's stack pointer is aligned only then, and arm64's link register has
+ * either been saved there or been set by the trampoline's own call. */
+static bool trampoline_has_frame(const struct frame *frame)
+{
+	const struct machine *machine = frame->walk->machine;
+	const uint64_t *values = frame->walk->registers.values;
+	uint64_t saved;
+
+	if (!frame->interrupted)
+		return true;
+	if (machine->link == REGISTER_NONE)
+		return values[machine->sp] % (2 * WORD) == 0;
+	return values[machine->link] == values[machine->pc] ||
+	       (frame_load(frame, values[machine->sp] + WORD, WORD, &saved) == WALK_GOES_ON &&
+		saved == values[machine->link]);
+}
+
+/* A tail call can leave an extension module as the caller. */
+static bool lies_in_python(const struct frame *frame, uint64_t caller)
+{
+	const struct walk *walk = frame->walk;
+	const struct rule *rule;
+
+	return walk->is_python(walk->context, caller) ||
+	       (!frame->interrupted &&
+		walk->is_python(walk->context, walk->frames[walk->count - 2]) &&
+		walk->find(walk->context, caller, &rule) != WALK_UNMAPPED);
+}
+
+/* With -X perf, CPython calls each Python function through a copy of a few instructions, which have
+ * no CFI. On x86-64 most versions keep no frame pointer there: they only align the stack. The code
+ * is not at hand, so it is taken for one if, read as one, it lies between frames of CPython. */
+static enum walk_end step_by_trampoline(struct frame *frame, const struct rule *rule)
+{
+	const struct walk *walk = frame->walk;
+	const struct machine *machine = walk->machine;
+	const uint64_t *values = walk->registers.values;
+	union rule_room room;
+	uint64_t pc;
+
+	if (!frame_knows(frame, machine->sp))
+		return step_by_pointer(frame, rule);
+
+	bool has_frame = trampoline_has_frame(frame);
+
+	rule_for_trampoline(machine, has_frame,
+			    machine->link != REGISTER_NONE ||
+				    values[machine->fp] == values[machine->sp],
+			    &room);
+	set_register(&frame->walk->registers, REGISTER_CFA,
+		     values[machine->sp] + (uint64_t)room.rule.cfa.offset);
+	GO_ON(follow(frame, &room.rule, &room.rule.return_address, &pc));
+	return lies_in_python(frame, (pc & USER_ADDRESS_MASK) - 1) ? step_by_rule(frame, &room.rule)
+								   : step_by_pointer(frame, rule);
+}
+
 static enum walk_end step(struct frame *frame, const struct rule *rule)
 {
 	switch (rule->kind) {
@@ -159,8 +218,11 @@ static enum walk_end step(struct frame *frame, const struct rule *rule)
 	case RULE_SIGNAL:
 		return step_by_rule(frame, rule);
 	case RULE_ABSENT:
+	case RULE_PADDING:
 	case RULE_ENTRY:
 		return step_by_pointer(frame, rule);
+	case RULE_TRAMPOLINE:
+		return step_by_trampoline(frame, rule);
 	case RULE_ROOT:
 		return WALK_ROOT;
 	default:
@@ -207,8 +269,14 @@ static enum walk_end add_caller(struct frame *frame, const struct rule **ret)
 		return frame->by_pointer ? WALK_NO_RULE : end;
 	if (walk->count == walk->capacity)
 		return WALK_TOO_DEEP;
-	walk->frames[walk->count++] = address;
-	return end;
+
+	/* The kernel and makecontext() plant the start of a function where a return address would
+	 * be. A signal's trampoline has CFI from a byte earlier, for unwinders that step back as
+	 * here. */
+	enum rule_kind kind = end == WALK_GOES_ON && !frame->interrupted ? (*ret)->kind : RULE_CALL;
+
+	walk->frames[walk->count++] = address + (kind == RULE_SIGNAL || kind == RULE_PADDING);
+	return kind == RULE_PADDING ? WALK_ROOT : end;
 }
 
 enum walk_end walk_stack(struct walk *walk)

@@ -32,6 +32,9 @@ struct walk {
 	const struct machine *machine;
 	walk_find_fn *find;
 	void *context;
+	/* Whether an address is in CPython's own code. Needed only if `find` gives RULE_TRAMPOLINE.
+	 */
+	bool (*is_python)(void *context, uint64_t address);
 
 	struct registers registers; /* of the sample; the walk changes them */
 	const uint8_t *stack;       /* from the stack pointer up */
@@ -39,7 +42,8 @@ struct walk {
 	bool stack_is_cut; /* the copy ended only for want of room */
 
 	/* The result, leaf first. A caller's address is its return address less one, so that it
-	 * lies in the call, even one that ends its function. */
+	 * lies in the call, even one that ends its function. Where no call was made, it is exact:
+	 * in a frame that was interrupted, a signal's trampoline, and the start of a ucontext. */
 	uint64_t *frames;
 	size_t count, capacity;
 };

@@ -27,6 +27,7 @@ USER, KERNEL = 2 ** 64 - 512, 2 ** 64 - 128
 TO_MAIN = r" main (\S+ ){1,2}_start"
 PLAIN = "burn middle shape_plain" + TO_MAIN
 PLAIN_DEPTH = 7
+SIGNAL_RETURN = "__restore_rt" if platform.machine() == "x86_64" else r"\S+"
 PYTHON = (sys.executable, "-c", "import json, re, zlib")
 
 
@@ -190,9 +191,11 @@ def test_the_file_is_a_g_capture_without_the_secrets(lrec, perf, shapes):
     ("", "last_call", "burn never_returns shape_last_call" + TO_MAIN),
     ("", "aligned", "burn shape_aligned" + TO_MAIN),
     ("", "thread", r"burn in_thread \S+ \S+"),
+    ("", "context", r"burn middle \S+"),
+    ("_static", "context", r"burn middle _*start_?context"),
     ("", "jit", r"burn \[unknown\] shape_jit" + TO_MAIN),
     ("", "deep", "burn (descend ){300}shape_deep" + TO_MAIN),
-    ("_static", "signal", r"burn handler \S+ interrupted shape_signal" + TO_MAIN),
+    ("_static", "signal", f"burn handler {SIGNAL_RETURN} interrupted shape_signal" + TO_MAIN),
     ("_debug_frame", "plain", PLAIN),
     ("_no_cfi", "plain", PLAIN),
 ])
@@ -215,6 +218,21 @@ def test_every_instruction_of_prologues_epilogues_and_plt_stubs(lrec, perf, buil
     in_tiny = [frames[0].address for frames in steps if frames[0].name == "tiny"]
     assert len(in_tiny) >= 8 and in_tiny == sorted(set(in_tiny))
     assert any(frames[1].name == "tiny" and frames[0].file == str(program) for frames in steps)
+
+
+@pytest.mark.parametrize("keeps_pointer", [0, 1])
+def test_the_trampolines_of_python(lrec, perf, shapes, keeps_pointer):
+    shutil.copy(shapes, "python3.12")
+    _, counts = unwound(lrec, *UNWIND, *faulting("./python3.12", "trampoline", keeps_pointer))
+    assert_all(stacks(perf), r"burn (evaluate \[unknown\] ){2}evaluate shape_trampoline" + TO_MAIN)
+    assert_rooted(counts)
+
+
+def test_another_programs_generated_code_is_not_taken_for_them(lrec, perf, shapes):
+    needs.that(platform.machine() == "x86_64", "arm64's trampolines keep a frame pointer")
+    _, counts = unwound(lrec, *UNWIND, *faulting(shapes, "trampoline"))
+    assert_all(stacks(perf), r"burn evaluate \[unknown\]")
+    assert counts["ended_by"]["no_cfi"] >= COUNT
 
 
 def test_the_vdso(lrec, perf, shapes):
@@ -517,6 +535,12 @@ def test_perf_finds_the_same_frames(lrec, perf, shell, shapes, program):
     theirs, ours = (read_chains(perf, file=file, allow="lost") for file in ("theirs.data",
                                                                             "perf.data"))
     assert theirs.keys() == ours.keys()
+    if program == "steps":
+        # With libunwind, perf takes a signal's trampoline for a return address, and steps back.
+        for key, frames in theirs.items():
+            if len(frames) > 2 and frames[1].name == "on_step" and len(ours[key]) > 2:
+                assert ours[key][2].address - frames[2].address in (0, 1)
+                frames[2] = ours[key][2]
     rooted, different = chains.compare(theirs, ours)
     needs.that(rooted >= 20, f"perf itself took only {rooted} of {len(theirs)} stacks to the root")
     if program == "python":

@@ -17,6 +17,7 @@ SHAPES = {
     "aligned": "burn shape_aligned" + TO_MAIN,
     "thread": r"burn in_thread \S+ \S+",
     "jit": r"burn \[unknown\] shape_jit" + TO_MAIN,
+    "context": r"burn middle __startcontext",
     "calls": "tiny shape_calls" + TO_MAIN,
 }
 
@@ -45,6 +46,16 @@ def test_each_stack_is_the_known_one(signing_guest, perf):
         found = [stack for stack in stacks(perf, shape) if stack.startswith(pattern.split()[0])]
         assert len(found) >= 10, shape
         assert [stack for stack in found if not re.fullmatch(pattern, stack)] == []
+
+
+def test_the_trampolines_of_python(signing_guest, perf):
+    signing_guest.run("cp $(which shapes) python3.12\n"
+                      f"{UNWIND} --summary summary ./python3.12 trampoline 200")
+    signing_guest.fetch("summary", "perf.data")
+    user = 2 ** 64 - 512
+    depths = [len(s.callchain) - s.callchain.index(user) - 1 for s in perfdata.load().samples
+              if user in s.callchain]
+    assert depths.count(11) >= 10 and ends("summary")["root"] >= 0.9 * len(depths), depths
 
 
 def test_the_whole_system_with_distribution_binaries_and_the_vdso(signing_guest):

@@ -6,7 +6,8 @@
 #define BASE UINT64_C(0x5555550000)
 #define STACK UINT64_C(0x7ffff00000)
 #define AT(function, offset) (BASE + MADE_TEXT + (uint64_t)(function)*MADE_FUNCTION_SIZE + (offset))
-#define NO_CFI 20 /* a function's number */
+#define ARENA UINT64_C(0x6000000000) /* of trampolines */
+#define NO_CFI 20                    /* a function's number */
 #define SLOT(index) (STACK + UINT64_C(8) * (index))
 
 #define ADVANCE(bytes) (DW_CFA_advance_loc | (bytes))
@@ -33,10 +34,20 @@ static struct {
 
 static enum walk_end find(void *context UNUSED, uint64_t address, const struct rule **ret)
 {
+	static const struct rule trampoline = { RULE_TRAMPOLINE };
+
+	*ret = &trampoline;
+	if (address - ARENA < 64)
+		return WALK_GOES_ON;
 	if (address - BASE >= MADE_END)
 		return WALK_UNMAPPED;
 	*ret = cfi_rule(made.cfi, address - BASE);
 	return WALK_GOES_ON;
+}
+
+static bool is_python(void *context UNUSED, uint64_t address)
+{
+	return address - AT(1, 0) < MADE_FUNCTION_SIZE;
 }
 
 static void load(const struct machine *machine, const struct made_function *functions, size_t count)
@@ -49,6 +60,7 @@ static void load(const struct machine *machine, const struct made_function *func
 	assert_int_equal(made_image_open(&image, machine, &made.cfi), 0);
 	made.walk = (struct walk){ machine,
 				   find,
+				   .is_python = is_python,
 				   .stack = (const uint8_t *)made.stack,
 				   .stack_size = sizeof(made.stack),
 				   .frames = made.frames,
@@ -208,7 +220,7 @@ UNIT(a_signal_frame_restores_every_register_and_an_exact_address)
 	made.stack[3] = SLOT(12);
 	made.stack[4] = AT(3, 0);
 	made.stack[20] = AT(0, 8);
-	EXPECT(WALK_ROOT, AT(1, 0), AT(2, 0), AT(3, 0), AT(0, 7));
+	EXPECT(WALK_ROOT, AT(1, 0), AT(2, 1), AT(3, 0), AT(0, 7));
 }
 
 UNIT(frame_pointers_lead_through_code_without_cfi)
@@ -309,7 +321,7 @@ UNIT(arm64_signal_frames_have_none_either)
 	saved[LR] = AT(0, 8);
 	saved[SP] = SLOT(100);
 	saved[PC] = AT(1, 12);
-	EXPECT(WALK_ROOT, AT(1, 0), BASE + MADE_SIGNAL_RETURN - 1, AT(1, 12), AT(0, 7));
+	EXPECT(WALK_ROOT, AT(1, 0), BASE + MADE_SIGNAL_RETURN, AT(1, 12), AT(0, 7));
 	EXPECT(WALK_ROOT, BASE + MADE_SIGNAL_RETURN + 4, AT(1, 12), AT(0, 7));
 }
 
@@ -332,6 +344,58 @@ UNIT(arm64_finds_the_stack_pointer_again_after_a_frame_pointer)
 	EXPECT(WALK_ROOT, AT(NO_CFI, 0), AT(1, 23), AT(2, 7), AT(0, 7));
 	made.stack[3] = AT(2, 8);
 	EXPECT(WALK_BAD_RULE, AT(NO_CFI, 0), AT(2, 7));
+}
+
+/* Function 1 is CPython's, and finds its frame by the frame pointer. */
+UNIT(each_instruction_of_pythons_trampolines_on_x86_64)
+{
+	static const struct {
+		uint64_t pushed, rbp;
+	} steps[] = { { 0, SLOT(8) }, { 1, SLOT(8) }, { 1, SLOT(0) } };
+
+	for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
+		X86(X86_FRAMED, BARE);
+		made.walk.stack += 8 * (1 - steps[i].pushed);
+		made.walk.stack_size -= 8;
+		set(RSP, SLOT(1 - steps[i].pushed));
+		set(RBP, steps[i].rbp);
+		made.stack[0] = steps[i].rbp == SLOT(0) ? SLOT(8) : AT(2, 8); /* or a stale word */
+		made.stack[1] = AT(1, 20);
+		made.stack[9] = AT(0, 8);
+		EXPECT(WALK_ROOT, ARENA + 4, AT(1, 19), AT(0, 7));
+	}
+	set(RBP, SLOT(8));
+	made.stack[1] = AT(2, 20);
+	EXPECT(WALK_ROOT, ARENA + 4, AT(0, 7)); /* other generated code */
+
+	X86(BARE, BARE);
+	made.stack[0] = ARENA + 6;
+	made.stack[2] = AT(2, 20);
+	made.stack[3] = AT(0, 8);
+	EXPECT(WALK_ROOT, AT(1, 0), ARENA + 5, AT(2, 19), AT(0, 7)); /* from an extension module */
+}
+
+/* Function 1 is CPython's, and keeps no frame pointer. */
+UNIT(each_instruction_of_pythons_trampoline_on_arm64)
+{
+	const uint64_t back = AT(1, 20) | UINT64_C(0x2a) << 48;
+
+	for (uint64_t offset = 0; offset <= 16; offset += 4) {
+		size_t top = offset == 0 || offset == 16 ? 2 : 0;
+
+		ARM(MADE_FUNCTION(DW_CFA_def_cfa_offset, 32, SAVED(LR, 1)), BARE);
+		made.walk.stack += 8 * top;
+		made.walk.stack_size -= 16;
+		set(SP, SLOT(top));
+		set(X29, offset == 8 || offset == 12 ? SLOT(0) : 77);
+		set(LR, offset == 12 ? ARENA + 12 : back);
+		made.stack[0] = 77;
+		made.stack[1] = back;
+		made.stack[5] = AT(0, 8);
+		EXPECT(WALK_ROOT, ARENA + offset, AT(1, 19), AT(0, 7));
+		if (offset == 12)
+			EXPECT(WALK_ROOT, AT(2, 0), ARENA + 11, AT(1, 19), AT(0, 7));
+	}
 }
 
 UNIT(rules_are_made_once_and_shared)
@@ -380,6 +444,8 @@ int main(void)
 		cmocka_unit_test(arm64_signal_frames_have_none_either),
 		cmocka_unit_test(arm64_vdso_functions_without_a_frame_return_to_the_link_register),
 		cmocka_unit_test(arm64_finds_the_stack_pointer_again_after_a_frame_pointer),
+		cmocka_unit_test(each_instruction_of_pythons_trampolines_on_x86_64),
+		cmocka_unit_test(each_instruction_of_pythons_trampoline_on_arm64),
 		cmocka_unit_test(rules_are_made_once_and_shared),
 		cmocka_unit_test(sampled_registers_get_dwarfs_numbers),
 	};

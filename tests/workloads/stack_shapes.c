@@ -12,6 +12,7 @@
 #include <sys/mman.h>
 #include <sys/utsname.h>
 #include <time.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #include "workload.h"
@@ -229,6 +230,53 @@ NAMED static void shape_jit(void)
 	((void (*)(void (*)(void)))page)(burn);
 }
 
+static void (*trampoline)(long, long, long, void (*)(long));
+
+/* NOLINTNEXTLINE(misc-no-recursion): as an interpreter's */
+NAMED static void evaluate(long depth)
+{
+	if (depth)
+		trampoline(depth - 1, 0, 0, evaluate);
+	else
+		burn();
+	sink++;
+}
+
+/* As CPython with -X perf, which calls its fourth argument from a read-only arena. With 1 for its
+ * argument, x86-64's keeps a frame pointer, as in later versions. */
+NAMED static void shape_trampoline(void)
+{
+#if defined(__x86_64__)
+	static const uint8_t codes[][12] = {
+		{ 0x48, 0x83, 0xec, 0x08, 0xff, 0xd1, 0x48, 0x83, 0xc4, 0x08, 0xc3 },
+		{ 0x55, 0x48, 0x89, 0xe5, 0xff, 0xd1, 0x5d, 0xc3 },
+	};
+#else
+	static const uint32_t codes[][5] = { { 0xa9bf7bfd, 0x910003fd, 0xd63f0060, 0xa8c17bfd,
+					       0xd65f03c0 } };
+#endif
+	char *arena = map_pages((1 << 16) / page_size, PROT_READ | PROT_WRITE);
+
+	memcpy(arena, codes[number == 1 && sizeof(codes) > sizeof(*codes)], sizeof(*codes));
+	__builtin___clear_cache(arena, arena + sizeof(*codes));
+	mprotect(arena, 1 << 16, PROT_READ | PROT_EXEC);
+	trampoline = (void *)arena;
+	evaluate(2);
+}
+
+/* Its caller is a function that never called it. */
+NAMED static void shape_context(void)
+{
+	static ucontext_t here, there;
+
+	getcontext(&there);
+	there.uc_stack =
+		(stack_t){ map_pages(16, PROT_READ | PROT_WRITE), 0, 16 * (size_t)page_size };
+	there.uc_link = &here;
+	makecontext(&there, middle, 0);
+	swapcontext(&here, &there);
+}
+
 /* Each library in turn, at the same address. */
 NAMED static void shape_dlopen(void)
 {
@@ -277,7 +325,8 @@ int main(int argc, char **argv)
 	} shapes[] = { SHAPE(plain),     SHAPE(calls),   SHAPE(vdso),  SHAPE(signal),
 		       SHAPE(altstack),  SHAPE(aligned), SHAPE(deep),  SHAPE(thread),
 		       SHAPE(last_call), SHAPE(jit),     SHAPE(after), SHAPE(dlopen),
-		       SHAPE(secret),    SHAPE(kernel),  SHAPE(steps) };
+		       SHAPE(secret),    SHAPE(kernel),  SHAPE(steps), SHAPE(trampoline),
+		       SHAPE(context) };
 
 	int stays = 0;
 
