@@ -4,7 +4,7 @@ struct libdw libdw;
 
 int libdw_load(struct error *err UNUSED)
 {
-	if (libdw.dwarf_end)
+	if (libdw.dwarf_next_cfi)
 		return 0;
 	elf_version(EV_CURRENT);
 #if defined(LREC_LINK_LIBDW)
