@@ -22,7 +22,6 @@ lrec_level(commands/record commands/gate commands/profile commands/inspect comma
 # Each line below goes with the last include that needs it.
 target_include_directories(lrec_images PUBLIC ${PROJECT_BINARY_DIR}/include/tasks)
 target_include_directories(lrec_stacks PRIVATE ${PROJECT_BINARY_DIR}/include/counters)
-target_include_directories(lrec_stacks PRIVATE ${PROJECT_BINARY_DIR}/include/sideband)
 
 # All of lrec but main(), for the program and the tests.
 add_library(lrec_recorder INTERFACE)

@@ -205,6 +205,7 @@ int gather(struct profile *profile, const char *path, const struct sample_choice
 	gatherer->capture = reader_capture(reader);
 	gatherer->editions = gatherer->kernel_edition = FIRST_EDITION;
 	task_table_init(&gatherer->tasks);
+	gatherer->tasks.notes_size = sizeof(uint32_t);
 	gatherer->tasks.keep_old_image = true;
 	gatherer->stack = stack_new();
 	if (!gatherer->stack)

@@ -38,7 +38,7 @@ struct gatherer {
 };
 
 /* What a gatherer keeps in a process's notes. 0 calls for a new edition. */
-#define NOTE_EDITION(process) ((process)->notes.written_in)
+#define NOTE_EDITION(process) (*(uint32_t *)process_notes(process))
 
 int gather_events(struct gatherer *gatherer, struct error *err);
 

@@ -224,6 +224,7 @@ int prune_stage_open(const struct prune_setup *setup, struct stage *next, struct
 	pruner->sightings.want_pages = setup->on_mapping && setup->touch == PRUNE_TOUCH_PAGES;
 	pruner->sightings.modules = setup->modules;
 	task_table_init(&pruner->table);
+	pruner->table.notes_size = sizeof(struct prune_notes);
 	pruner->table.keep_old_image = samples_look_back(setup->schema);
 	pruner->table.forks_unseen = !(setup->kinds & SIDEBAND_TASK);
 	pruner->table.children_unseen = setup->children_unseen;
@@ -246,7 +247,7 @@ int prune_stage_new(const struct schema *schema, struct stage *next, struct stag
 	struct prune_setup setup = { .schema = schema,
 				     .kinds = SIDEBAND_ALL,
 				     .samples = next,
-				     .table_cap = PRUNE_TABLE_CAP,
+				     .table_cap = TASK_TABLE_CAP,
 				     .queue_cap = PRUNE_QUEUE_CAP,
 				     .children_unseen = follows_no_children(schema) };
 
@@ -291,10 +292,21 @@ const struct task_table *prune_stage_table(const struct stage *stage)
 	return &pruner_of(stage)->table;
 }
 
+bool prune_stage_needs_scan(const struct stage *stage)
+{
+	const struct task_table *table = &pruner_of(stage)->table;
+	struct hashmap_slot *cursor = NULL;
+
+	for (const struct process *process; (process = task_table_next(table, &cursor));)
+		if ((process->partial || notes_of(process)->unsure) && !process->leader.exited)
+			return true;
+	return false;
+}
+
 bool prune_stage_never_sampled(const struct stage *stage, uint32_t pid)
 {
 	const struct pruner *pruner = pruner_of(stage);
 	const struct process *process = task_table_process(&pruner->table, pid);
 
-	return pruner->watching && process && !process->notes.sampled_in;
+	return pruner->watching && process && !notes_of(process)->sampled_in;
 }

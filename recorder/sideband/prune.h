@@ -28,8 +28,7 @@ struct prune_stats prune_stage_stats(const struct stage *stage);
 
 /* The rest is for a live capture. */
 
-#define PRUNE_TABLE_CAP (32 * MIB) /* of mappings and their paths */
-#define PRUNE_QUEUE_CAP (8 * MIB)  /* of records that wait for their round */
+#define PRUNE_QUEUE_CAP (8 * MIB) /* of records that wait for their round */
 
 /* Hears of executable mappings of files. `touched` means that a sample may lie in it. */
 typedef void prune_mapping_fn(void *context, uint32_t pid, const struct mapping *mapping,
@@ -72,6 +71,9 @@ int prune_stage_refresh(struct stage *stage, const void *data, size_t size, stru
 void prune_stage_peek(struct stage *stage);
 
 const struct task_table *prune_stage_table(const struct stage *stage);
+
+/* Whether the table has shed, or is unsure of, what only the present file then knows. */
+bool prune_stage_needs_scan(const struct stage *stage);
 
 /* Whether a process is known to have had no sample. */
 bool prune_stage_never_sampled(const struct stage *stage, uint32_t pid);

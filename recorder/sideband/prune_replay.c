@@ -18,7 +18,7 @@ static uint64_t just_before(uint64_t time)
 
 static bool is_written(const struct pruner *pruner, const struct process *process)
 {
-	return process && process->notes.written_in == pruner->file;
+	return process && notes_of(process)->written_in == pruner->file;
 }
 
 /* The process's parent, if a reader could be given its mappings as the table has them. */
@@ -28,7 +28,7 @@ static struct process *lender_of(const struct pruner *pruner, const struct proce
 
 	if (pruner->kept_parts || pruner->spilling || !parent || parent == process ||
 	    parent->leader.exited || parent->leader.lingering || parent->partial ||
-	    parent->notes.unsure)
+	    notes_of(parent)->unsure)
 		return NULL;
 	return parent;
 }
@@ -39,11 +39,11 @@ static int describe(struct pruner *pruner, struct process *process, uint64_t tim
 	unsigned parts = (DESCRIBE_TASKS | DESCRIBE_MAPPINGS) & ~pruner->kept_parts;
 	const struct process *parent = lender_of(pruner, process);
 
-	process->notes.written_in = pruner->file;
-	process->notes.written_at = pruner->spilling ? 0 : time;
-	if (process->notes.cloned_in == pruner->file)
+	notes_of(process)->written_in = pruner->file;
+	notes_of(process)->written_at = pruner->spilling ? 0 : time;
+	if (notes_of(process)->cloned_in == pruner->file)
 		parts |= DESCRIBE_CLONED;
-	else if (is_written(pruner, parent) && parent->notes.written_at < time)
+	else if (is_written(pruner, parent) && notes_of(parent)->written_at < time)
 		parts |= DESCRIBE_FROM_PARENT;
 	return describe_process(&pruner->describer, &pruner->table, process, parts, time, err);
 }
@@ -58,10 +58,10 @@ static bool is_worth_describing(const struct pruner *pruner, struct process *par
 	size_t count = 0;
 
 	space_for_each(mapping, inherited) {
-		parent->notes.repeats += space_has(child->space, mapping);
+		notes_of(parent)->repeats += space_has(child->space, mapping);
 		count++;
 	}
-	return count && parent->notes.repeats >= MAX(2 * count, REPEATS_LEAST);
+	return count && notes_of(parent)->repeats >= MAX(2 * count, REPEATS_LEAST);
 }
 
 static int write_process(struct pruner *pruner, struct process *process, uint64_t time,
@@ -100,9 +100,9 @@ static void touch_sighted(const struct pruner *pruner, struct process *process,
 	for (size_t i = 0; i < sighting->pages.size / 8; i++)
 		report(pruner, sighting->pid, space_find(process->space, pages[i]), true);
 	if (pruner->setup.touch == PRUNE_TOUCH_PROCESSES &&
-	    process->notes.sampled_in != pruner->file)
+	    notes_of(process)->sampled_in != pruner->file)
 		touch_process(pruner, process);
-	process->notes.sampled_in = pruner->file;
+	notes_of(process)->sampled_in = pruner->file;
 }
 
 static int apply_sighting(struct pruner *pruner, struct sighting *sighting, uint64_t time,
@@ -137,7 +137,7 @@ static int after_mapping(struct pruner *pruner, struct process *process,
 	report(pruner, record->pid, mapping,
 	       touch == PRUNE_TOUCH_ALL ||
 		       (touch == PRUNE_TOUCH_PROCESSES &&
-			process->notes.sampled_in == pruner->file) ||
+			notes_of(process)->sampled_in == pruner->file) ||
 		       (!mapping->file->anonymous &&
 			sightings_touch(&pruner->sightings, record->pid, time, mapping->start,
 					mapping->end)));
@@ -171,9 +171,15 @@ static int apply_birth(struct pruner *pruner, const struct task_record *record, 
 	/* No description can give a child mappings that the table has shed, or JIT code under its
 	 * maker's pid. Only the real FORK does. */
 	bool cloned = parent &&
-		      (parent->partial || parent->anonymous_code || parent->notes.unsure) &&
+		      (parent->partial || parent->anonymous_code || notes_of(parent)->unsure) &&
 		      !(record->header.misc & PERF_RECORD_MISC_FORK_EXEC);
-	bool unsure = pruner->spilling || (cloned && parent->notes.unsure);
+	bool unsure = pruner->spilling || (cloned && notes_of(parent)->unsure);
+
+	const struct process *before = task_table_process(&pruner->table, record->pid);
+	/* A scan does not make it another process. */
+	uint32_t sampled_in = before && (record->header.misc & PERF_RECORD_MISC_FORK_EXEC)
+				      ? notes_of(before)->sampled_in
+				      : 0;
 
 	if (cloned)
 		TRY(write_process(pruner, parent, just_before(time), err));
@@ -184,15 +190,16 @@ static int apply_birth(struct pruner *pruner, const struct task_record *record, 
 
 	struct process *child = task_table_process(&pruner->table, record->pid);
 
+	notes_of(child)->sampled_in = sampled_in;
 	if (cloned)
-		child->notes.cloned_in = pruner->file;
+		notes_of(child)->cloned_in = pruner->file;
 	if (unsure)
-		child->notes.written_in = pruner->file;
-	child->notes.unsure = unsure;
+		notes_of(child)->written_in = pruner->file;
+	notes_of(child)->unsure = unsure;
 	if (!sightings_cover(&pruner->sightings, record->pid, time))
 		return 0;
 	touch_process(pruner, child);
-	child->notes.sampled_in = pruner->file;
+	notes_of(child)->sampled_in = pruner->file;
 	return write_process(pruner, child, time, err);
 }
 
@@ -202,9 +209,9 @@ static void note_certainty(const struct pruner *pruner, struct process *process,
 			   const struct perf_event_header *record)
 {
 	if (pruner->spilling)
-		process->notes.unsure = true;
+		notes_of(process)->unsure = true;
 	else if (record->type == PERF_RECORD_COMM && (record->misc & PERF_RECORD_MISC_COMM_EXEC))
-		process->notes.unsure = false;
+		notes_of(process)->unsure = false;
 }
 
 /* The dead stay in the table for a while. The mappings of one that is in the file are needed again
@@ -232,11 +239,11 @@ int pruner_apply(struct pruner *pruner, const struct perf_event_header *record, 
 		process = task_table_expect(&pruner->table, pid);
 		if (!process)
 			return error_no_memory(err);
-		process->notes.written_in = pruner->file;
+		notes_of(process)->written_in = pruner->file;
 	}
 	/* A straggler may not come before the description, whose FORK would undo it. */
 	if (is_written(pruner, process))
-		TRY(write_record(pruner, record, MAX(time, process->notes.written_at), err));
+		TRY(write_record(pruner, record, MAX(time, notes_of(process)->written_at), err));
 	if (task_table_apply(&pruner->table, record_event(pruner->setup.schema, record), record) <
 	    0)
 		return error_no_memory(err);

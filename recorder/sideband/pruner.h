@@ -14,6 +14,18 @@ struct sighting_record {
 
 #define RECORD_SIGHTING UINT32_MAX
 
+struct prune_notes {
+	uint64_t written_at;
+	size_t repeats; /* of its mappings, in the descriptions of its children */
+	uint32_t written_in, cloned_in, sampled_in;
+	bool unsure;
+};
+
+static inline struct prune_notes *notes_of(const struct process *process)
+{
+	return process_notes(process);
+}
+
 struct pruner {
 	struct stage stage;
 	struct prune_setup setup;

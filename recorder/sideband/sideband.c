@@ -156,13 +156,8 @@ static int head_flush(struct stage *stage, struct error *err)
 static int head_segment(struct stage *stage, struct error *err)
 {
 	struct sideband *sideband = CONTAINER_OF(stage, struct sideband, head);
-	const struct task_table *table = prune_stage_table(sideband->pruner);
-	struct hashmap_slot *cursor = NULL;
 
-	/* What the table has shed, or is unsure of, is only in the file that ends. */
-	for (const struct process *process; (process = task_table_next(table, &cursor));)
-		sideband->refresh.wanted |=
-			(process->partial || process->notes.unsure) && !process->leader.exited;
+	sideband->refresh.wanted |= prune_stage_needs_scan(sideband->pruner);
 	TRY(stage_segment(stage->next, err));
 	return finish_init(sideband, err);
 }
@@ -277,7 +272,7 @@ static int add_pruner(struct sideband *sideband, const struct wishes *wishes, st
 				     .keep_all = !sideband->pruned,
 				     .samples = &sideband->gate,
 				     .context = sideband->build_ids,
-				     .table_cap = PRUNE_TABLE_CAP,
+				     .table_cap = TASK_TABLE_CAP,
 				     .queue_cap = PRUNE_QUEUE_CAP,
 				     .segmented = sideband->setup.segmented };
 	const struct target *target = sideband->setup.target;

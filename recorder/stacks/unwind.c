@@ -51,16 +51,6 @@ static int make_schema(struct unwinder *unwinder, const bool *chosen)
 	return 0;
 }
 
-static int preload(struct stage *stage, const void *data, size_t size, struct error *err)
-{
-	struct unwinder *unwinder = CONTAINER_OF(stage, struct unwinder, preloader);
-
-	record_for_each(record, data, size)
-		if (task_table_takes(record_event(unwinder->setup.schema, record), record))
-			TRY(unwinder_apply(unwinder, record, err));
-	return 0;
-}
-
 static void unwinder_free(struct stage *stage)
 {
 	struct unwinder *unwinder = unwinder_of(stage);
@@ -70,7 +60,7 @@ static void unwinder_free(struct stage *stage)
 	if (worker && worker_wait(worker, ABANDON_AFTER_MS))
 		worker_free(worker);
 	cfi_store_done(&unwinder->store);
-	task_table_done(&unwinder->table);
+	unwind_tasks_done(&unwinder->tasks);
 	timeline_done(&unwinder->queue);
 	schema_done(&unwinder->schema);
 	buf_done(&unwinder->cache_folder);
@@ -100,16 +90,14 @@ int unwind_stage_open(const struct unwind_setup *setup, struct stage **ret, stru
 	 * behind it, so the later stages still know its process. */
 	static const struct stage_ops ops = { unwinder_records, unwinder_round, unwinder_flush,
 					      NULL, unwinder_free };
-	static const struct stage_ops preloader_ops = { .records = preload };
 	struct unwinder *unwinder = calloc(1, sizeof(*unwinder));
 
 	if (!unwinder)
 		return error_no_memory(err);
 	unwinder->stage.ops = &ops;
-	unwinder->preloader.ops = &preloader_ops;
 	unwinder->setup = *setup;
 	unwinder->stats.files = &unwinder->store.stats;
-	task_table_init(&unwinder->table);
+	unwind_tasks_init(&unwinder->tasks, setup->schema);
 
 	int rc = prepare(unwinder, setup, err);
 
@@ -183,7 +171,7 @@ const struct unwind_stats *unwind_stage_stats(const struct stage *stage)
 
 struct stage *unwind_stage_preloader(struct stage *stage)
 {
-	return &unwinder_of(stage)->preloader;
+	return &unwinder_of(stage)->tasks.preloader;
 }
 
 int unwind_stage_fd(const struct stage *stage)
@@ -195,6 +183,5 @@ void unwind_stage_doubt(struct stage *stage)
 {
 	struct unwinder *unwinder = unwinder_of(stage);
 
-	unwinder->doubts++;
-	unwinder->doubted_at = unwinder->horizon;
+	unwind_tasks_lost(&unwinder->tasks, unwinder->horizon);
 }

@@ -107,7 +107,7 @@ static int replay_one(struct unwinder *unwinder, struct pass *pass,
 		      const struct perf_event_header *record, struct error *err)
 {
 	if (record->type != PERF_RECORD_SAMPLE) {
-		TRY(unwinder_apply(unwinder, record, err));
+		TRY(unwind_tasks_apply(&unwinder->tasks, record, err));
 		return 1;
 	}
 

@@ -111,11 +111,12 @@ static size_t depth_allowed(const struct perf_event_attr *attr,
 static bool is_in_exec(struct process *process, const struct perf_event_header *record,
 		       const struct sample *sample, uint64_t pc)
 {
-	if (!process || !NOTE_IN_EXEC(process))
+	if (!process || !unwind_notes(process)->in_exec)
 		return false;
 	if ((record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_USER)
-		NOTE_IN_EXEC(process) = false;
-	return NOTE_IN_EXEC(process) && (!sample->stack_copied || !space_find(process->space, pc));
+		unwind_notes(process)->in_exec = false;
+	return unwind_notes(process)->in_exec &&
+	       (!sample->stack_copied || !space_find(process->space, pc));
 }
 
 static enum walk_end walk_sample(struct unwinder *unwinder, const struct perf_event_attr *attr,
@@ -123,9 +124,9 @@ static enum walk_end walk_sample(struct unwinder *unwinder, const struct perf_ev
 				 const struct sample *sample, struct walk *walk)
 {
 	/* Every process outside the recorder's pid namespace shows as 0, and their mappings mix. */
-	struct process *process = sample->origin.pid
-					  ? task_table_process(&unwinder->table, sample->origin.pid)
-					  : NULL;
+	struct process *process =
+		sample->origin.pid ? task_table_process(&unwinder->tasks.table, sample->origin.pid)
+				   : NULL;
 	struct finder *finder = walk->context;
 
 	machine_read_registers(walk->machine, attr->sample_regs_user, sample->regs,
@@ -215,7 +216,8 @@ bool unwinder_rewrite(struct unwinder *unwinder, const struct perf_event_header 
 		return true;
 	}
 	finder.pid = sample.origin.pid;
-	if (effort == EFFORT_FULL && unwinder_is_checking(unwinder, &sample.origin))
+	if (effort == EFFORT_FULL && unwinder->setup.live &&
+	    unwind_tasks_rescan(&unwinder->tasks, &sample.origin, unwinder->store.worker))
 		return false;
 	walk.capacity = depth_allowed(attr, record, &sample);
 	if (effort == EFFORT_LEAST)

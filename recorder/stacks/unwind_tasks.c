@@ -1,24 +1,22 @@
-/* What the unwinding stage knows of the tasks. It has a table of its own, since it runs ahead of
- * pruning, and needs the sideband that is not written too. */
+#include "recorder/stacks/unwind_tasks.h"
+
 #include "common/shortage.h"
 #include "common/sideband_kinds.h"
-#include "recorder/sideband/prune.h"
-#include "recorder/stacks/unwinder.h"
 #include "recorder/tasks/synth.h"
 
-struct scan {
+struct process_scan {
 	struct job job;
-	struct unwinder *unwinder;
+	struct unwind_tasks *tasks;
 	struct schema_event event; /* a copy, so that the worker can be left behind */
 	struct synth synth;
 	uint32_t pid;
 };
 
-int unwinder_apply(struct unwinder *unwinder, const struct perf_event_header *record,
-		   struct error *err)
+int unwind_tasks_apply(struct unwind_tasks *tasks, const struct perf_event_header *record,
+		       struct error *err)
 {
-	struct task_table *table = &unwinder->table;
-	const struct schema_event *event = record_event(unwinder->setup.schema, record);
+	struct task_table *table = &tasks->table;
+	const struct schema_event *event = record_event(tasks->schema, record);
 
 	if (task_table_apply(table, event, record) < 0)
 		return error_no_memory(err);
@@ -28,23 +26,53 @@ int unwinder_apply(struct unwinder *unwinder, const struct perf_event_header *re
 	if (!process)
 		return 0;
 	if (record->type == PERF_RECORD_COMM && (record->misc & PERF_RECORD_MISC_COMM_EXEC)) {
-		NOTE_IN_EXEC(process) = true;
-		if (record_time(event, record) > unwinder->doubted_at)
-			NOTE_CHECKED_IN(process) = unwinder->doubts;
+		unwind_notes(process)->in_exec = true;
+		if (record_time(event, record) > tasks->lost_at)
+			unwind_notes(process)->scanned_in = tasks->losses;
 	} else if (record->type == PERF_RECORD_FORK) {
 		const struct process *parent =
 			task_table_process(table, ((const struct task_record *)record)->ppid);
 
-		NOTE_CHECKED_IN(process) = parent ? NOTE_CHECKED_IN(parent) : 0;
+		unwind_notes(process)->scanned_in = parent ? unwind_notes(parent)->scanned_in : 0;
 	}
-	if (table->pool.bytes > PRUNE_TABLE_CAP && record->type != PERF_RECORD_FORK)
+	if (table->pool.bytes > TASK_TABLE_CAP && record->type != PERF_RECORD_FORK)
 		task_table_shed(table, process);
 	return 0;
 }
 
+static int preload(struct stage *stage, const void *data, size_t size, struct error *err)
+{
+	struct unwind_tasks *tasks = CONTAINER_OF(stage, struct unwind_tasks, preloader);
+
+	record_for_each(record, data, size)
+		if (task_table_takes(record_event(tasks->schema, record), record))
+			TRY(unwind_tasks_apply(tasks, record, err));
+	return 0;
+}
+
+void unwind_tasks_init(struct unwind_tasks *tasks, const struct schema *schema)
+{
+	static const struct stage_ops ops = { .records = preload };
+
+	*tasks = (struct unwind_tasks){ { &ops }, schema };
+	task_table_init(&tasks->table);
+	tasks->table.notes_size = sizeof(struct unwind_notes);
+}
+
+void unwind_tasks_done(struct unwind_tasks *tasks)
+{
+	task_table_done(&tasks->table);
+}
+
+void unwind_tasks_lost(struct unwind_tasks *tasks, uint64_t horizon)
+{
+	tasks->losses++;
+	tasks->lost_at = horizon;
+}
+
 static void run_scan(struct job *job)
 {
-	struct scan *scan = CONTAINER_OF(job, struct scan, job);
+	struct process_scan *scan = CONTAINER_OF(job, struct process_scan, job);
 
 	synth_process(&scan->synth, (pid_t)scan->pid);
 }
@@ -52,40 +80,48 @@ static void run_scan(struct job *job)
 /* A scan that fails leaves the table as it was, which is the best that is known. */
 static void finish_scan(struct job *job)
 {
-	AUTO_FREE struct scan *scan = CONTAINER_OF(job, struct scan, job);
+	AUTO_FREE struct process_scan *scan = CONTAINER_OF(job, struct process_scan, job);
+	const struct buf *found = &scan->synth.out;
 	struct error ignored;
 
-	if (!scan->synth.out.failed)
-		stage_records(&scan->unwinder->preloader, scan->synth.out.data,
-			      scan->synth.out.size, &ignored);
-	scan->unwinder->scanning = false;
+	if (!found->failed)
+		preload(&scan->tasks->preloader, found->data, found->size, &ignored);
+	scan->tasks->scanning = false;
 	synth_done(&scan->synth);
 }
 
-bool unwinder_is_checking(struct unwinder *unwinder, const struct record_origin *sample)
+static bool needs_scan(struct unwind_tasks *tasks, const struct record_origin *sample)
 {
 	/* A scan tells of the present, which is of no use to a sample from before the loss. */
-	if (!unwinder->doubts || sample->time <= unwinder->doubted_at || unwinder->scanning)
-		return unwinder->scanning;
-
-	struct process *process = task_table_expect(&unwinder->table, sample->pid);
-
-	if (!process || NOTE_CHECKED_IN(process) == unwinder->doubts)
+	if (!tasks->losses || sample->time <= tasks->lost_at)
 		return false;
-	NOTE_CHECKED_IN(process) = unwinder->doubts;
 
-	struct scan *scan = malloc(sizeof(*scan));
+	struct process *process = task_table_expect(&tasks->table, sample->pid);
+
+	if (!process || unwind_notes(process)->scanned_in == tasks->losses)
+		return false;
+	unwind_notes(process)->scanned_in = tasks->losses;
+	return true;
+}
+
+bool unwind_tasks_rescan(struct unwind_tasks *tasks, const struct record_origin *sample,
+			 struct worker *worker)
+{
+	if (tasks->scanning || !needs_scan(tasks, sample))
+		return tasks->scanning;
+
+	struct process_scan *scan = malloc(sizeof(*scan));
 
 	if (!scan) {
 		shortage_note(-ENOMEM);
 		return false;
 	}
-	*scan = (struct scan){ .job = { run_scan, finish_scan },
-			       .unwinder = unwinder,
-			       .event = *unwinder->setup.schema->events[0],
-			       .synth = { .event = &scan->event, .kinds = SIDEBAND_MMAP },
-			       .pid = sample->pid };
-	unwinder->scanning = true;
-	worker_submit(unwinder->store.worker, &scan->job);
+	*scan = (struct process_scan){ .job = { run_scan, finish_scan },
+				       .tasks = tasks,
+				       .event = *tasks->schema->events[0],
+				       .synth = { .event = &scan->event, .kinds = SIDEBAND_MMAP },
+				       .pid = sample->pid };
+	tasks->scanning = true;
+	worker_submit(worker, &scan->job);
 	return true;
 }

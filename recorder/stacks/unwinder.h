@@ -3,11 +3,11 @@
  * unwind_sample.c rewrites the sample. */
 #pragma once
 #include "recorder/stacks/unwind.h"
-#include "recorder/tasks/task_table.h"
+#include "recorder/stacks/unwind_tasks.h"
 #include "recorder/tasks/timeline.h"
 
 struct unwinder {
-	struct stage stage, preloader;
+	struct stage stage;
 	struct unwind_setup setup;
 	struct schema schema; /* of what comes out */
 	struct buf cache_folder;
@@ -15,13 +15,10 @@ struct unwinder {
 	struct timeline queue; /* samples, and copies of the records for the table */
 	size_t queue_bytes;    /* of the records that it still lists */
 	uint64_t horizon;
-	bool behind;             /* the last round gave way to draining */
-	struct task_table table; /* at the time of the queue's first record */
+	bool behind;               /* the last round gave way to draining */
+	struct unwind_tasks tasks; /* at the time of the queue's first record */
 	struct cfi_store store;
 	uint64_t waiting_since; /* for the worker, or 0 */
-	uint32_t doubts;        /* times that sideband was lost */
-	uint64_t doubted_at;    /* the horizon at the latest */
-	bool scanning;
 
 	struct unwind_stats stats;
 	struct buf out;
@@ -31,10 +28,6 @@ struct unwinder {
 
 /* Marks a queued sample that was left only the top of its stack. The kernel never sets this bit. */
 #define MISC_SHED PERF_RECORD_MISC_EXT_RESERVED
-
-/* What the stage keeps in a process's notes. */
-#define NOTE_IN_EXEC(process) ((process)->notes.written_in)    /* it has not run since its exec */
-#define NOTE_CHECKED_IN(process) ((process)->notes.sampled_in) /* `doubts` at its last scan */
 
 static inline struct unwinder *unwinder_of(const struct stage *stage)
 {
@@ -58,12 +51,6 @@ enum effort {
  * the worker. The sample is known to parse. */
 bool unwinder_rewrite(struct unwinder *unwinder, const struct perf_event_header *record,
 		      enum effort effort);
-
-int unwinder_apply(struct unwinder *unwinder, const struct perf_event_header *record,
-		   struct error *err);
-
-/* Has the process's mappings read again if they are in doubt. Returns whether to wait for that. */
-bool unwinder_is_checking(struct unwinder *unwinder, const struct record_origin *sample);
 
 int unwinder_records(struct stage *stage, const void *data, size_t size, struct error *err);
 int unwinder_round(struct stage *stage, uint64_t horizon, struct error *err);

@@ -125,7 +125,7 @@ static struct process *get_process(struct task_table *table, uint32_t pid)
 	if (process)
 		return process;
 	free_id(table, pid);
-	process = calloc(1, sizeof(*process));
+	process = calloc(1, sizeof(*process) + table->notes_size);
 	if (!process)
 		return NULL;
 	TAILQ_INIT(&process->tasks);
@@ -162,9 +162,7 @@ static int apply_fork(struct task_table *table, const struct task_record *record
 	if (table->forks_unseen)
 		return get_task(table, record->pid, record->tid) ? 0 : -ENOMEM;
 
-	const struct process *before = task_table_process(table, record->pid);
 	bool synthesized = record->header.misc & PERF_RECORD_MISC_FORK_EXEC;
-	uint32_t sampled_in = before && synthesized ? before->notes.sampled_in : 0;
 
 	free_id(table, record->tid);
 
@@ -177,11 +175,8 @@ static int apply_fork(struct task_table *table, const struct task_record *record
 	struct process *process = task->process;
 
 	task->forked = true;
-	if (task == &process->leader) {
+	if (task == &process->leader)
 		process->parent = record->ppid;
-		process->notes.sampled_in =
-			sampled_in; /* a scan does not make it another process */
-	}
 	if (parent && parent != task && parent->process->leader.tid == record->ppid) {
 		memcpy(task->name, parent->name, sizeof(task->name));
 		task->named = parent->named;

@@ -9,6 +9,7 @@
 
 /* Samples follow a task's EXIT, so this many of the latest tasks to exit stay in the table. */
 #define TASKS_LINGERING 1024
+#define TASK_TABLE_CAP (32 * MIB) /* of mappings and their paths, while recording */
 
 struct process;
 
@@ -37,16 +38,17 @@ struct process {
 	bool anonymous_code; /* this image has some, as a JIT does */
 	bool partial;        /* task_table_shed() took mappings of this image */
 
-	/* For the table's owner. A new process has zeros. */
-	struct process_notes {
-		uint64_t written_at;
-		size_t repeats; /* of its mappings, in the descriptions of its children */
-		uint32_t written_in, cloned_in, sampled_in;
-		bool unsure;
-	} notes;
+	uint64_t notes[]; /* see process_notes() */
 };
 
+/* The owner's own struct for a process, of the table's `notes_size`. A new process has zeros. */
+static inline void *process_notes(const struct process *process)
+{
+	return (void *)process->notes;
+}
+
 struct task_table {
+	size_t notes_size;
 	/* perf keeps mappings across exec, and samples taken during it have frames in them. */
 	bool keep_old_image;
 	/* For a reader that will not see FORK records: a new task inherits nothing. */

@@ -167,7 +167,7 @@ static struct prune_stats run_one(uint64_t number, const struct trial *trial)
 				     .samples = &sink.stage,
 				     .on_mapping = trial->no_images ? NULL : note_touch,
 				     .context = &sink,
-				     .table_cap = trial->table_cap ?: PRUNE_TABLE_CAP,
+				     .table_cap = trial->table_cap ?: TASK_TABLE_CAP,
 				     .queue_cap = trial->queue_cap ?: PRUNE_QUEUE_CAP,
 				     .segmented = trial->segments };
 	uint64_t seed = number;
