@@ -135,8 +135,7 @@ void pipeline_done(struct pipeline *pipeline)
 
 int pipeline_start(struct pipeline *pipeline, struct error *err)
 {
-	TRY(sideband_start(pipeline->sideband, err));
-	return stacks_start(pipeline->stacks, err);
+	return sideband_start(pipeline->sideband, stacks_preloader(pipeline->stacks), err);
 }
 
 /* A LOST record does not say what was lost. The tracking event's own total does. */

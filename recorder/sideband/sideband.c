@@ -78,24 +78,53 @@ static struct synth synth_settings(const struct sideband *sideband)
 			       .namespaces = wishes.namespaces };
 }
 
-static int synthesize_tasks(struct sideband *sideband, struct synth *synth, struct error *err)
+/* Shares one scan of /proc between the unwinder and `next`, the pruner. Either may be NULL. */
+struct scan_splitter {
+	struct stage stage;
+	struct stage *unwinder;
+	bool without_mappings; /* for the pruner */
+};
+
+static int split_scan(struct stage *stage, const void *data, size_t size, struct error *err)
 {
+	const struct scan_splitter *splitter = CONTAINER_OF(stage, struct scan_splitter, stage);
+
+	TRY(stage_records(splitter->unwinder, data, size, err));
+	if (!splitter->without_mappings)
+		return stage_records(stage->next, data, size, err);
+	record_for_each(record, data, size)
+		if (record->type != PERF_RECORD_MMAP2)
+			TRY(stage_records(stage->next, record, record->size, err));
+	return 0;
+}
+
+static int scan_tasks(struct sideband *sideband, bool for_file, struct stage *unwinder,
+		      struct error *err)
+{
+	static const struct stage_ops ops = { .records = split_scan };
 	const struct target *target = sideband->setup.target;
 	unsigned left_out = sideband->setup.options->synth_left_out;
+	struct scan_splitter splitter = { { &ops }, unwinder, left_out & SYNTH_MAPPINGS };
+	AUTO(synth_done) struct synth synth = synth_settings(sideband);
 
-	if ((left_out & SYNTH_TASKS) || (!sideband->written && !synth->namespaces))
+	if (for_file && !(left_out & SYNTH_TASKS) && (sideband->written || synth.namespaces))
+		splitter.stage.next = sideband->pruner;
+	if (unwinder)
+		synth.kinds |= SIDEBAND_MMAP;
+	else if (!splitter.stage.next)
 		return 0;
-	if (left_out & SYNTH_MAPPINGS)
-		synth->kinds &= ~(unsigned)SIDEBAND_MMAP;
+	else if (splitter.without_mappings)
+		synth.kinds &= ~(unsigned)SIDEBAND_MMAP;
+	synth.sink = &splitter.stage;
 	if (target->kind == TARGET_CPUS)
-		TRY(synth_all_processes(synth, err));
+		TRY(synth_all_processes(&synth, err));
 	for (size_t i = 0; i < target->pid_count; i++) {
-		synth_process(synth, target->pids[i]);
-		TRY(synth_flush(synth, 0, err));
+		synth_process(&synth, target->pids[i]);
+		TRY(synth_flush(&synth, 0, err));
 	}
 	buf_clear(&sideband->unreadable);
-	buf_add(&sideband->unreadable, synth->unreadable.data, synth->unreadable.size);
-	return 0;
+	buf_add(&sideband->unreadable, synth.unreadable.data, synth.unreadable.size);
+	return synth_flush(&synth, 0, err);
 }
 
 static int finish_init(struct sideband *sideband, struct error *err)
@@ -106,7 +135,7 @@ static int finish_init(struct sideband *sideband, struct error *err)
 	return stage_records(&sideband->gate, &record, sizeof(record), err);
 }
 
-int sideband_start(struct sideband *sideband, struct error *err)
+int sideband_start(struct sideband *sideband, struct stage *unwinder, struct error *err)
 {
 	const struct target *target = sideband->setup.target;
 	struct wishes wishes = wishes_of(sideband->setup.schema);
@@ -121,10 +150,10 @@ int sideband_start(struct sideband *sideband, struct error *err)
 	if (target->kind == TARGET_COMMAND) {
 		synth_comm(&synth, target->command, target->command, "perf-exec");
 		synth_namespaces(&synth, target->command, target->command);
-	} else if (!sideband->tail) {
-		TRY(synthesize_tasks(sideband, &synth, err));
 	}
 	TRY(synth_flush(&synth, 0, err));
+	if (target->kind != TARGET_COMMAND)
+		TRY(scan_tasks(sideband, !sideband->tail, unwinder, err));
 	return finish_init(sideband, err);
 }
 
@@ -142,14 +171,10 @@ static int head_round(struct stage *stage, uint64_t horizon, struct error *err)
 static int head_flush(struct stage *stage, struct error *err)
 {
 	struct sideband *sideband = CONTAINER_OF(stage, struct sideband, head);
-	AUTO(synth_done) struct synth synth = synth_settings(sideband);
 
 	TRY(refresh_finish(&sideband->refresh, sideband->hurried ? 0 : FLUSH_SCAN_MS, err));
-	if (sideband->tail) {
-		synth.sink = sideband->pruner;
-		TRY(synthesize_tasks(sideband, &synth, err));
-		TRY(synth_flush(&synth, 0, err));
-	}
+	if (sideband->tail)
+		TRY(scan_tasks(sideband, true, NULL, err));
 	return stage_flush(stage->next, err);
 }
 

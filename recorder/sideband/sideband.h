@@ -32,8 +32,9 @@ struct stage *sideband_stage(struct sideband *sideband);
 
 /* Describes what existed before the capture: the kernel's text, then whatever the options and the
  * target call for. Call it once, when the tracking event is on and before the first drain. It
- * blocks; no sampling has begun unless the target is running tasks. */
-int sideband_start(struct sideband *sideband, struct error *err);
+ * blocks; no sampling has begun unless the target is running tasks. `unwinder`, unless NULL,
+ * gets the same scan of /proc, with all mappings whatever the options leave out of the file. */
+int sideband_start(struct sideband *sideband, struct stage *unwinder, struct error *err);
 
 /* The tracking event has lost records, so what is known of the tasks is stale. */
 void sideband_lost(struct sideband *sideband);

@@ -3,10 +3,8 @@
 #include <string.h>
 
 #include "common/notice.h"
-#include "common/sideband_kinds.h"
 #include "recorder/stacks/trim.h"
 #include "recorder/stacks/unwind_report.h"
-#include "recorder/tasks/synth.h"
 #include "writer/version.h"
 
 /* The queue must also hold all that one round can bring. */
@@ -128,24 +126,9 @@ struct stage *stacks_link_trimmer(struct stacks *stacks, struct stage *next)
 	return link_before(stacks->trimmer, next);
 }
 
-/* The sideband's own scan will not do: the options may put it off, or leave mappings out. */
-int stacks_start(struct stacks *stacks, struct error *err)
+struct stage *stacks_preloader(struct stacks *stacks)
 {
-	const struct target *target = stacks->setup.target;
-
-	if (!stacks->unwinder || target->kind == TARGET_COMMAND)
-		return 0;
-
-	AUTO(synth_done)
-	struct synth synth = { .event = stacks_schema(stacks)->events[0],
-			       .sink = unwind_stage_preloader(stacks->unwinder),
-			       .kinds = SIDEBAND_MMAP | SIDEBAND_TASK };
-
-	if (target->kind == TARGET_CPUS)
-		TRY(synth_all_processes(&synth, err));
-	for (size_t i = 0; i < target->pid_count; i++)
-		synth_process(&synth, target->pids[i]);
-	return synth_flush(&synth, 0, err);
+	return stacks->unwinder ? unwind_stage_preloader(stacks->unwinder) : NULL;
 }
 
 bool stacks_are_unwound(const struct stacks *stacks)

@@ -31,8 +31,8 @@ const struct schema *stacks_schema(const struct stacks *stacks);
 struct stage *stacks_link_unwinder(struct stacks *stacks, struct stage *next);
 struct stage *stacks_link_trimmer(struct stacks *stacks, struct stage *next);
 
-/* Learns the mappings of running tasks. Call it once, before the first drain. It blocks. */
-int stacks_start(struct stacks *stacks, struct error *err);
+/* Takes the scan of running tasks, before the first drain. NULL if nothing is unwound. */
+struct stage *stacks_preloader(struct stacks *stacks);
 
 bool stacks_are_unwound(const struct stacks *stacks);
 

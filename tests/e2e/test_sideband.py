@@ -147,6 +147,22 @@ def test_a_running_process_is_read_from_proc(lrec, perf, shell, workload):
     assert not perfdata.load().of("COMM", "MMAP2", "FORK")
 
 
+@pytest.mark.plain
+@pytest.mark.parametrize("options", [(), ("--synth=task",), ("--synth=no",), ("--no-sideband",)])
+def test_the_unwinder_and_the_file_share_one_scan(lrec, shell, workload, options):
+    needs.system_wide()
+    spin = shell.start(workload("spin"), 60000)
+    shell.run("sh", "-c", until_it_has_run(spin.pid))
+    lrec("-a", "-B", "-e", "cpu-clock:u", "-F", 200, "--call-graph", "unwind,2048", *options,
+         "sh", "-c", until_it_has_run(spin.pid),
+         via=[needs.program("strace"), "-o", "calls", "-e", "openat"])
+    calls = Path("calls").read_text()
+    assert calls.count('"/proc",') == calls.count(f'"/proc/{spin.pid}/maps"') == 1
+    data = perfdata.load()
+    assert max(len(s.callchain) for s in data.samples if s.pid == spin.pid) > 3
+    assert any(r.pid == spin.pid for r in data.of("MMAP2")) == (not options)
+
+
 def test_code_is_described_alike_with_and_without_data_mappings(lrec, shell, workload):
     """A new kernel is asked for code alone. With -d, all is read from the text of its maps."""
     needs.recording()
