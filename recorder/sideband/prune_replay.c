@@ -126,6 +126,16 @@ static bool is_jit_dump(const struct mapping *mapping)
 	return name && name[1] == 'j' && !fnmatch("/jit-[0-9]*.dump", name, 0);
 }
 
+static int write_before_shedding(void *context, struct process *process, struct error *err)
+{
+	struct pruner *pruner = context;
+
+	TRY(write_process(pruner, process, pruner->now, err));
+	touch_process(pruner, process);
+	pruner->stats.overflows++;
+	return 0;
+}
+
 static int after_mapping(struct pruner *pruner, struct process *process,
 			 const struct mmap_record *record, uint64_t time, struct error *err)
 {
@@ -144,14 +154,12 @@ static int after_mapping(struct pruner *pruner, struct process *process,
 	if (is_jit_dump(mapping))
 		TRY(write_process(pruner, process, time, err));
 	/* A description reaches the writer in one burst, so one process gets only a share. */
-	if (pruner->table.pool.bytes <= pruner->setup.table_cap &&
-	    process->grown <= pruner->setup.table_cap / 8)
-		return 0;
-	TRY(write_process(pruner, process, time, err));
-	touch_process(pruner, process);
-	task_table_shed(&pruner->table, process);
-	pruner->stats.overflows++;
-	return 0;
+	if (process->grown > pruner->setup.table_cap / 8) {
+		TRY(write_before_shedding(pruner, process, err));
+		task_table_shed(&pruner->table, process);
+	}
+	return task_table_shrink(&pruner->table, pruner->setup.table_cap, write_before_shedding,
+				 pruner, err);
 }
 
 static int write_record(struct pruner *pruner, const struct perf_event_header *record,

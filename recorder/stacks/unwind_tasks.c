@@ -4,6 +4,9 @@
 #include "common/sideband_kinds.h"
 #include "recorder/tasks/synth.h"
 
+/* Living processes that overfill the table would push each other out at every sample. */
+#define RESTORE_INTERVAL_NS NS_PER_SEC
+
 struct process_scan {
 	struct job job;
 	struct unwind_tasks *tasks;
@@ -35,9 +38,7 @@ int unwind_tasks_apply(struct unwind_tasks *tasks, const struct perf_event_heade
 
 		unwind_notes(process)->scanned_in = parent ? unwind_notes(parent)->scanned_in : 0;
 	}
-	if (table->pool.bytes > TASK_TABLE_CAP && record->type != PERF_RECORD_FORK)
-		task_table_shed(table, process);
-	return 0;
+	return task_table_shrink(table, TASK_TABLE_CAP, NULL, NULL, err);
 }
 
 static int preload(struct stage *stage, const void *data, size_t size, struct error *err)
@@ -82,8 +83,11 @@ static void finish_scan(struct job *job)
 {
 	AUTO_FREE struct process_scan *scan = CONTAINER_OF(job, struct process_scan, job);
 	const struct buf *found = &scan->synth.out;
+	struct process *process = task_table_process(&scan->tasks->table, scan->pid);
 	struct error ignored;
 
+	if (process && found->size && !found->failed)
+		process->partial = false;
 	if (!found->failed)
 		preload(&scan->tasks->preloader, found->data, found->size, &ignored);
 	scan->tasks->scanning = false;
@@ -92,6 +96,13 @@ static void finish_scan(struct job *job)
 
 static bool needs_scan(struct unwind_tasks *tasks, const struct record_origin *sample)
 {
+	const struct process *known = task_table_process(&tasks->table, sample->pid);
+
+	if (known && known->partial && sample->time >= tasks->next_restore &&
+	    !process_has_ended(known)) {
+		tasks->next_restore = sample->time + RESTORE_INTERVAL_NS;
+		return true;
+	}
 	/* A scan tells of the present, which is of no use to a sample from before the loss. */
 	if (!tasks->losses || sample->time <= tasks->lost_at)
 		return false;

@@ -11,8 +11,9 @@ struct unwind_tasks {
 	struct stage preloader; /* takes in synthesized records, and passes nothing on */
 	const struct schema *schema;
 	struct task_table table;
-	uint32_t losses;  /* times that sideband was lost */
-	uint64_t lost_at; /* the horizon at the latest */
+	uint32_t losses;       /* times that sideband was lost */
+	uint64_t lost_at;      /* the horizon at the latest */
+	uint64_t next_restore; /* the earliest time to read a process that the table has shed */
 	bool scanning;
 };
 

@@ -186,6 +186,7 @@ static int apply_fork(struct task_table *table, const struct task_record *record
 
 	if (source && source != process && task == &process->leader && !synthesized) {
 		process->space = space_share(source->space);
+		process->inherited = source->inherited + source->grown;
 		process->anonymous_code = source->anonymous_code;
 		process->partial = source->partial;
 	}
@@ -217,7 +218,7 @@ static void begin_image(struct task_table *table, struct process *process)
 		linger(table, task);
 	if (!table->keep_old_image) {
 		space_release(&table->pool, &process->space);
-		process->grown = 0;
+		process->grown = process->inherited = 0;
 	}
 	process->anonymous_code = process->partial = false;
 }
@@ -334,8 +335,41 @@ struct process *task_table_expect(struct task_table *table, uint32_t pid)
 void task_table_shed(struct task_table *table, struct process *process)
 {
 	space_release(&table->pool, &process->space);
-	process->grown = 0;
+	process->grown = process->inherited = 0;
 	process->partial = true;
+}
+
+bool process_has_ended(const struct process *process)
+{
+	const struct task *task;
+
+	TAILQ_FOREACH(task, &process->tasks, in_process)
+		if (!task->lingering && !task->expired)
+			return false;
+	return true;
+}
+
+int task_table_shrink(struct task_table *table, size_t cap, task_table_shed_fn *before,
+		      void *context, struct error *err)
+{
+	size_t goal = table->pool.bytes > cap ? cap - cap / 8 : cap;
+
+	/* The first pass takes only the dead. Each later one lowers the size that is let stay. */
+	for (size_t spared = SIZE_MAX; table->pool.bytes > goal && spared;
+	     spared = MIN(spared, cap) / 2) {
+		struct hashmap_slot *cursor = NULL;
+		struct process *process;
+
+		while (table->pool.bytes > goal && (process = task_table_next(table, &cursor))) {
+			if (!process->space || (process->grown + process->inherited + 1 < spared &&
+						!process_has_ended(process)))
+				continue;
+			if (before)
+				TRY(before(context, process, err));
+			task_table_shed(table, process);
+		}
+	}
+	return 0;
 }
 
 void task_table_doubt(struct task_table *table)

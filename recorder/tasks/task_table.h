@@ -4,6 +4,7 @@
 #pragma once
 #include <sys/queue.h>
 
+#include "common/error.h"
 #include "common/record.h"
 #include "recorder/tasks/mappings.h"
 
@@ -35,6 +36,7 @@ struct process {
 	uint32_t parent;
 	struct space *space;
 	size_t grown;        /* about how many bytes its own mappings have added to the pool */
+	size_t inherited;    /* and how many it shares with its ancestors */
 	bool anonymous_code; /* this image has some, as a JIT does */
 	bool partial;        /* task_table_shed() took mappings of this image */
 
@@ -99,6 +101,17 @@ struct process *task_table_expect(struct task_table *table, uint32_t pid);
 
 /* Frees a process's mappings, to save memory. */
 void task_table_shed(struct task_table *table, struct process *process);
+
+/* Whether all of its threads are thought dead. */
+bool process_has_ended(const struct process *process);
+
+/* May not add or remove tasks. Returns 0, or a negative errno that ends the shrinking. */
+typedef int task_table_shed_fn(void *context, struct process *process, struct error *err);
+
+/* Past `cap` bytes, sheds processes until there is room: those that have ended, and then the
+ * largest. `before`, unless NULL, sees each first. */
+int task_table_shrink(struct task_table *table, size_t cap, task_table_shed_fn *before,
+		      void *context, struct error *err);
 
 /* After lost records: doubt every task, apply a scan of /proc, and sweep out those not heard of. */
 void task_table_doubt(struct task_table *table);

@@ -422,6 +422,30 @@ UNIT(the_dead_that_are_in_the_file_keep_no_mappings)
 	assert_int_equal(prune_stage_table(bench.stage)->pool.bytes, 0);
 }
 
+UNIT(a_full_table_sheds_the_dead_then_the_largest_and_spares_the_rest)
+{
+	AUTO(bench_done) struct bench bench;
+	struct task_table table;
+	struct error err;
+
+	bench_open(&bench, true);
+	task_table_init(&table);
+	add_mappings(&bench, 7, 100, 10);
+	add_mappings(&bench, 8, 50, 10);
+	add_mappings(&bench, 9, 5, 10);
+	add_task(&bench, PERF_RECORD_EXIT, 8, 20);
+	record_for_each(record, bench.batch.data, bench.batch.size)
+		assert_int_equal(task_table_apply(&table, bench.schema.events[0], record), 0);
+	for (int shed = 0; shed <= 2; shed++) {
+		assert_int_equal(
+			task_table_shrink(&table, table.pool.bytes - !!shed, NULL, NULL, &err), 0);
+		assert_int_equal(task_table_process(&table, 8)->partial, shed >= 1);
+		assert_int_equal(task_table_process(&table, 7)->partial, shed == 2);
+		assert_false(task_table_process(&table, 9)->partial);
+	}
+	task_table_done(&table);
+}
+
 UNIT(children_stop_repeating_the_mappings_of_a_parent_that_has_no_sample)
 {
 	AUTO(bench_done) struct bench bench;
@@ -483,6 +507,7 @@ int main(void)
 		cmocka_unit_test(the_dead_that_are_in_the_file_keep_no_mappings),
 		cmocka_unit_test(
 			children_stop_repeating_the_mappings_of_a_parent_that_has_no_sample),
+		cmocka_unit_test(a_full_table_sheds_the_dead_then_the_largest_and_spares_the_rest),
 		cmocka_unit_test(a_refresh_names_the_living_and_retires_the_rest),
 	};
 
