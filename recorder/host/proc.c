@@ -1,11 +1,14 @@
 #include "recorder/host/proc.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "common/file.h"
 
 #define PF_KTHREAD 0x200000
+#define FIRST_PID_NAMESPACE 0xeffffffc /* its inode, which the kernel fixes */
 
 /* The fields of /proc/PID/stat, as proc(5) numbers them. */
 enum {
@@ -14,6 +17,35 @@ enum {
 	FLAGS = 9,
 	THREADS = 20,
 };
+
+bool proc_in_child_pid_namespace(void)
+{
+	struct stat status;
+
+	return stat("/proc/self/ns/pid", &status) == 0 && status.st_ino != FIRST_PID_NAMESPACE;
+}
+
+static bool foreign;
+
+/* In an ancestor's /proc lrec has another id, and in a descendant's none. */
+static void compare_pids(void)
+{
+	char text[16] = { 0 };
+	struct stat link;
+
+	if (readlink("/proc/self", text, sizeof(text) - 1) > 0)
+		foreign = strtol(text, NULL, 10) != getpid();
+	else
+		foreign = errno == ENOENT && lstat("/proc/self", &link) == 0;
+}
+
+bool proc_is_foreign(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, compare_pids);
+	return foreign;
+}
 
 static int walk_begin(const char *path, struct proc_walk *ret)
 {

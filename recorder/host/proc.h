@@ -6,6 +6,13 @@
 
 #include "common/buf.h"
 
+/* Whether lrec runs in a pid namespace other than the first, as far as /proc tells. */
+bool proc_in_child_pid_namespace(void);
+
+/* Whether /proc is that of another pid namespace, so that its ids mean other tasks than those of
+ * records and system calls. */
+bool proc_is_foreign(void);
+
 /* A walk that failed to begin is empty. */
 struct proc_walk {
 	DIR *folder;

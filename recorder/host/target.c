@@ -5,6 +5,7 @@
 
 #include "common/notice.h"
 #include "common/units.h"
+#include "recorder/host/proc.h"
 #include "recorder/host/users.h"
 
 static int choose_cpus(struct target *target, const char *list, struct error *err)
@@ -85,6 +86,14 @@ static int resolve_tasks(const struct target_options *options, struct target *ta
 {
 	const char *winner = options->pids ? "-p" : options->tids ? "-t" : "-u";
 
+	if (proc_is_foreign()) {
+		int rc = error_plain(err, ENOENT,
+				     "%s needs /proc, which is that of another pid namespace",
+				     winner);
+
+		error_hint(err, "mount this one's, as unshare --mount-proc does");
+		return rc;
+	}
 	if (access("/proc/self", F_OK) < 0 && errno == ENOENT)
 		return error_plain(err, ENOENT, "%s needs /proc, which is not mounted", winner);
 	target->kind = TARGET_TASKS;

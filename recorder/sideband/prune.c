@@ -75,6 +75,21 @@ static int take_task_record(struct pruner *pruner, const struct schema_event *ev
 	return timeline_add(&pruner->queue, record, time) < 0 ? error_no_memory(err) : 0;
 }
 
+/* One COMM stands for all the records of tasks outside the pid namespace. */
+static int take_outside(struct pruner *pruner, struct error *err)
+{
+	AUTO(buf_done) struct buf name = { 0 };
+	struct comm_record comm = { { PERF_RECORD_COMM } };
+
+	if (pruner->outside_named)
+		return 0;
+	pruner->outside_named = true;
+	record_add(&name, pruner->describer.event, &comm, sizeof(comm), OUTSIDE_NAME, NULL);
+	return name.failed ? error_no_memory(err)
+			   : take_task_record(pruner, pruner->describer.event,
+					      record_at(name.data, 0), err);
+}
+
 /* Readers print a task's name beside these, so they count as samples. */
 static void sight_other(struct pruner *pruner, const struct schema_event *event,
 			const struct perf_event_header *record)
@@ -98,7 +113,9 @@ static int take_other(struct pruner *pruner, const struct perf_event_header *rec
 	const struct schema_event *event = record_event(pruner->setup.schema, record);
 
 	if (task_table_takes(event, record))
-		return take_task_record(pruner, event, record, err);
+		return task_record_is_outside(record)
+			       ? take_outside(pruner, err)
+			       : take_task_record(pruner, event, record, err);
 	if (event && pruner->watching)
 		sight_other(pruner, event, record);
 	if (pruner_writes_kind(pruner, record))

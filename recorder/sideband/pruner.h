@@ -37,6 +37,7 @@ struct pruner {
 	uint64_t horizon; /* the latest given */
 	uint32_t file;    /* counts segments, from 1 */
 	bool held;
+	bool outside_named;
 	bool replaying; /* stays set if a replay fails part of the way */
 	bool spilling;  /* the queue overflowed, so all is written up to `spilled_until` */
 	uint64_t spilled_until;

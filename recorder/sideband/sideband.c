@@ -6,6 +6,7 @@
 #include "common/notice.h"
 #include "common/units.h"
 #include "recorder/host/privilege.h"
+#include "recorder/host/proc.h"
 #include "recorder/sideband/build_ids.h"
 #include "recorder/sideband/preamble.h"
 #include "recorder/sideband/refresh.h"
@@ -135,6 +136,21 @@ static int finish_init(struct sideband *sideband, struct error *err)
 	return stage_records(&sideband->gate, &record, sizeof(record), err);
 }
 
+static void meet_pid_namespace(struct synth *synth)
+{
+	if (proc_in_child_pid_namespace()) {
+		notice("lrec is in a pid namespace: every task outside it shows as pid 0, '%s', "
+		       "with no user-space symbols; to tell them apart, record from the host "
+		       "(docker run --pid=host)",
+		       OUTSIDE_NAME);
+		synth_comm(synth, 0, 0, OUTSIDE_NAME);
+	}
+	if (proc_is_foreign())
+		notice("/proc is that of another pid namespace, so tasks that are already running "
+		       "will have no names or symbols; mount this one's, as unshare --mount-proc "
+		       "does");
+}
+
 int sideband_start(struct sideband *sideband, struct stage *unwinder, struct error *err)
 {
 	const struct target *target = sideband->setup.target;
@@ -147,6 +163,8 @@ int sideband_start(struct sideband *sideband, struct stage *unwinder, struct err
 		synth_bpf_symbols(&synth);
 	if (wishes.cgroups && !(sideband->setup.options->synth_left_out & SYNTH_CGROUPS))
 		synth_cgroups(&synth);
+	if (target->kind == TARGET_CPUS)
+		meet_pid_namespace(&synth);
 	if (target->kind == TARGET_COMMAND) {
 		synth_comm(&synth, target->command, target->command, "perf-exec");
 		synth_namespaces(&synth, target->command, target->command);

@@ -123,10 +123,7 @@ static enum walk_end walk_sample(struct unwinder *unwinder, const struct perf_ev
 				 const struct perf_event_header *record,
 				 const struct sample *sample, struct walk *walk)
 {
-	/* Every process outside the recorder's pid namespace shows as 0, and their mappings mix. */
-	struct process *process =
-		sample->origin.pid ? task_table_process(&unwinder->tasks.table, sample->origin.pid)
-				   : NULL;
+	struct process *process = task_table_process(&unwinder->tasks.table, sample->origin.pid);
 	struct finder *finder = walk->context;
 
 	machine_read_registers(walk->machine, attr->sample_regs_user, sample->regs,

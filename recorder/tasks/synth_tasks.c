@@ -51,7 +51,7 @@ void synth_namespaces(struct synth *synth, pid_t pid, pid_t tid)
 		struct perf_ns_link_info links[ARRAY_SIZE(names)];
 	} record = { { PERF_RECORD_NAMESPACES }, (uint32_t)pid, (uint32_t)tid, ARRAY_SIZE(names) };
 
-	if (!synth->namespaces)
+	if (!synth->namespaces || proc_is_foreign())
 		return;
 	privilege_raise(PRIVILEGE_PROCESSES);
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
@@ -103,7 +103,7 @@ static pid_t add_other_threads(struct synth *synth, pid_t pid)
 void synth_process(struct synth *synth, pid_t pid)
 {
 	struct proc_stat stat;
-	int rc = proc_read_stat(pid, &synth->text, &stat);
+	int rc = proc_is_foreign() ? -ESRCH : proc_read_stat(pid, &synth->text, &stat);
 
 	if (rc == -EACCES || rc == -EPERM)
 		buf_add_u32(&synth->unreadable, (uint32_t)pid);

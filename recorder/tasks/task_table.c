@@ -288,12 +288,33 @@ bool task_table_takes(const struct schema_event *event, const struct perf_event_
 	}
 }
 
+bool task_record_is_outside(const struct perf_event_header *record)
+{
+	/* Some recorders name the idle task. */
+	return !task_record_pid(record) && (record->type != PERF_RECORD_COMM ||
+					    strncmp(((const struct comm_record *)record)->name,
+						    "swapper", strlen("swapper")) != 0);
+}
+
+static int name_outside(struct task_table *table)
+{
+	struct task *task = get_task(table, 0, 0);
+
+	if (!task)
+		return -ENOMEM;
+	memcpy(task->name, OUTSIDE_NAME, sizeof(OUTSIDE_NAME));
+	task->named = true;
+	return 0;
+}
+
 int task_table_apply(struct task_table *table, const struct schema_event *event,
 		     const struct perf_event_header *record)
 {
 	const void *body = record;
 
-	if (record->type == PERF_RECORD_FORK)
+	if (task_record_is_outside(record))
+		TRY(name_outside(table));
+	else if (record->type == PERF_RECORD_FORK)
 		TRY(apply_fork_and_watch(table, body));
 	else if (record->type == PERF_RECORD_EXIT)
 		apply_exit(table, body);
@@ -375,7 +396,7 @@ int task_table_shrink(struct task_table *table, size_t cap, task_table_shed_fn *
 void task_table_doubt(struct task_table *table)
 {
 	hashmap_for_each(slot, &table->tasks)
-		((struct task *)slot->value)->heard = false;
+		((struct task *)slot->value)->heard = !slot->key; /* /proc never lists 0 */
 }
 
 void task_table_sweep(struct task_table *table)

@@ -77,6 +77,12 @@ static inline uint32_t task_record_pid(const struct perf_event_header *record)
 	return *(const uint32_t *)(record + 1);
 }
 
+/* Every task outside the recorder's pid namespace has the idle task's id, 0. Their records would
+ * mix into one false process, so all that the table takes from them is this name for it. */
+#define OUTSIDE_NAME "idle-or-outside"
+
+bool task_record_is_outside(const struct perf_event_header *record);
+
 /* Applies a record that the table takes. Returns 0 or -ENOMEM. */
 int task_table_apply(struct task_table *table, const struct schema_event *event,
 		     const struct perf_event_header *record);
