@@ -16,8 +16,8 @@ lrec_level(output profile)
 lrec_level(engine)
 lrec_level(cli)
 lrec_level(options)
-lrec_level(commands/record commands/gate commands/profile commands/inspect commands/doctor
-	commands/perf)
+file(GLOB commands RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS commands/*)
+lrec_level(${commands})
 
 # Each line below goes with the last include that needs it.
 target_include_directories(lrec_images PUBLIC ${PROJECT_BINARY_DIR}/include/tasks)

@@ -18,14 +18,23 @@
 #include "recorder/host/privilege.h"
 #include "recorder/host/signals.h"
 
-static const struct {
-	const char *name;
-	subcommand_fn *run;
-} subcommands[] = {
-	{ "record", record_main },   { "doctor", doctor_main }, { "events", events_main },
-	{ "inspect", inspect_main }, { "prune", prune_main },   { "repair", repair_main },
-	{ "version", version_main }, { "list", list_main },     { "gate", gate_main },
-	{ "profile", profile_main },
+/* --help lists these, and the man pages, the completion and their tests read that list. */
+static const struct subcommand subcommands[] = {
+	{ "doctor", doctor_main, "what this host allows, and how to fix the rest",
+	  .opens_events = true },
+	{ "events", events_main, "the events that open here", .opens_events = true },
+	{ "gate", gate_main, "fail a CI job when counters regress", .opens_events = true },
+	{ "inspect", inspect_main, "what a capture holds, and why it is large" },
+	{ "list", list_main, "this host's events, in the layout of perf list",
+	  .opens_events = true },
+	{ "profile", profile_main, "hot functions, flame graphs and differences" },
+	{ "prune", prune_main, "make a capture small" },
+	{ "record", record_main,
+	  "the same as no subcommand, but it follows a piped output, as perf does",
+	  .opens_events = true },
+	{ "repair", repair_main, "mend a cut capture" },
+	{ "version", version_main, "the version, and what this build can do" },
+	{ NULL },
 };
 
 /* Otherwise a capture could be opened as descriptor 2, and get messages written into it. The
@@ -38,14 +47,21 @@ static void fill_standard_descriptors(void)
 }
 
 /* Each subcommand that `word` is not is offered to `nearest`. */
-static subcommand_fn *find_subcommand(const char *word, struct nearest *nearest)
+static const struct subcommand *find_subcommand(const char *word, struct nearest *nearest)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(subcommands); i++) {
-		if (strcmp(word, subcommands[i].name) == 0)
-			return subcommands[i].run;
-		nearest_offer(nearest, subcommands[i].name);
+	for (const struct subcommand *row = subcommands; row->name; row++) {
+		if (strcmp(word, row->name) == 0)
+			return row;
+		nearest_offer(nearest, row->name);
 	}
 	return NULL;
+}
+
+static int run(const struct subcommand *subcommand, int argc, char **argv, struct error *err)
+{
+	if (!subcommand->opens_events)
+		privilege_shed();
+	return subcommand->run(argc, argv, err);
 }
 
 static int run_perf(char **arguments, struct error *err)
@@ -61,10 +77,11 @@ static int help(char **argv, struct error *err)
 {
 	static char option[] = "--help";
 	char *topic = argv[2];
-	subcommand_fn *run = topic ? find_subcommand(topic, &(struct nearest){ "" }) : record_main;
+	const struct subcommand *found =
+		find_subcommand(topic ?: "record", &(struct nearest){ "" });
 
-	return run ? run(2, (char *[]){ topic ?: argv[0], option, NULL }, err)
-		   : real_perf_run(argv + 1, err);
+	return found ? run(found, 2, (char *[]){ topic ?: argv[0], option, NULL }, err)
+		     : real_perf_run(argv + 1, err);
 }
 
 static int dispatch(int argc, char **argv, struct error *err)
@@ -75,10 +92,10 @@ static int dispatch(int argc, char **argv, struct error *err)
 		return record_main(argc, argv, err);
 
 	struct nearest nearest = { argv[1] };
-	subcommand_fn *run = find_subcommand(argv[1], &nearest);
+	const struct subcommand *found = find_subcommand(argv[1], &nearest);
 
-	if (run)
-		return run(argc - 1, argv + 1, err);
+	if (found)
+		return run(found, argc - 1, argv + 1, err);
 	if (strcmp(argv[1], "help") == 0)
 		return help(argv, err);
 	if (real_perf_has(argv[1], &nearest))
@@ -108,6 +125,7 @@ int main(int argc, char **argv)
 
 	privilege_init();
 	say_set_level(NOTICE_NORMAL);
+	help_set_subcommands(subcommands);
 	json_init();
 	fill_standard_descriptors();
 

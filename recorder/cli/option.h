@@ -52,7 +52,8 @@ struct option_table {
 	const char *notes;    /* paragraphs after them, or NULL */
 	const struct option_section *sections;
 	size_t section_count;
-	bool takes_command; /* options end at the first other word */
+	bool lists_subcommands; /* before the notes */
+	bool takes_command;     /* options end at the first other word */
 	/* A prefix of several options means the one that this picks, if it picks just one. */
 	bool (*prefers)(const char *name);
 };

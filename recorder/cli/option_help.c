@@ -1,9 +1,17 @@
 #include <string.h>
 
 #include "recorder/cli/option.h"
+#include "recorder/cli/subcommand.h"
 
 #define HELP_COLUMN 30
 #define HELP_WIDTH 100
+
+static const struct subcommand *subcommands;
+
+void help_set_subcommands(const struct subcommand *table)
+{
+	subcommands = table;
+}
 
 static int print_forms(const struct option_spec *spec, FILE *out)
 {
@@ -79,6 +87,11 @@ void options_print_help(const struct option_table *table, FILE *out)
 			titled = true;
 			print_spec(spec, out);
 		}
+	}
+	if (table->lists_subcommands && subcommands) {
+		fprintf(out, "\nSubcommands:\n");
+		for (const struct subcommand *row = subcommands; row->name; row++)
+			fprintf(out, "  %-9s %s\n", row->name, row->summary);
 	}
 	if (table->notes)
 		print_paragraphs(table->notes, out);

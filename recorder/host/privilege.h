@@ -43,5 +43,6 @@ bool privilege_permitted_on_host(int capability);
 /* Whether perf_event_paranoid does not bind this process: CAP_PERFMON, or CAP_SYS_ADMIN. */
 bool privilege_may_monitor(void);
 
-/* For a child between fork and exec: nothing that lrec was given reaches the program. */
+/* Gives up for good all that lrec was given. Call it with no other thread, or between fork and
+ * exec. */
 void privilege_shed(void);

@@ -50,19 +50,8 @@ const struct option_table record_option_table = {
 	.synopsis = "[record] [OPTIONS] [--] [COMMAND...]",
 	.about = "Records COMMAND, running tasks or the whole system into a perf.data file.\n"
 		 "With no command and no target, it records the whole system until it is stopped.",
-	.notes = "Subcommands, each with its own --help:\n"
-		 "  doctor    what this host allows, and how to fix the rest\n"
-		 "  events    the events that open here\n"
-		 "  gate      fail a CI job when counters regress\n"
-		 "  inspect   what a capture holds, and why it is large\n"
-		 "  profile   hot functions, flame graphs and differences\n"
-		 "  prune     make a capture small\n"
-		 "  record    the same as no subcommand, but it follows a piped output, as perf "
-		 "does\n"
-		 "  repair    mend a cut capture\n"
-		 "  version   the version, and with --build-options what this build can do\n"
-		 "'lrec list' names events in perf's layout. perf's other subcommands, such as "
-		 "report, "
+	.lists_subcommands = true,
+	.notes = "'lrec help SUBCOMMAND' describes one. perf's other subcommands, such as report, "
 		 "script and stat, go to the perf on PATH.\n"
 		 "\n"
 		 "Exit status: the command's own; 126 not executable; 127 not found; 129 usage;\n"

@@ -1,7 +1,5 @@
-# bash completion for lrec. Options come from lrec's --help, and events from 'lrec list'.
+# bash completion for lrec. Subcommands and options come from --help, and events from 'lrec list'.
 # shellcheck shell=bash
-
-_lrec_subcommands=(doctor events gate help inspect list profile prune record repair version)
 
 # Offers those of the words that begin with $cur. compgen would expand what is in them.
 _lrec_offer() {
@@ -26,9 +24,11 @@ _lrec_offer_events() {
 }
 
 # Fills `values`: for each option, the name of its value, "[" if that is optional, or nothing.
+# Sets `takes_command` if the usage line ends with one.
 _lrec_read_options() {
 	local line name form='^  (-[[:alnum:]]|  )([, ] (--[[:alnum:]-]+))?(\[| [^ ]+)?'
 	while IFS= read -r line; do
+		[[ $line != Usage:*COMMAND* ]] || takes_command=1
 		[[ $line == '  -'* || $line == '      --'* ]] || continue
 		[[ $line =~ $form ]] || continue
 		for name in "${BASH_REMATCH[1]}" "${BASH_REMATCH[3]}"; do
@@ -107,11 +107,12 @@ _lrec_complete_word() {
 		_lrec_complete_value
 	elif [[ $cur == -* ]]; then
 		_lrec_offer --help "${!values[@]}"
-		[[ $subcommand != record && $subcommand != doctor ]] ||
-			_lrec_offer --no-sideband --no-checkpoint
+		[[ ! ${values[--sideband]-} ]] || _lrec_offer --no-sideband
+		[[ ! ${values[--checkpoint]-} ]] || _lrec_offer --no-checkpoint
+	elif [[ $takes_command ]]; then
+		_lrec_complete_command "$cword"
 	else
 		case $subcommand in
-		record | doctor | gate) _lrec_complete_command "$cword" ;;
 		events) _lrec_offer_events ;;
 		list) _lrec_offer hw sw cache pmu tracepoint ;;
 		version) ;;
@@ -123,14 +124,17 @@ _lrec_complete_word() {
 _lrec() {
 	# shellcheck disable=SC2034 # _init_completion sets prev
 	local cur prev words cword program=$1 subcommand=record option='' kept='' at=1
+	local subcommands takes_command=''
 	local -A values=()
 	_init_completion -n '=:' || return
 	__expand_tilde_by_ref program
+	mapfile -t subcommands < <(echo help; "$program" --help 2>/dev/null |
+		sed -n '/^Subcommands:/,/^$/ s/^  \([^ ]*\).*/\1/p')
 
 	if [[ $cword == 1 && $cur != -* ]] || [[ $cword == 2 && ${words[1]} == help ]]; then
-		_lrec_offer "${_lrec_subcommands[@]}"
+		_lrec_offer "${subcommands[@]}"
 		[[ ${#COMPREPLY[@]} == 0 && $cword == 1 ]] || return 0
-	elif [[ " ${_lrec_subcommands[*]} " == *" ${words[1]} "* ]]; then
+	elif [[ " ${subcommands[*]} " == *" ${words[1]} "* ]]; then
 		subcommand=${words[1]} at=2
 	fi
 	[[ $subcommand == list ]] || _lrec_read_options
@@ -140,7 +144,7 @@ _lrec() {
 			option=
 		elif [[ ${words[at]} == -?* && ${words[at]} != -- ]]; then
 			_lrec_await_value "${words[at]}"
-		elif [[ $subcommand == @(record|doctor|gate) ]]; then
+		elif [[ $takes_command ]]; then
 			[[ ${words[at]} != -- ]] || ((at++))
 			_lrec_complete_command "$at"
 			return 0

@@ -3,6 +3,7 @@ import functools
 import json
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,12 +12,15 @@ import manual
 import reenact
 from harness import BUILD, ROOT, needs, perfdata
 
+sys.path.append(str(ROOT / "scripts/lib"))
+
+import man_options  # noqa: E402
+
 pytestmark = pytest.mark.plain
 each_page = pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
 
 BLOCKS = [block for page in manual.PAGES for block in manual.blocks(page) if block.commands]
-SUBCOMMANDS = ["record", "doctor", "events", "gate", "inspect", "profile", "prune", "repair",
-               "version"]
+SUBCOMMANDS = man_options.with_options(str(BUILD / "lrec"))
 OPTION = re.compile(r"(?<![^\s\[|])(--[a-z][a-z0-9-]*|-[a-zA-Z](?![a-zA-Z]{2}))")
 # Named without their program, or as a pattern.
 OTHERS_OPTIONS = {"--show-task-events", "--show-mmap-events", "--max-stack", "--exec-path",

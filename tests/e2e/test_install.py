@@ -14,7 +14,7 @@ sys.path.append(str(ROOT / "scripts/lib"))
 import man_options  # noqa: E402
 
 pytestmark = pytest.mark.plain
-SUBCOMMANDS = re.findall(r'\{ "(\w+)", \w+_main \}', (ROOT / "recorder/main.c").read_text())
+SUBCOMMANDS = re.findall(r'\{ "(\w+)", \w+_main,', (ROOT / "recorder/main.c").read_text())
 SECTIONS = ["NAME", "SYNOPSIS", "DESCRIPTION", "OPTIONS", "EXIT STATUS", "FILES", "EXAMPLES",
             "SEE ALSO"]
 FRAMEWORK = Path("/usr/share/bash-completion/bash_completion")
@@ -53,8 +53,10 @@ def test_the_unit_follows_an_awkward_prefix(shell, scratch):
 
 
 def test_the_man_pages_have_the_option_table(lrec):
-    assert set(man_options.SUBCOMMANDS) == set(SUBCOMMANDS) - {"list"}
-    for name in man_options.SUBCOMMANDS:
+    assert set(man_options.with_options(lrec.path)) == set(SUBCOMMANDS) - {"list"}
+    assert (man_options.FOLDER / "subcommands.roff").read_text() == \
+        man_options.render_subcommands(lrec.path), "run scripts/update-man"
+    for name in man_options.with_options(lrec.path):
         rendered = man_options.render(lrec.path, name)
         assert (man_options.FOLDER / f"{name}.roff").read_text() == rendered, \
             "an option or its help has changed: run scripts/update-man"
@@ -66,7 +68,7 @@ def test_the_man_pages_have_the_option_table(lrec):
 
 def test_the_man_pages_are_whole_and_clean(lrec, shell, installed):
     pages = sorted(installed.glob("share/man/man1/*"))
-    options = {option for name in man_options.SUBCOMMANDS
+    options = {option for name in man_options.with_options(lrec.path)
                for option in lrec(name, "--list-opts").stdout.split()}
     for page in pages:
         text = page.read_text().replace(r"\-", "-")
@@ -84,14 +86,14 @@ def typed(lrec, shell):
     """Types each line into one interactive bash, and returns what each became."""
     needs.that(FRAMEWORK.exists(), "bash-completion is not installed")
 
-    def type_in(*lines):
+    def type_in(*lines, folder=Path(lrec.path).parent):
         Path("../rc").write_text(
             f". {FRAMEWORK}; . {shlex.quote(str(ROOT))}/scripts/packaging/completion.bash\n"
             """bind -x '"\\C-t": echo "$READLINE_LINE"; READLINE_LINE='\n""")
         Path("../keys").write_text("".join(f"{line}\x14" for line in lines) + "exit\n")
         with open("../keys") as keys:
             done = shell.run("bash", "--rcfile", "../rc", "-i", stdin=keys, status=None, env={
-                "PATH": f"{Path(lrec.path).parent}:{os.environ['PATH']}", "TERM": "dumb",
+                "PATH": f"{folder}:{os.environ['PATH']}", "TERM": "dumb",
                 "INPUTRC": "/dev/null", "BASH_COMPLETION_COMPAT_DIR": "/nonexistent"})
         assert len(done.stdout.splitlines()) == len(lines), done
         return [line.rstrip() for line in done.stdout.splitlines()]
@@ -123,7 +125,7 @@ def test_completion_of_single_words(typed):
 
 
 def test_completion_has_the_option_table(lrec, typed):
-    names = man_options.SUBCOMMANDS
+    names = man_options.with_options(lrec.path)
     subcommands, *options = offered(typed, "lrec ", *(f"lrec {name} --" for name in names))
     assert subcommands == {"help", *SUBCOMMANDS}
     for name, words in zip(names, options):
@@ -141,3 +143,38 @@ def test_completion_has_the_words_that_lrec_takes(lrec, typed):
     assert clocks
     for clock in clocks:
         lrec("-k", clock, "--help")
+
+HELLO = """
+static int hello_main(int argc, char **argv, struct error *err)
+{
+    static const struct option_spec spec = { 0, "loudly", NULL, option_flag, 0, "in capitals" };
+    static const struct option_group group = { "Options", &spec, 1 };
+    static const struct option_section section = { &group, 0 };
+    static const struct option_table table = { "lrec hello", "[--loudly]", "Greets.",
+                                               .sections = &section, .section_count = 1 };
+
+    return MIN(options_parse(&table, &(bool){ 0 }, argc, argv, &argc, err), 0);
+}
+"""
+
+
+def test_a_subcommand_takes_one_row(shell, scratch, typed):
+    needs.that((BUILD / "build.ninja").exists(), "this build is not Ninja's")
+    table = "static const struct subcommand subcommands[] = {"
+    Path("main.c").write_text((ROOT / "recorder/main.c").read_text().replace(
+        table, f'{HELLO}{table} {{ "hello", hello_main, "greet someone" }},'))
+    link = shell.run("ninja", "-C", BUILD, "-t", "commands", "-s", "lrec").stdout.split()
+    libraries = [BUILD / word if word.startswith(("recorder/", "writer/", "common/")) else word
+                 for word in link if re.match(r"-l|-pthread|.*\.(a|so)$", word)]
+    shell.run("cc", "-D_GNU_SOURCE", "-I", ROOT, "-include", "recorder/cli/option.h", "main.c",
+              "-o", "lrec", *libraries)
+
+    assert "  hello     greet someone\n" in shell.run("./lrec", "--help").stdout
+    assert typed("lrec hell\t", "lrec hello --lo\t", folder=scratch) == [
+        "lrec hello", "lrec hello --loudly"]
+    Path("man/options").mkdir(parents=True)
+    man_options.update("./lrec", Path("man/options"))
+    assert "Greet someone." in Path("man/options/subcommands.roff").read_text()
+    assert "in capitals" in Path("man/options/hello.roff").read_text()
+    page = Path("man/lrec-hello.1.in").read_text()
+    assert re.findall(r"^\.SH (.*)", page, re.M) == SECTIONS and "Greets." in page

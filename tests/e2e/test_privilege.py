@@ -113,6 +113,32 @@ def test_file_capabilities_are_used_lowered_and_kept_from_the_command(capable, s
 
 
 @pytest.mark.plain
+@pytest.mark.parametrize("args", ["inspect", "profile", "prune -o out", "repair -o out"])
+def test_a_reader_sheds_its_capabilities_before_it_opens_anything(capable, shell, args):
+    os.mkfifo("in")
+    os.chmod("in", 0o666)
+    reader = shell.start(capable, *args.split(), "in", nobody=True)
+    with open("in", "wb"):
+        held = capabilities(Path(f"/proc/{reader.pid}/status").read_text())
+    assert [held[name] for name in ("Inh", "Prm", "Eff", "Amb")] == [0] * 4
+    reader.wait(255)
+
+
+@pytest.mark.plain
+def test_prune_unwinds_only_through_what_its_user_may_read(capable, lrec, shell, workload):
+    shell.run(needs.program("setcap"), "cap_dac_read_search,cap_sys_ptrace=p", capable)
+    secret = shutil.copy(workload("spin"), "secret")
+    os.chmod(secret, 0o700)
+    lrec("-N", "-e", "cpu-clock:u", "--call-graph", "dwarf", "./secret", 20)
+    os.chmod("perf.data", 0o644)
+    said = shell.run(capable, "prune", "--unwind", "perf.data", "-o", "out", nobody=True).stderr
+    assert "/secret" in said
+    os.chmod(secret, 0o755)
+    said = shell.run(capable, "prune", "--unwind", "perf.data", "-o", "out", nobody=True).stderr
+    assert "/secret" not in said
+
+
+@pytest.mark.plain
 def test_ambient_capabilities_do_not_reach_the_command(unprivileged, lrec, workload):
     needs.root()
     needs.system_wide()

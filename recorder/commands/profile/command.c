@@ -5,7 +5,6 @@
 
 #include "common/notice.h"
 #include "recorder/commands/profile/options.h"
-#include "recorder/host/privilege.h"
 #include "recorder/profile/difference.h"
 
 /* The first sample is known only as the files are read, so a later file must not move it. */
@@ -187,10 +186,6 @@ static int run(const struct profile_options *options, struct error *err)
 int profile_main(int argc, char **argv, struct error *err)
 {
 	AUTO(profile_options_done) struct profile_options options = { 0 };
-
-	/* A capture names the files that are read, so file capabilities must not open them. */
-	privilege_shed();
-
 	int rc = profile_options_parse(&options, argc, argv, err);
 
 	return rc ? MIN(rc, 0) : run(&options, err);
