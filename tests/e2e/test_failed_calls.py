@@ -45,6 +45,17 @@ def test_the_sweep_tells_care_from_carelessness(shell, workload):
     assert "crashed" in plan.complaints([Fault(sites["strndup"], True)])[0]
 
 
+def test_the_sweep_does_not_forgive_a_crash_that_does_not_repeat(shell, workload, scratch):
+    program = scratch / "once"
+    program.write_text(f'#!/bin/sh\n[ "$FAIL_AT" ] && mkdir "{scratch}/x" 2>&- && kill -SEGV $$\n'
+                       f'exec "{workload("careless")}"\n')
+    program.chmod(0o755)
+    plan = Sweep(Lrec(shell, program), workload, [], limits={resource.RLIMIT_CORE: 0})
+    harmless = Fault(plan.sites[0]._replace(number=1), False)
+    assert "crashed" in plan.complaints([harmless])[0]
+    assert not plan.complaints([harmless])
+
+
 def shape(value):
     """JSON without its figures."""
     if isinstance(value, dict):

@@ -131,12 +131,8 @@ class Sweep:
                 and (EVERYTHING or _lot(self.lrec.path, site) == lasts)]
 
     def complaints(self, faults):
-        """What went wrong. Short of a full sweep, only what does so again in a second trial."""
-        wrong = self._try(faults)
-        if wrong and not EVERYTHING:
-            self._run_clean()
-            wrong = self._try([run.fault for run, _ in wrong])
-        return [self._describe(run, complaint) for run, complaint in wrong]
+        return [self._describe(run, complaint) for run in self._runs(faults)
+                if (complaint := self._harm(run) or self._silence(run))]
 
     def _runs(self, faults):
         running = deque()
@@ -145,10 +141,6 @@ class Sweep:
             if len(running) == AT_ONCE:
                 yield running.popleft().finish()
         yield from map(Run.finish, running)
-
-    def _try(self, faults):
-        return [(run, complaint) for run in self._runs(faults)
-                if (complaint := self._harm(run) or self._silence(run))]
 
     def _harm(self, run):
         if not run.ended:
