@@ -228,10 +228,15 @@ int options_parse(const struct option_table *table, void *config, int argc, char
 	if (parser_init(&parser) < 0)
 		return error_no_memory(err);
 	optind = 0; /* makes getopt start afresh */
+
+	/* It reads on past a mistake, so that the caller learns which reports to mark as failed. */
+	struct error later;
+	int rc = 0;
+
 	for (;;) {
 		int value = getopt_long(argc, argv, buf_text(&parser.letters), parser.longs, NULL);
 
-		if (value == '?' && !optopt && answer_listing(&parser, argv[optind - 1]))
+		if (value == '?' && !optopt && !rc && answer_listing(&parser, argv[optind - 1]))
 			return OPTIONS_SHOWED_HELP;
 		if (value == '?' && !optopt && table->prefers)
 			value = retry_preferred(&parser, argc, argv);
@@ -239,17 +244,20 @@ int options_parse(const struct option_table *table, void *config, int argc, char
 			break;
 
 		const struct spelling *spelling = find(&parser, value);
+		int taken = 0;
 
-		if (!spelling)
-			return refuse(&parser, value, argv[optind - 1], err);
-		if (spelling->spec == &help_spec) {
+		if (!spelling) {
+			taken = refuse(&parser, value, argv[optind - 1], rc ? &later : err);
+		} else if (spelling->spec != &help_spec) {
+			taken = apply(spelling, value, argv, config, rc ? &later : err);
+		} else if (!rc) {
 			options_print_help(table, stdout);
 			return OPTIONS_SHOWED_HELP;
 		}
-		TRY(apply(spelling, value, argv, config, err));
+		rc = rc ?: taken;
 	}
 	*ret_first = optind;
-	return 0;
+	return rc;
 }
 
 int options_one_file(int argc, char **argv, int first, const char *fallback, const char **ret,

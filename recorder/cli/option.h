@@ -61,6 +61,7 @@ struct option_table {
 #define OPTIONS_SHOWED_HELP 1
 
 /* Parses argv[1...] into `config`. The words that are not options end up at argv[*ret_first...].
+ * The first mistake is the error, and the options after it are still stored.
  * -h, --help and --list-opts print to standard output, and return OPTIONS_SHOWED_HELP. */
 int options_parse(const struct option_table *table, void *config, int argc, char **argv,
 		  int *ret_first, struct error *err);

@@ -135,3 +135,32 @@ def test_a_rare_event_suggests_sampling_each(lrec, workload):
     assert "-c 1" in lrec("-c", 7, *rare).stderr
     assert "-c 1" not in lrec("-c", 1, *rare).stderr
     assert "-c 1" not in lrec("-e", "cpu-clock", workload("spin"), 20).stderr
+
+@pytest.mark.parametrize("args, status, cause", [
+    ("--summary=summary.json ./missing", 127, "./missing"),
+    ("--summary=summary.json -e no-such-event true", 129, "no-such-event"),
+    ("--summary=summary.json -o no/folder true", 255, "no/folder"),
+    ("--summary=summary.json --max-total=1G true", 129, "--max-total"),
+    ("-F often --summary=summary.json true", 129, "often"),
+    ("--no-such-option --summary=summary.json true", 129, "--no-such-option")])
+@pytest.mark.parametrize("earlier", [True, False])
+def test_a_failed_start_has_a_summary_of_its_own(lrec, args, status, cause, earlier):
+    _, whole, _ = summarized(lrec, *FAULTS, "true")
+    capture = Path("perf.data").read_bytes()
+    if not earlier:
+        os.remove("summary.json")
+    lrec(*args.split(), status=status)
+    failed = summary()
+    assert (failed["valid"], failed["ended_by"], failed["exit_status"]) == (False, "failure", status)
+    assert cause in failed["error"] and (failed["samples"], failed["output"]) == (0, None)
+    assert failed.keys() == whole.keys() and Path("perf.data").read_bytes() == capture
+
+
+def test_a_killed_run_does_not_leave_the_last_summary(lrec):
+    summarized(lrec, *FAULTS, "true")
+    os.chmod("summary.json", 0o600)
+    lrec("--summary=summary.json", "--dry-run", "-e", "no-such-event", status=129)
+    assert summary()["valid"]
+    lrec(*FAULTS, "--summary=summary.json", "sh", "-c", "kill -9 $PPID", status=-signal.SIGKILL)
+    assert [summary()[key] for key in ("valid", "ended_by", "exit_status")] == [False, "none", None]
+    assert os.stat("summary.json").st_mode & 0o777 == 0o600

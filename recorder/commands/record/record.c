@@ -25,6 +25,11 @@ static void show_status(const struct figures *figures)
 		   format_size(figures->output.bytes).text, format_count(figures->lost).text);
 }
 
+static int as_a_shell_shows(int status)
+{
+	return status >= EXIT_BY_SIGNAL ? 128 + status - EXIT_BY_SIGNAL : status;
+}
+
 static int report(const char *summary, const struct capture_result *result, struct error *err)
 {
 	int status = capture_exit_status(result), killer = status - EXIT_BY_SIGNAL;
@@ -39,7 +44,7 @@ static int report(const char *summary, const struct capture_result *result, stru
 		return 0;
 	/* A FIFO waits for its reader. */
 	signals_allow_death(result->signals, outfile_is_stream(summary));
-	return summary_write(summary, &result->figures, killer > 0 ? 128 + killer : status,
+	return summary_write(summary, &result->figures, as_a_shell_shows(status),
 			     &result->outcome.failure, err);
 }
 
@@ -59,19 +64,44 @@ static void conclude(const struct capture_settings *settings, struct capture_res
 		say_catch_up();
 }
 
+/* Returns `status`. */
+static int fail_to_start(const struct record_options *options, int status,
+			 const struct error *failure)
+{
+	const char *summary = options->settings.capture.summary;
+	struct error err;
+
+	if (!summary || options->general.dry_run ||
+	    outfile_is_same(summary, options->settings.output.path ?: "perf.data"))
+		return status;
+	/* The summary may be what stopped the start. */
+	if (summary_of_failed_start(summary, as_a_shell_shows(status), failure, &err) < 0 &&
+	    strcmp(err.message, failure->message) != 0)
+		say_error(&err);
+	return status;
+}
+
 static int record(const struct record_options *options, struct error *err)
 {
 	static const struct capture_observer observer = { say_never_wait, on_tick, show_status };
+	const struct capture_settings *settings = &options->settings;
+
+	if (settings->capture.summary && !options->general.dry_run)
+		summary_withdraw(settings->capture.summary);
+
 	AUTO(capture_result_done) struct capture_result result;
 
 	if (options->general.dry_run)
-		capture_rehearse(&options->settings, REHEARSE_SETTINGS, &result);
+		capture_rehearse(settings, REHEARSE_SETTINGS, &result);
 	else
-		capture_run(&options->settings, &observer, &result);
+		capture_run(settings, &observer, &result);
 	if (result.began)
-		conclude(&options->settings, &result);
+		conclude(settings, &result);
 	*err = result.outcome.failure;
-	return capture_exit_status(&result);
+
+	int status = capture_exit_status(&result);
+
+	return result.began ? status : fail_to_start(options, status, err);
 }
 
 int record_main(int argc, char **argv, struct error *err)
@@ -83,10 +113,11 @@ int record_main(int argc, char **argv, struct error *err)
 
 	int rc = record_options_parse(&options, argc, argv, &first, err);
 
-	if (rc)
-		return rc == OPTIONS_SHOWED_HELP ? 0 : rc;
-	if (options.general.version)
+	if (rc == OPTIONS_SHOWED_HELP)
+		return 0;
+	if (rc == 0 && options.general.version)
 		return version_print();
-	TRY(record_options_settle(&options, argv, first, err));
+	if (rc < 0 || record_options_settle(&options, argv, first, err) < 0)
+		return fail_to_start(&options, err->usage ? EXIT_USAGE : EXIT_FAILED, err);
 	return record(&options, err);
 }

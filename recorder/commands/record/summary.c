@@ -1,5 +1,8 @@
 #include "recorder/commands/record/summary.h"
 
+#include "common/notice.h"
+#include <sys/stat.h>
+
 #define SUMMARY_VERSION 1
 
 static json_t *count_if(bool known, uint64_t value)
@@ -84,7 +87,7 @@ int summary_write(const char *path, const struct figures *figures, int exit_stat
 		{ "valid", json_boolean(figures->file_is_valid) },
 		{ "duration_seconds", seconds(figures->duration_ns) },
 		{ "ended_by", json_string(endings[figures->ending]) },
-		{ "exit_status", json_integer(exit_status) },
+		{ "exit_status", count_if(figures->ending, (uint64_t)exit_status) },
 		{ "error", json_text(failure->code ? failure->message : NULL) },
 		{ "events", events_json(figures) },
 		{ "samples", json_count(figures_samples(figures)) },
@@ -92,9 +95,43 @@ int summary_write(const char *path, const struct figures *figures, int exit_stat
 		{ "samples_overwritten", json_count(figures->overwritten) },
 		{ "lost", lost_json(figures) }, { "throttles", json_count(figures->throttles) },
 		{ "bytes", bytes_json(&figures->output) },
-		{ "sideband", sideband_summary(figures->sideband) },
-		{ "stacks", stacks_summary(figures->stacks) },
+		{ "sideband",
+		  figures->sideband ? sideband_summary(figures->sideband) : json_null() },
+		{ "stacks", figures->stacks ? stacks_summary(figures->stacks) : json_null() },
 		{ "segments", segments_json(figures) }, { "recorder", recorder_json(figures) }, );
 
 	return json_save(path, document, err) < 0 ? error_prefix(err, "--summary") : 0;
+}
+
+static bool holds_a_summary(const char *path)
+{
+	if (outfile_is_stream(path) || access(path, F_OK) < 0)
+		return false;
+
+	json_auto_t *document = json_load_file(path, 0, NULL);
+
+	return json_object_get(document, "ended_by") && json_object_get(document, "valid");
+}
+
+void summary_withdraw(const char *path)
+{
+	struct error ignored;
+
+	/* A full disk is no reason to stop here: the start may yet delete old segments. */
+	if (holds_a_summary(path) &&
+	    summary_write(path, &(struct figures){ 0 }, 0, &(struct error){ 0 }, &ignored) < 0 &&
+	    truncate(path, 0) < 0)
+		notice("--summary: %s is an earlier run's, and cannot be replaced", path);
+}
+
+int summary_of_failed_start(const char *path, int exit_status, const struct error *failure,
+			    struct error *err)
+{
+	struct stat status;
+	bool is_free = stat(path, &status) < 0 || (S_ISREG(status.st_mode) && !status.st_size);
+
+	if (outfile_is_stream(path) || !(is_free || holds_a_summary(path)))
+		return 0;
+	return summary_write(path, &(struct figures){ .ending = ENDING_FAILURE }, exit_status,
+			     failure, err);
 }
