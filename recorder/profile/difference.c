@@ -14,7 +14,7 @@ struct subject subject_of(const struct view *view, const struct profile_event *e
 	return subject;
 }
 
-static int add_functions(struct match *match, enum match_side side,
+static int add_functions(struct matcher *match, enum match_side side,
 			 const struct profile_event *event)
 {
 	stacks_for_each(stack, event)
@@ -23,7 +23,7 @@ static int add_functions(struct match *match, enum match_side side,
 	return 0;
 }
 
-int subject_match(const struct subject *subject, struct match *match)
+int subject_match(const struct subject *subject, struct matcher *match)
 {
 	if (!subject->base)
 		return 0;

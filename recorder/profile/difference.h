@@ -13,7 +13,7 @@ struct subject subject_of(const struct view *view, const struct profile_event *e
 
 /* Matches the functions of the two events. With no base, it leaves `match` empty. Returns 0 or
  * -ENOMEM. */
-int subject_match(const struct subject *subject, struct match *match);
+int subject_match(const struct subject *subject, struct matcher *match);
 
 static inline double subject_change(const struct subject *subject, uint64_t base, uint64_t now)
 {

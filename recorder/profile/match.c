@@ -19,7 +19,7 @@ struct matched_function {
 	uint32_t label;
 };
 
-static struct matched_function *add_function(struct match *match, enum match_side side,
+static struct matched_function *add_function(struct matcher *match, enum match_side side,
 					     struct function_name *parts, uint32_t plain)
 {
 	AUTO_FREE struct matched_function *function = malloc(sizeof(*function));
@@ -38,7 +38,7 @@ static struct matched_function *add_function(struct match *match, enum match_sid
 	return match->functions[match->count++] = TAKE(function);
 }
 
-int match_add(struct match *match, enum match_side side, uint32_t label)
+int match_add(struct matcher *match, enum match_side side, uint32_t label)
 {
 	const struct label *title = label_at(match->labels, label_at(match->labels, label)->title);
 	struct match_names *names = &match->sides[side];
@@ -117,7 +117,7 @@ static void pair_files(struct lone_file *files, size_t count)
 }
 
 /* Gives the base's functions the paths that their files have now. */
-static int follow_files(struct match *match)
+static int follow_files(struct matcher *match)
 {
 	struct file_use {
 		bool sides[MATCH_SIDES];
@@ -287,7 +287,7 @@ static int pair_functions(struct matched_function **functions, size_t count)
 	return rc;
 }
 
-int match_finish(struct match *match)
+int match_finish(struct matcher *match)
 {
 	if (!match->count)
 		return 0;
@@ -306,7 +306,7 @@ int match_finish(struct match *match)
 	return match->labels->failed ? -ENOMEM : 0;
 }
 
-const struct label *match_find(const struct match *match, enum match_side side, uint32_t label)
+const struct label *match_find(const struct matcher *match, enum match_side side, uint32_t label)
 {
 	uint32_t title = label_at(match->labels, label)->title;
 	const struct matched_function *function = hashmap_get(&match->sides[side].by_title, title);
@@ -314,7 +314,7 @@ const struct label *match_find(const struct match *match, enum match_side side, 
 	return label_at(match->labels, function ? function->label : title);
 }
 
-void match_done(struct match *match)
+void match_done(struct matcher *match)
 {
 	for (size_t i = 0; i < match->count; i++)
 		free(match->functions[i]);

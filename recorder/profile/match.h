@@ -10,7 +10,7 @@ enum match_side {
 };
 
 /* Set `labels`, and zero the rest. */
-struct match {
+struct matcher {
 	struct labels *labels; /* borrowed, and added to */
 	struct match_names {
 		struct hashmap by_title; /* to a function */
@@ -22,11 +22,11 @@ struct match {
 };
 
 /* Add every label of both sides, and then finish. Each returns 0 or -ENOMEM. */
-int match_add(struct match *match, enum match_side side, uint32_t label);
-int match_finish(struct match *match);
+int match_add(struct matcher *match, enum match_side side, uint32_t label);
+int match_finish(struct matcher *match);
 
 /* The label that stands for a function on both sides, named as it is now. For a label that was not
  * added, that is its title. */
-const struct label *match_find(const struct match *match, enum match_side side, uint32_t label);
+const struct label *match_find(const struct matcher *match, enum match_side side, uint32_t label);
 
-void match_done(struct match *match);
+void match_done(struct matcher *match);

@@ -24,8 +24,8 @@ struct tabulation {
 	const struct subject *subject;
 	enum grouping by;
 	enum ordering order;
-	struct match match; /* empty unless functions are compared */
-	uint32_t *places;   /* by label: the index of its row plus 1, or 0 */
+	struct matcher match; /* empty unless functions are compared */
+	uint32_t *places;     /* by label: the index of its row plus 1, or 0 */
 	size_t place_count;
 };
 

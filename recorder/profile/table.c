@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "recorder/profile/fit.h"
 #include "recorder/profile/gather.h"
+#include "recorder/profile/fit.h"
 #include "recorder/profile/rows.h"
 
 #define DETAIL_WIDTH_MAX 24
@@ -20,7 +20,7 @@ static const struct {
 	[BY_CGROUP] = { "Cgroup" },
 };
 
-struct layout {
+struct table_layout {
 	const struct view *view;
 	struct subject subject;
 	size_t detail_width; /* 0 for no such column */
@@ -91,7 +91,7 @@ static size_t room_for_name(const struct view *view, const struct buf *out)
 }
 
 /* The name is last, since it can be of any length. */
-static void add_names(const struct layout *layout, const char *detail, const char *name,
+static void add_names(const struct table_layout *layout, const char *detail, const char *name,
 		      struct buf *out)
 {
 	size_t end = out->size + 2 + layout->detail_width;
@@ -106,7 +106,7 @@ static void add_names(const struct layout *layout, const char *detail, const cha
 	buf_printf(out, "\n");
 }
 
-static void add_share(const struct layout *layout, const struct row *row, struct buf *out)
+static void add_share(const struct table_layout *layout, const struct row *row, struct buf *out)
 {
 	uint64_t whole = layout->subject.now->weight;
 
@@ -114,7 +114,7 @@ static void add_share(const struct layout *layout, const struct row *row, struct
 		   percent_of((double)row->now.self, whole), format_count(row->samples).text);
 }
 
-static void add_change(const struct layout *layout, const struct row *row, struct buf *out)
+static void add_change(const struct table_layout *layout, const struct row *row, struct buf *out)
 {
 	const struct subject *subject = &layout->subject;
 	bool in_ns = subject->now->in_ns;
@@ -155,7 +155,7 @@ static void add_heading(const struct subject *subject, struct buf *out)
 
 static void add_event(const struct view *view, const struct profile_event *event, struct buf *out)
 {
-	struct layout layout = { view, subject_of(view, event) };
+	struct table_layout layout = { view, subject_of(view, event) };
 	const char *detail = headings[view->by].detail;
 	AUTO(rows_done) struct rows rows = { 0 };
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-static struct node *get_child(struct tree *tree, struct node *parent, const struct match *match,
+static struct node *get_child(struct tree *tree, struct node *parent, const struct matcher *match,
 			      enum match_side side, uint32_t id)
 {
 	const struct label *label = label_at(match->labels, id),
@@ -27,7 +27,7 @@ static struct node *get_child(struct tree *tree, struct node *parent, const stru
 }
 
 static int add_event(struct tree *tree, const struct profile_event *event,
-		     const struct match *match, enum match_side side, bool with_comm)
+		     const struct matcher *match, enum match_side side, bool with_comm)
 {
 	stacks_for_each(stack, event) {
 		struct node *node = &tree->root;
@@ -76,7 +76,7 @@ static int link_children(struct tree *tree)
 
 int tree_make(struct tree *tree, const struct subject *subject, bool with_comm)
 {
-	AUTO(match_done) struct match match = { subject->labels };
+	AUTO(match_done) struct matcher match = { subject->labels };
 
 	TRY(subject_match(subject, &match));
 	TRY(add_event(tree, subject->now, &match, MATCH_NOW, with_comm));

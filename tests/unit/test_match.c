@@ -16,7 +16,7 @@ static uint32_t label_of(struct labels *labels, const char *name)
 static void assert_matches(const name_pair *rows, size_t count)
 {
 	AUTO(labels_done) struct labels labels = { 0 };
-	AUTO(match_done) struct match match = { &labels };
+	AUTO(match_done) struct matcher match = { &labels };
 
 	for (size_t i = 0; i < MATCH_SIDES * count; i++)
 		if (rows[i / 2][i % 2])

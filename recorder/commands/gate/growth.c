@@ -99,7 +99,7 @@ static void rank(struct growth *growth, struct grown next)
 	}
 }
 
-static int add_names(struct match *match, enum match_side side, const json_t *costs)
+static int add_names(struct matcher *match, enum match_side side, const json_t *costs)
 {
 	const char *name;
 	json_t *weight;
@@ -113,7 +113,7 @@ static int add_names(struct match *match, enum match_side side, const json_t *co
 }
 
 /* `sums` is by label. */
-static void add_costs(struct grown *sums, const struct match *match, enum match_side side,
+static void add_costs(struct grown *sums, const struct matcher *match, enum match_side side,
 		      const json_t *costs)
 {
 	const char *name;
@@ -131,7 +131,7 @@ static void add_costs(struct grown *sums, const struct match *match, enum match_
 
 int growth_rank(struct growth *growth, const json_t *before)
 {
-	AUTO(match_done) struct match match = { &growth->names };
+	AUTO(match_done) struct matcher match = { &growth->names };
 
 	TRY(add_names(&match, MATCH_NOW, growth->costs));
 	TRY(add_names(&match, MATCH_BASE, before));
