@@ -3,6 +3,7 @@
  */
 #pragma once
 #include "common/error.h"
+#include "recorder/profile/event_names.h"
 #include "recorder/profile/resolver.h"
 
 struct moment {
@@ -24,9 +25,6 @@ struct sample_choice {
 		struct moment from, to;
 	} time;
 };
-
-/* Whether --event WORD means the event, whose modifiers it may leave out. NULL means any. */
-bool event_is_chosen(const char *word, const char *name);
 
 /* Adds the capture at `path`. Every event is listed, and only the chosen ones get samples. */
 int gather(struct profile *profile, const char *path, const struct sample_choice *choice,

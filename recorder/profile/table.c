@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "recorder/profile/gather.h"
+#include "recorder/profile/event_names.h"
 #include "recorder/profile/fit.h"
 #include "recorder/profile/rows.h"
 

@@ -1,6 +1,6 @@
 /* The table as JSON. docs/profile.md lists the members. */
 #include "common/json_edit.h"
-#include "recorder/profile/gather.h"
+#include "recorder/profile/event_names.h"
 #include "recorder/profile/rows.h"
 
 static json_t *describe_row(const struct subject *subject, const struct row *row, enum grouping by)
