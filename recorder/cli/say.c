@@ -158,3 +158,8 @@ void say_status_clear(void)
 		put_bytes(ERASE_LINE, strlen(ERASE_LINE));
 	status_shown = false;
 }
+
+void say_status_forget(void)
+{
+	status_shown = false;
+}

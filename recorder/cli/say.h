@@ -30,3 +30,6 @@ bool say_status_wanted(void);
 /* Replaces the live status line. Any other message clears it first. */
 void say_status(const char *format, ...) PRINTF(1, 2);
 void say_status_clear(void);
+
+/* For a child whose standard error is another. */
+void say_status_forget(void);

@@ -62,31 +62,46 @@ const struct option_table record_option_table = {
 	.prefers = perf_has_option,
 };
 
-int record_options_parse(struct record_options *options, int argc, char **argv, int *ret_first,
-			 struct error *err)
+/* This is perf's way to say "no cache". */
+static void heed_null_cache(struct sideband_options *sideband)
 {
+	if (!sideband->buildid_dir || strcmp(sideband->buildid_dir, "/dev/null") != 0)
+		return;
+	sideband->buildid_dir = NULL;
+	if (sideband->no_buildid_cache == CHOICE_DEFAULT)
+		sideband->no_buildid_cache = CHOICE_YES;
+}
+
+static void take_config(struct record_options *options)
+{
+	struct capture_settings *settings = &options->settings;
 	struct perfconfig *config = &options->config;
 
 	perfconfig_load(config);
-
-	const char *folder = config->cache_folder.size ? buf_text(&config->cache_folder) : NULL;
-
-	options->settings.events.usual_call_graph = config->call_graph;
-	options->settings.events.buildid_mmap = config->build_id == PERFCONFIG_MMAP;
-	options->settings.sideband.no_buildid = config->build_id == PERFCONFIG_SKIP;
-	options->settings.sideband.buildid_dir = folder;
+	settings->events.usual_call_graph = config->call_graph;
+	settings->events.buildid_mmap = config->build_id == PERFCONFIG_MMAP;
+	settings->sideband.no_buildid = config->build_id == PERFCONFIG_SKIP;
+	if (config->cache_folder.size)
+		settings->sideband.buildid_dir = buf_text(&config->cache_folder);
 	if (config->build_id == PERFCONFIG_NO_CACHE)
-		options->settings.sideband.no_buildid_cache = CHOICE_YES;
+		settings->sideband.no_buildid_cache = CHOICE_YES;
+}
+
+void record_options_defaults(struct record_options *options)
+{
+	take_config(options);
+	heed_null_cache(&options->settings.sideband);
+}
+
+int record_options_parse(struct record_options *options, int argc, char **argv, int *ret_first,
+			 struct error *err)
+{
+	take_config(options);
 
 	int rc = options_parse(&record_option_table, options, argc, argv, ret_first, err);
 
-	/* This is perf's way to say "no cache". It is read last, so that an option overrides it. */
-	folder = options->settings.sideband.buildid_dir;
-	if (folder && strcmp(folder, "/dev/null") == 0) {
-		options->settings.sideband.buildid_dir = NULL;
-		if (options->settings.sideband.no_buildid_cache == CHOICE_DEFAULT)
-			options->settings.sideband.no_buildid_cache = CHOICE_YES;
-	}
+	/* Last, so that an option overrides it. */
+	heed_null_cache(&options->settings.sideband);
 	return rc;
 }
 

@@ -23,7 +23,10 @@ struct record_options {
 /* Offsets are into struct record_options. */
 extern const struct option_table record_option_table;
 
-/* As options_parse(), on top of the defaults in perf's configuration files. */
+/* The defaults in perf's configuration files, for a capture that has no command line. */
+void record_options_defaults(struct record_options *options);
+
+/* As options_parse(), on top of those defaults. */
 int record_options_parse(struct record_options *options, int argc, char **argv, int *ret_first,
 			 struct error *err);
 

@@ -7,6 +7,8 @@
 #include "recorder/cli/say.h"
 #include "recorder/commands/gate/explain_record.h"
 #include "recorder/commands/gate/growth.h"
+#include "recorder/host/privilege.h"
+#include "recorder/profile/gather.h"
 #include "recorder/profile/view.h"
 
 #define WORD_MOST 100 /* bytes of a name that go into a file's */
@@ -58,13 +60,40 @@ static char *make_path(const struct explainer *explainer, const struct figure *f
 	return path.failed ? NULL : strdup(buf_text(&path));
 }
 
-static int record(struct explainer *explainer, struct recording recording, struct profile *profile,
-		  struct error *err)
+static bool compares_with_versus(const struct explainer *explainer)
 {
-	if (!recording.path)
+	return explainer->launcher->options->versus && !explainer->saving;
+}
+
+static int record_figure(struct explainer *explainer, struct figure *figure, struct error *err)
+{
+	const struct gate_options *options = explainer->launcher->options;
+	AUTO_FREE char *base = make_path(explainer, figure, "base.data");
+	struct growth *growth = figure->growth = calloc(1, sizeof(*growth));
+
+	if (!growth || !base)
 		return error_no_memory(err);
-	say_status("recording %s", recording.figure->name);
-	TRY(explain_record(explainer->launcher, &recording, &explainer->resolver, profile, err));
+	growth->capture = make_path(explainer, figure, explainer->saving ? "base.data" : "data");
+	growth->flame_graph = make_path(explainer, figure, explainer->saving ? "base.svg" : "svg");
+	if (!growth->capture || !growth->flame_graph)
+		return error_no_memory(err);
+	say_status("recording %s", figure->name);
+	TRY(explain_record(explainer->launcher, figure, options->command, growth->capture, err));
+	if (compares_with_versus(explainer))
+		TRY(explain_record(explainer->launcher, figure, options->versus_words.we_wordv,
+				   base, err));
+	return 0;
+}
+
+static int read_capture(struct explainer *explainer, const char *path, struct profile *profile,
+			struct error *err)
+{
+	if (!path)
+		return error_no_memory(err);
+	*profile = (struct profile){ explainer->resolver.labels };
+	TRY(gather(profile, path, &(struct sample_choice){ 0 }, &explainer->resolver, err));
+	if (profile->event_count != 1)
+		return error_plain(err, EINVAL, "it is not one event to the recorder");
 	for (const char *text = NULL; (text = profile_next_warning(profile, text));)
 		result_warn(explainer->result, "%s", text);
 	return 0;
@@ -89,31 +118,25 @@ static int draw(const struct subject *subject, const char *path, struct error *e
 	AUTO(buf_done) struct buf picture = { 0 };
 
 	view_flame_graph(subject, &picture);
-	if (!path || picture.failed)
+	if (picture.failed)
 		return error_no_memory(err);
 	return outfile_replace(path, 0666, picture.data, picture.size, err);
 }
 
-static int explain_figure(struct explainer *explainer, const struct figure *figure,
-			  struct growth *growth, struct error *err)
+static int explain_figure(struct explainer *explainer, struct figure *figure, struct error *err)
 {
-	const struct gate_options *options = explainer->launcher->options;
+	struct growth *growth = figure->growth;
 	struct subject subject = { explainer->resolver.labels, .scale = 1 };
 	AUTO(profile_done) struct profile now = { 0 };
 	AUTO(profile_done) struct profile base = { 0 };
 	json_auto_t *before = NULL;
 
-	growth->capture = make_path(explainer, figure, explainer->saving ? "base.data" : "data");
-	growth->flame_graph = make_path(explainer, figure, explainer->saving ? "base.svg" : "svg");
-	TRY(record(explainer, (struct recording){ figure, options->command, growth->capture }, &now,
-		   err));
+	TRY(read_capture(explainer, growth->capture, &now, err));
 	subject.now = now.events[0];
-	if (options->versus && !explainer->saving) {
+	if (compares_with_versus(explainer)) {
 		AUTO_FREE char *path = make_path(explainer, figure, "base.data");
 
-		TRY(record(explainer,
-			   (struct recording){ figure, options->versus_words.we_wordv, path },
-			   &base, err));
+		TRY(read_capture(explainer, path, &base, err));
 		subject.base = base.events[0];
 		before = growth_costs(subject.labels, subject.base);
 	}
@@ -125,7 +148,12 @@ static int explain_figure(struct explainer *explainer, const struct figure *figu
 	if (!explainer->saving &&
 	    growth_rank(growth, before ?: stored_costs(explainer, figure)) < 0)
 		return error_no_memory(err);
-	return draw(&subject, growth->flame_graph, err);
+	TRY(draw(&subject, growth->flame_graph, err));
+	if (explainer->saving) {
+		figure->costs = json_incref(growth->costs);
+		growth_free(TAKE(figure->growth));
+	}
+	return 0;
 }
 
 /* A note is one line, and the hint may quote several of the recorder's. */
@@ -144,18 +172,15 @@ static void warn_of_failure(struct gate_result *result, const struct figure *fig
 		    buf_text(&hint));
 }
 
-static void try_figure(struct explainer *explainer, struct figure *figure)
+static void try_step(struct explainer *explainer, struct figure *figure,
+		     int (*step)(struct explainer *, struct figure *, struct error *))
 {
-	struct growth *growth = calloc(1, sizeof(*growth));
 	struct error why = { 0 };
 
-	if ((growth ? explain_figure(explainer, figure, growth, &why) : error_no_memory(&why)) < 0)
-		warn_of_failure(explainer->result, figure, &why);
-	else if (explainer->saving)
-		figure->costs = json_incref(growth->costs);
-	else
-		figure->growth = TAKE(growth);
-	growth_free(growth);
+	if (step(explainer, figure, &why) == 0)
+		return;
+	warn_of_failure(explainer->result, figure, &why);
+	growth_free(TAKE(figure->growth));
 }
 
 int explain(struct launcher *launcher, const struct benchmark *stored, struct gate_result *result,
@@ -170,7 +195,12 @@ int explain(struct launcher *launcher, const struct benchmark *stored, struct ga
 	figures_for_each(figure, &result->figures)
 		if (!figure->missing && !launcher->interruption &&
 		    (explainer.saving || figure->verdict == VERDICT_REGRESSION))
-			try_figure(&explainer, figure);
+			try_step(&explainer, figure, record_figure);
+	/* A capture names the files that are read. */
+	privilege_shed();
+	figures_for_each(figure, &result->figures)
+		if (figure->growth)
+			try_step(&explainer, figure, explain_figure);
 	resolver_done(&explainer.resolver);
 	if (launcher->interruption)
 		return error_plain(err, EINTR, "interrupted by a signal (%s)",

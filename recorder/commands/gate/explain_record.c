@@ -1,19 +1,18 @@
 #include "recorder/commands/gate/explain_record.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 
-#include "recorder/host/privilege.h"
-#include "recorder/profile/gather.h"
+#include "recorder/cli/say.h"
+#include "recorder/engine/capture.h"
+#include "recorder/host/exit_status.h"
+#include "recorder/options/record_options.h"
 
 #define SAMPLES_WANTED 20000
 #define SHORTEST_PERIOD_NS 50000
 #define TRIES_MOST 5
-#define LOSS_ALLOWED 0.2 /* percent */
-
-/* Unwinding needs no frame pointers, which the C library mostly lacks. */
-#define CALL_GRAPH "--call-graph=unwind,16384"
+#define LOSS_ALLOWED 0.002
+#define STACK_BYTES 16384
 
 static void name_event(const struct figure *figure, struct buf *out)
 {
@@ -54,66 +53,90 @@ static uint64_t choose_period(const struct figure *figure, unsigned try)
 	return period;
 }
 
-static void add_word(struct buf *argv, const char *word)
+struct attempt {
+	const struct figure *figure;
+	char *const *command;
+	const char *path;
+	uint64_t period;
+	bool *whole; /* shared with the child: next to nothing was lost */
+};
+
+static int choose_settings(const struct attempt *attempt, struct buf *event,
+			   struct capture_settings *settings, struct error *err)
 {
-	buf_add(argv, &word, sizeof(word));
-}
+	struct event_options *events = &settings->events;
 
-static int run_recorder(struct launcher *launcher, const struct recording *recording,
-			uint64_t period, struct error *err)
-{
-	AUTO(command_done) struct command command = COMMAND_INIT;
-	AUTO(buf_done) struct buf event = { 0 };
-	AUTO(buf_done) struct buf argv = { 0 };
-	struct run_usage usage;
-	char count[32];
-
-	name_event(recording->figure, &event);
-	(void)snprintf(count, sizeof(count), "%" PRIu64, period);
-
-	const char *words[] = { "/proc/self/exe",
-				"record",
-				"-q",
-				CALL_GRAPH,
-				"-c",
-				count,
-				"-o",
-				recording->path,
-				"-e",
-				buf_text(&event) };
-
-	buf_add(&argv, words, sizeof(words));
-	if (recording->figure->filter) {
-		add_word(&argv, "--filter");
-		add_word(&argv, recording->figure->filter);
-	}
-	add_word(&argv, "--");
-	for (char *const *word = recording->command; *word; word++)
-		add_word(&argv, *word);
-	add_word(&argv, NULL);
-	if (event.failed || argv.failed)
+	settings->command = settings->command_line = attempt->command;
+	settings->output.path = attempt->path;
+	events->period = attempt->period;
+	/* Unwinding needs no frame pointers, which the C library mostly lacks. */
+	events->call_graph = (struct call_graph){ CALL_GRAPH_UNWIND, STACK_BYTES };
+	if (event->failed)
 		return error_no_memory(err);
-	unlink(recording->path); /* or the recorder would keep it as .old */
-	TRY(launch_hold(launcher, (char *const *)argv.data, &command, err));
-	command.name = "the recorder";
-	return launch_finish(launcher, &command, &usage, err);
+	TRY(event_steps_add(&events->steps, STEP_EVENTS, buf_text(event), err));
+	if (attempt->figure->filter)
+		TRY(event_steps_add(&events->steps, STEP_FILTER, attempt->figure->filter, err));
+	return output_options_settle(&settings->output, err);
 }
 
-int explain_record(struct launcher *launcher, const struct recording *recording,
-		   struct resolver *resolver, struct profile *profile, struct error *err)
+/* It runs in a child, so that the gate's timeout and signals treat it as any other run, and what
+ * the engine changes of its process does not reach later ones. */
+static int capture(const void *context)
 {
-	/* A capture names the files that are read. The recorder regains its own at its exec. */
-	privilege_shed();
+	const struct attempt *attempt = context;
+	AUTO(record_options_done) struct record_options options = { 0 };
+	AUTO(buf_done) struct buf event = { 0 };
+	struct error err;
+
+	say_set_level(SAY_QUIET);
+	say_status_forget();
+	record_options_defaults(&options);
+	name_event(attempt->figure, &event);
+	if (choose_settings(attempt, &event, &options.settings, &err) < 0) {
+		say_error(&err);
+		return EXIT_FAILED;
+	}
+
+	AUTO(capture_result_done) struct capture_result result;
+	const struct figures *figures = &result.figures;
+
+	if (capture_run(&options.settings, &(struct capture_observer){ 0 }, &result) < 0)
+		say_error(&result.outcome.failure);
+	*attempt->whole = !figures->throttles &&
+			  (double)figures->lost <= LOSS_ALLOWED * (double)figures_samples(figures);
+
+	int status = capture_exit_status(&result);
+
+	if (status >= EXIT_BY_SIGNAL)
+		signals_die_by(status - EXIT_BY_SIGNAL);
+	return status;
+}
+
+static int record_whole(struct launcher *launcher, struct attempt *attempt, struct error *err)
+{
 	for (unsigned try = 0; try < TRIES_MOST; try++) {
-		profile_done(profile);
-		*profile = (struct profile){ resolver->labels };
-		TRY(run_recorder(launcher, recording, choose_period(recording->figure, try), err));
-		TRY(gather(profile, recording->path, &(struct sample_choice){ 0 }, resolver, err));
-		if (profile->event_count != 1)
-			return error_plain(err, EINVAL, "it is not one event to the recorder");
-		if (!profile->throttles &&
-		    percent_of((double)profile->lost, profile->seen) <= LOSS_ALLOWED)
+		attempt->period = choose_period(attempt->figure, try);
+		unlink(attempt->path); /* or the recorder would keep it as .old */
+		TRY(launch_through(launcher, attempt->command, "the recorder", capture, attempt,
+				   err));
+		if (*attempt->whole)
 			return 0;
 	}
 	return error_plain(err, ENOBUFS, "samples were lost in each of %d recordings", TRIES_MOST);
+}
+
+int explain_record(struct launcher *launcher, const struct figure *figure, char *const *command,
+		   const char *path, struct error *err)
+{
+	bool *whole = mmap(NULL, sizeof(*whole), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
+			   -1, 0);
+
+	if (whole == MAP_FAILED)
+		return error_no_memory(err);
+
+	int rc = record_whole(launcher, &(struct attempt){ figure, command, path, .whole = whole },
+			      err);
+
+	munmap(whole, sizeof(*whole));
+	return rc;
 }

@@ -183,12 +183,11 @@ static int stop(struct launcher *launcher, struct command *command, const char *
 	return rc;
 }
 
-static int run_to_end(struct launcher *launcher, struct command *command, const char *what,
-		      struct error *err)
+static int wait_for_end(struct launcher *launcher, struct command *command, const char *what,
+			struct error *err)
 {
 	int rc;
 
-	TRY(command_start(command, err));
 	await(launcher, command, launcher->options->timeout);
 	if (!command->ended)
 		return stop(launcher, command, what, err);
@@ -204,6 +203,13 @@ static int run_to_end(struct launcher *launcher, struct command *command, const 
 	return rc;
 }
 
+static int run_to_end(struct launcher *launcher, struct command *command, const char *what,
+		      struct error *err)
+{
+	TRY(command_start(command, err));
+	return wait_for_end(launcher, command, what, err);
+}
+
 static int run_prepare(struct launcher *launcher, struct error *err)
 {
 	AUTO(command_done) struct command command = COMMAND_INIT;
@@ -215,14 +221,35 @@ static int run_prepare(struct launcher *launcher, struct error *err)
 	return run_to_end(launcher, &command, "the --prepare command", err);
 }
 
-int launch_hold(struct launcher *launcher, char *const *argv, struct command *ret,
-		struct error *err)
+static int steady_conditions(struct launcher *launcher, char *const *argv, struct error *err)
 {
 	if (launcher->options->prepare)
 		TRY(run_prepare(launcher, err));
 	TRY(streams_rewind(&launcher->streams, err));
-	if (!launcher->options->aslr)
-		TRY(pad_environment(argv, err));
+	return launcher->options->aslr ? 0 : pad_environment(argv, err);
+}
+
+int launch_through(struct launcher *launcher, char *const *argv, const char *what,
+		   int (*run)(const void *context), const void *context, struct error *err)
+{
+	TRY(steady_conditions(launcher, argv, err));
+
+	struct command child = { what, fork(), .channel = -1, .started = true };
+
+	if (child.pid < 0)
+		return error_set(err, errno, "cannot fork for %s", what);
+	if (child.pid == 0) {
+		enter_session(launcher, true);
+		signals_restore(&launcher->signals);
+		_exit(run(context));
+	}
+	return wait_for_end(launcher, &child, what, err);
+}
+
+int launch_hold(struct launcher *launcher, char *const *argv, struct command *ret,
+		struct error *err)
+{
+	TRY(steady_conditions(launcher, argv, err));
 	/* The command's peak RSS starts from what the fork copies, such as a parsed baseline. */
 	malloc_trim(0);
 	return command_fork(ret, argv, &launcher->signals, prepare_measured, launcher, err);

@@ -50,3 +50,9 @@ int launch_hold(struct launcher *launcher, char *const *argv, struct command *re
 /* Lets it go and waits for it. Any status but 0, a timeout and a signal to lrec are errors. */
 int launch_finish(struct launcher *launcher, struct command *command, struct run_usage *ret,
 		  struct error *err);
+
+/* One unmeasured run under the same conditions, in which a child of lrec's calls `run` to start
+ * `argv`, and exits with what that returns. Errors are those of launch_finish(), and name `what`.
+ */
+int launch_through(struct launcher *launcher, char *const *argv, const char *what,
+		   int (*run)(const void *context), const void *context, struct error *err);
