@@ -21,7 +21,6 @@ lrec_level(${commands})
 
 # Each line below goes with the last include that needs it.
 target_include_directories(lrec_images PUBLIC ${PROJECT_BINARY_DIR}/include/tasks)
-target_include_directories(lrec_stacks PRIVATE ${PROJECT_BINARY_DIR}/include/counters)
 
 # All of lrec but main(), for the program and the tests.
 add_library(lrec_recorder INTERFACE)

@@ -29,6 +29,18 @@ static uint64_t total_ring_size(struct counters *counters)
 	return total;
 }
 
+/* A ring that is half full has asked to be drained. */
+static bool rings_are_filling(void *counters)
+{
+	size_t count;
+	const struct ring *rings = counters_rings(counters, &count);
+
+	for (size_t i = 0; i < count; i++)
+		if (ring_head(&rings[i]) - ring_tail(&rings[i]) > rings[i].size / 2)
+			return true;
+	return false;
+}
+
 /* Puts `stage`, if there is one, at the head of the chain. */
 static void prepend(struct drain *drain, struct stage *stage)
 {
@@ -43,8 +55,14 @@ static int build_stages(struct pipeline *pipeline, const struct target *target, 
 	static const struct stage_ops switch_watch_ops = { .records = watch_for_switch };
 	const struct capture_settings *settings = pipeline->settings;
 	struct drain *drain = &pipeline->drain;
-	struct stacks_setup stacks = { &settings->stacks, target, pipeline->plan,
-				       pipeline->counters, total_ring_size(pipeline->counters) };
+	struct stacks_setup stacks = {
+		.options = &settings->stacks,
+		.plan = pipeline->plan,
+		.schema = counters_schema(pipeline->counters),
+		.ring_bytes = total_ring_size(pipeline->counters),
+		.rings_are_filling = rings_are_filling,
+		.context = pipeline->counters,
+	};
 
 	TRY(stacks_new(&stacks, &pipeline->stacks, err));
 

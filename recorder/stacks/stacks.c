@@ -15,32 +15,20 @@ struct stacks {
 	struct stage *unwinder, *trimmer; /* in this order; either may be NULL */
 };
 
-/* A ring that is half full has asked to be drained. */
-static bool rings_are_filling(void *counters)
-{
-	size_t count;
-	const struct ring *rings = counters_rings(counters, &count);
-
-	for (size_t i = 0; i < count; i++)
-		if (ring_head(&rings[i]) - ring_tail(&rings[i]) > rings[i].size / 2)
-			return true;
-	return false;
-}
-
 static int add_unwinder(struct stacks *stacks, struct error *err)
 {
 	const struct plan *plan = stacks->setup.plan;
 	AUTO_FREE bool *chosen = calloc(plan->count, sizeof(*chosen));
 	struct unwind_setup setup = {
-		.schema = counters_schema(stacks->setup.counters),
+		.schema = stacks->setup.schema,
 		.chosen = chosen,
 		.machine = machine_named(NULL),
 		.live = true,
 		.same_kernel = true,
 		.cfi_cap = CFI_STORE_CAP,
 		.queue_cap = MAX(QUEUE_CAP_LEAST, stacks->setup.ring_bytes),
-		.is_pressed = rings_are_filling,
-		.context = stacks->setup.counters,
+		.is_pressed = stacks->setup.rings_are_filling,
+		.context = stacks->setup.context,
 	};
 
 	if (!chosen)
@@ -59,11 +47,9 @@ static void warn_of_precise_events(const struct plan *plan)
 	for (const struct event *event = plan->events; event < plan->events + plan->count; event++)
 		if ((event->attr.perf.sample_type & PERF_SAMPLE_STACK_USER) &&
 		    (event->attr.perf.precise_ip || !strncmp(event->name, "ibs_", strlen("ibs_"))))
-			notice("%s is precise, so each stack is copied some instructions after its "
-			       "IP, and "
-			       "many will end early or have wrong callers: use an event without :p "
-			       "or :P, "
-			       "or frame pointers and -g",
+			notice("%s is precise, so each stack is copied some instructions after "
+			       "its IP, and many will end early or have wrong callers: use an "
+			       "event without :p or :P, or frame pointers and -g",
 			       event->name);
 }
 
@@ -105,8 +91,7 @@ void stacks_free(struct stacks *stacks)
 
 const struct schema *stacks_schema(const struct stacks *stacks)
 {
-	return stacks->unwinder ? unwind_stage_schema(stacks->unwinder)
-				: counters_schema(stacks->setup.counters);
+	return stacks->unwinder ? unwind_stage_schema(stacks->unwinder) : stacks->setup.schema;
 }
 
 static struct stage *link_before(struct stage *stage, struct stage *next)

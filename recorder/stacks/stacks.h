@@ -3,7 +3,8 @@
 #pragma once
 #include "common/error.h"
 #include "common/json.h"
-#include "recorder/counters/counters.h"
+#include "common/stage.h"
+#include "recorder/events/plan.h"
 
 /* Zeroed means nothing was given. */
 struct stacks_options {
@@ -13,10 +14,11 @@ struct stacks_options {
 /* Everything here is borrowed until stacks_free(). */
 struct stacks_setup {
 	const struct stacks_options *options;
-	const struct target *target;
 	const struct plan *plan;
-	struct counters *counters;
-	uint64_t ring_bytes; /* of all rings together */
+	const struct schema *schema;              /* of the records in the rings */
+	uint64_t ring_bytes;                      /* of all rings together */
+	bool (*rings_are_filling)(void *context); /* unwinding then gives way */
+	void *context;
 };
 
 struct stacks;
