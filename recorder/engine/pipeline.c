@@ -85,6 +85,8 @@ static int build_stages(struct pipeline *pipeline, const struct target *target, 
 	drain->schema = counters_schema(pipeline->counters);
 	drain->counters = pipeline->counters;
 	drain->first = sideband_stage(pipeline->sideband);
+	TRY(stacks_link_adviser(pipeline->stacks, sideband_tasks(pipeline->sideband), &drain->first,
+				err));
 	if (settings->output.overwrite) {
 		TRY(flight_new(stacks.ring_bytes, pipeline->sideband, &pipeline->flight, err));
 		prepend(drain, flight_stage(pipeline->flight));

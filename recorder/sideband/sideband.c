@@ -427,6 +427,11 @@ struct stage *sideband_stage(struct sideband *sideband)
 	return &sideband->head;
 }
 
+const struct task_table *sideband_tasks(const struct sideband *sideband)
+{
+	return prune_stage_table(sideband->pruner);
+}
+
 void sideband_lost(struct sideband *sideband)
 {
 	if (!sideband->written)

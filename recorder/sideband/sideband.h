@@ -30,6 +30,9 @@ void sideband_free(struct sideband *sideband); /* takes NULL; leaves `next` alon
 /* The first of the stages. */
 struct stage *sideband_stage(struct sideband *sideband);
 
+/* The tasks, as they were at the horizon of the last round that came through the stages. */
+const struct task_table *sideband_tasks(const struct sideband *sideband);
+
 /* Describes what existed before the capture: the kernel's text, then whatever the options and the
  * target call for. Call it once, when the tracking event is on and before the first drain. It
  * blocks; no sampling has begun unless the target is running tasks. `unwinder`, unless NULL,

@@ -1,6 +1,7 @@
 #include "recorder/stacks/broken.h"
 
 #include <elf.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "recorder/events/call_graph.h"
@@ -8,32 +9,45 @@
 /* The kernel shortens the stack of a sample that would be larger than about this. */
 #define CLAMPED_SIZE (RECORD_SIZE_MAX - 24)
 
-#define ADVICE_SAMPLES_LEAST 20
+#define ADVICE_SAMPLES_LEAST 10
 #define FUTEX_OFFSET_MAX 256
 
 struct chain_top chain_top(const struct sample *sample)
 {
-	for (size_t i = 0; i + 1 < sample->chain_length; i++)
-		if (sample->chain[i] == PERF_CONTEXT_USER)
-			return (struct chain_top){ sample->chain[i + 1],
-						   i + 2 < sample->chain_length
-							   ? sample->chain[i + 2]
-							   : 0 };
-	return (struct chain_top){ 0 };
+	uint64_t top[3] = { 0 };
+	size_t at = 0;
+
+	while (at < sample->chain_length && sample->chain[at++] != PERF_CONTEXT_USER)
+		continue;
+	for (size_t i = 0; i < ARRAY_SIZE(top) && at + i < sample->chain_length; i++)
+		top[i] = sample->chain[at + i];
+	return (struct chain_top){ top[0], top[1], top[2] };
 }
 
-static bool is_code(const struct space *space, uint64_t address)
+static const struct mapped_file *code_at(const struct space *space, uint64_t address)
 {
 	const struct mapping *mapping = space_find(space, address);
 
-	return mapping && (mapping->prot & PROT_EXEC);
+	return mapping && (mapping->prot & PROT_EXEC) ? mapping->file : NULL;
 }
 
+static bool is_c_library(const char *path)
+{
+	return strstr(path, "/libc.") || strstr(path, "/libc-") || strstr(path, "/libpthread") ||
+	       strstr(path, "/ld-");
+}
+
+/* A register that points at a table of functions gives one caller that is code. */
 enum chain_state chain_top_judge(struct chain_top top, const struct space *space)
 {
-	if (!is_code(space, top.leaf))
+	if (!code_at(space, top.leaf))
 		return CHAIN_NO_USER_PART;
-	return is_code(space, top.caller) ? CHAIN_WHOLE : CHAIN_BROKEN;
+
+	const struct mapped_file *caller = code_at(space, top.caller);
+
+	return caller && (!top.next || code_at(space, top.next) || is_c_library(caller->path))
+		       ? CHAIN_WHOLE
+		       : CHAIN_BROKEN;
 }
 
 enum chain_state chain_judge(const struct sample *sample, const struct space *space)

@@ -10,13 +10,14 @@ enum chain_state {
 	CHAIN_BROKEN,
 };
 
-/* A chain of frame pointers is broken if its first user caller is missing, or is not in code. Its
- * far end tells nothing, since even a sound one ends in a C library that keeps no frame pointer. */
+/* A chain of frame pointers is broken if its first user caller is missing, or if one of the first
+ * two is not in code. Its far end tells nothing, since even a sound one ends in a C library that
+ * keeps no frame pointer. */
 enum chain_state chain_judge(const struct sample *sample, const struct space *space);
 
 /* The same in two steps, for whoever has the mappings only later. An absent address is 0. */
 struct chain_top {
-	uint64_t leaf, caller;
+	uint64_t leaf, caller, next;
 };
 
 struct chain_top chain_top(const struct sample *sample);
@@ -31,6 +32,9 @@ bool stack_copy_has_base(const struct sample *sample, uint64_t sp);
 
 /* The size to try after one that was too short, or 0 if there is no room for much more. */
 uint32_t larger_copy_size(uint32_t size);
+
+#define ADVICE_PAST_LARGEST_COPY \
+	"the kernel copies less than 64 KiB, so deeper stacks need frame pointers and -g"
 
 /* Whether enough samples have a fault to speak of it. */
 bool worth_advice(uint64_t part, uint64_t whole);

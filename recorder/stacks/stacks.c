@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/notice.h"
+#include "recorder/stacks/advice.h"
 #include "recorder/stacks/trim.h"
 #include "recorder/stacks/unwind_report.h"
 #include "writer/version.h"
@@ -12,7 +13,7 @@
 
 struct stacks {
 	struct stacks_setup setup;
-	struct stage *unwinder, *trimmer; /* in this order; either may be NULL */
+	struct stage *unwinder, *adviser, *trimmer; /* any may be NULL */
 };
 
 static int add_unwinder(struct stacks *stacks, struct error *err)
@@ -81,24 +82,26 @@ int stacks_new(const struct stacks_setup *setup, struct stacks **ret, struct err
 	return 0;
 }
 
+static struct stage *link_before(struct stage *stage, struct stage *next)
+{
+	if (stage)
+		stage->next = next;
+	return stage ?: next;
+}
+
 void stacks_free(struct stacks *stacks)
 {
 	if (!stacks)
 		return;
-	stage_free_chain(stacks_link_unwinder(stacks, stacks_link_trimmer(stacks, NULL)));
+	stage_free_chain(
+		link_before(stacks->unwinder,
+			    link_before(stacks->adviser, link_before(stacks->trimmer, NULL))));
 	free(stacks);
 }
 
 const struct schema *stacks_schema(const struct stacks *stacks)
 {
 	return stacks->unwinder ? unwind_stage_schema(stacks->unwinder) : stacks->setup.schema;
-}
-
-static struct stage *link_before(struct stage *stage, struct stage *next)
-{
-	if (stage)
-		stage->next = next;
-	return stage ?: next;
 }
 
 struct stage *stacks_link_unwinder(struct stacks *stacks, struct stage *next)
@@ -109,6 +112,16 @@ struct stage *stacks_link_unwinder(struct stacks *stacks, struct stage *next)
 struct stage *stacks_link_trimmer(struct stacks *stacks, struct stage *next)
 {
 	return link_before(stacks->trimmer, next);
+}
+
+int stacks_link_adviser(struct stacks *stacks, const struct task_table *tasks, struct stage **first,
+			struct error *err)
+{
+	struct advice_setup setup = { stacks->setup.plan, stacks_schema(stacks), tasks };
+
+	TRY(advice_stage_new(&setup, &stacks->adviser, err));
+	*first = link_before(stacks->adviser, *first);
+	return 0;
 }
 
 struct stage *stacks_preloader(struct stacks *stacks)
@@ -156,6 +169,8 @@ void stacks_report(const struct stacks *stacks)
 		trim_report(trim_stage_stats(stacks->trimmer));
 	if (stacks->unwinder)
 		unwind_report(unwind_stage_stats(stacks->unwinder), "unwind");
+	if (stacks->adviser)
+		advice_report(stacks->adviser);
 }
 
 json_t *stacks_summary(const struct stacks *stacks)

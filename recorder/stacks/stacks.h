@@ -5,6 +5,7 @@
 #include "common/json.h"
 #include "common/stage.h"
 #include "recorder/events/plan.h"
+#include "recorder/tasks/task_table.h"
 
 /* Zeroed means nothing was given. */
 struct stacks_options {
@@ -32,6 +33,11 @@ const struct schema *stacks_schema(const struct stacks *stacks);
 /* Each puts its stage, if any event needs it, before `next`, and returns the first of the two. */
 struct stage *stacks_link_unwinder(struct stacks *stacks, struct stage *next);
 struct stage *stacks_link_trimmer(struct stacks *stacks, struct stage *next);
+
+/* The same for the stage that finds what to advise, before `*first`. That must lead to the stage
+ * that keeps `tasks`, and hold no round back. */
+int stacks_link_adviser(struct stacks *stacks, const struct task_table *tasks, struct stage **first,
+			struct error *err);
 
 /* Takes the scan of running tasks, before the first drain. NULL if nothing is unwound. */
 struct stage *stacks_preloader(struct stacks *stacks);

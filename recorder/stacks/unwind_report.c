@@ -58,9 +58,7 @@ static void say_details(const struct unwind_stats *stats, enum walk_end end, con
 	if (end == WALK_SHORT && unwind_suggested_size(stats))
 		notice("    record with --call-graph %s,%u", mode, unwind_suggested_size(stats));
 	else if (end == WALK_SHORT)
-		notice("    the kernel copies less than 64 KiB, so deeper stacks need frame "
-		       "pointers "
-		       "and -g");
+		notice("    " ADVICE_PAST_LARGEST_COPY);
 	for (size_t i = 0; end == WALK_UNREADABLE && i < MIN(files->unreadable_count, said); i++)
 		notice("    %s: %s", files->unreadable[i].path,
 		       cause_text(files->unreadable[i].error));

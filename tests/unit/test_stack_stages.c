@@ -10,6 +10,7 @@
 #include "made_image.h"
 #include "recorder/stacks/trim.h"
 #include "recorder/stacks/unwind.h"
+#include "recorder/tasks/task_table.h"
 #include "unit.h"
 
 #define PID 0x7ffffff0 /* above any that a host can have */
@@ -393,6 +394,63 @@ UNIT(files_past_the_memory_cap_are_dropped_and_read_again)
 	assert_int_equal(unwind_stage_stats(rig.stage)->files->evictions, 3);
 }
 
+static void add_many_mappings(uint32_t pid, uint64_t count, uint64_t *time)
+{
+	for (uint64_t i = 0; i < count; i++) {
+		struct mmap2_record record = { { PERF_RECORD_MMAP2, PERF_RECORD_MISC_USER },
+					       pid,
+					       pid,
+					       2 * BASE + 8 * KIB * i,
+					       4 * KIB,
+					       .prot = PROT_EXEC };
+
+		record_add(&rig.in, rig.schema.events[0], &record, sizeof(record), "//anon",
+			   &(struct record_origin){ pid, pid, .time = ++*time });
+		if (i % 10000 == 0)
+			end_round(*time);
+	}
+}
+
+/* Together they overfill the task table. */
+static void add_crowded_processes(uint64_t *time, bool they_exit)
+{
+	for (uint32_t pid = PID - 30; pid < PID; pid++) {
+		struct task_record last = { { PERF_RECORD_EXIT }, pid, 1, pid, 1 };
+
+		add_many_mappings(pid, 20000, time);
+		if (they_exit)
+			record_add(&rig.in, rig.schema.events[0], &last, sizeof(last), NULL,
+				   &(struct record_origin){ pid, pid, .time = *time });
+	}
+}
+
+UNIT(a_program_that_starts_after_the_table_was_full_gets_its_stacks)
+{
+	uint64_t time = 0;
+
+	open_unwinder(false, 16 * MIB, MIB);
+	for (int they_exit = 1; they_exit >= 0; they_exit--) {
+		add_crowded_processes(&time, they_exit);
+		add_mapping(++time, 8);
+		add_sample(++time);
+		end_round(time);
+	}
+	expect_out("600002:10 1200004:10");
+}
+
+UNIT(a_process_whose_mappings_were_dropped_has_that_for_its_reason)
+{
+	uint64_t time = 0;
+
+	open_unwinder(false, 16 * MIB, MIB);
+	add_mapping(++time, 8);
+	add_many_mappings(PID, TASK_TABLE_CAP / 64, &time);
+	add_sample(++time);
+	flush();
+	assert_int_equal(ends(WALK_MAPPINGS_DROPPED), 1);
+	assert_int_equal(ends(WALK_UNMAPPED), 0);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -407,6 +465,8 @@ int main(void)
 		TEST(a_live_round_holds_the_horizon_back_rather_than_wait_for_a_file),
 		TEST(under_pressure_unwinding_gives_way_and_is_then_cut_short_but_drops_nothing),
 		TEST(a_backlog_under_pressure_keeps_only_the_top_of_new_stacks),
+		TEST(a_program_that_starts_after_the_table_was_full_gets_its_stacks),
+		TEST(a_process_whose_mappings_were_dropped_has_that_for_its_reason),
 		TEST(files_past_the_memory_cap_are_dropped_and_read_again),
 	};
 

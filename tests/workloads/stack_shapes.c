@@ -213,6 +213,26 @@ NAMED static void shape_thread(void)
 	pthread_join(thread, NULL);
 }
 
+NAMED static void *deep_in_thread(void *unused)
+{
+	descend(number);
+	return unused;
+}
+
+NAMED static void shape_deep_thread(void)
+{
+	/* With memory after it, so that the kernel's copy does not end at the stack's base. */
+	char *stack = memset(map_pages(256, PROT_READ | PROT_WRITE), 0, 256 * (size_t)page_size);
+	pthread_attr_t attributes;
+	pthread_t thread;
+
+	pthread_attr_init(&attributes);
+	pthread_attr_setstack(&attributes, stack, 128 * (size_t)page_size);
+	if (pthread_create(&thread, &attributes, deep_in_thread, NULL) != 0)
+		errx(1, "cannot start a thread");
+	pthread_join(thread, NULL);
+}
+
 /* Code in anonymous memory, which keeps a frame pointer and calls its argument. */
 NAMED static void shape_jit(void)
 {
@@ -262,6 +282,23 @@ NAMED static void shape_trampoline(void)
 	mprotect(arena, 1 << 16, PROT_READ | PROT_EXEC);
 	trampoline = (void *)arena;
 	evaluate(2);
+}
+
+/* Generated code that clears the frame pointer's register, and writes to its argument. */
+NAMED static void shape_careless_jit(void)
+{
+#if defined(__x86_64__)
+	static const uint8_t code[] = { 0x55, 0x31, 0xed, 0xc6, 0x07, 0x01, 0x5d, 0xc3 };
+#else
+	static const uint32_t code[] = { 0xaa1d03e1, 0xaa1f03fd, 0x3900001f, 0xaa0103fd,
+					 0xd65f03c0 };
+#endif
+	char *page = map_pages(1, PROT_READ | PROT_WRITE | PROT_EXEC);
+
+	memcpy(page, code, sizeof(code));
+	__builtin___clear_cache(page, page + sizeof(code));
+	FOR_EACH_FAULT()
+	((void (*)(char *))page)(fresh);
 }
 
 /* Its caller is a function that never called it. */
@@ -322,11 +359,11 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		void (*run)(void);
-	} shapes[] = { SHAPE(plain),     SHAPE(calls),   SHAPE(vdso),  SHAPE(signal),
-		       SHAPE(altstack),  SHAPE(aligned), SHAPE(deep),  SHAPE(thread),
-		       SHAPE(last_call), SHAPE(jit),     SHAPE(after), SHAPE(dlopen),
-		       SHAPE(secret),    SHAPE(kernel),  SHAPE(steps), SHAPE(trampoline),
-		       SHAPE(context) };
+	} shapes[] = { SHAPE(plain),       SHAPE(calls),   SHAPE(vdso),        SHAPE(signal),
+		       SHAPE(altstack),    SHAPE(aligned), SHAPE(deep),        SHAPE(thread),
+		       SHAPE(last_call),   SHAPE(jit),     SHAPE(after),       SHAPE(dlopen),
+		       SHAPE(secret),      SHAPE(kernel),  SHAPE(steps),       SHAPE(trampoline),
+		       SHAPE(deep_thread), SHAPE(context), SHAPE(careless_jit) };
 
 	int stays = 0;
 
