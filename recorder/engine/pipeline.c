@@ -189,7 +189,7 @@ int pipeline_drain(struct pipeline *pipeline, uint64_t budget, struct error *err
 bool pipeline_wants_early_drain(const struct pipeline *pipeline)
 {
 	return stacks_are_unwound(pipeline->stacks) ||
-	       (!pipeline->flight && sideband_wants_haste(pipeline->sideband));
+	       (!pipeline->flight && sideband_needs_prompt_drain(pipeline->sideband));
 }
 
 int pipeline_checkpoint(struct pipeline *pipeline, bool always, struct error *err)

@@ -50,5 +50,9 @@ void target_done(struct target *target);
 /* Appends the threads that a TARGET_TASKS names now. Those that have exited are no error. */
 int target_list_threads(const struct target *target, struct thread_list *out, struct error *err);
 
+/* Puts the mount of the cgroup hierarchy that has the perf_event controller into an empty `out`, if
+ * there is one. Returns 0 or -errno. */
+int target_find_cgroup_root(struct buf *out);
+
 /* Opens the directory of a cgroup, named as for -G. Returns the descriptor. */
 int target_open_cgroup(const char *name, struct error *err);

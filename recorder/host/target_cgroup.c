@@ -5,12 +5,12 @@
 #include "recorder/host/target.h"
 
 /* The perf_event controller is in the unified hierarchy unless a version 1 mount has claimed it. */
-static int find_hierarchy(struct buf *out, struct error *err)
+int target_find_cgroup_root(struct buf *out)
 {
 	FILE *mounts = setmntent("/proc/self/mounts", "re");
 
 	if (!mounts)
-		return error_set(err, errno, "cannot read /proc/self/mounts");
+		return -errno;
 	for (const struct mntent *mount; (mount = getmntent(mounts));) {
 		bool claimed = !strcmp(mount->mnt_type, "cgroup") && hasmntopt(mount, "perf_event");
 
@@ -22,20 +22,21 @@ static int find_hierarchy(struct buf *out, struct error *err)
 			break;
 	}
 	endmntent(mounts);
-	if (out->size)
-		return 0;
-
-	int rc = error_plain(err, ENOENT, "-G needs a cgroup filesystem, and none is mounted");
-
-	error_hint(err, "sudo mount -t cgroup2 none /sys/fs/cgroup");
-	return rc;
+	return out->failed ? -ENOMEM : 0;
 }
 
 int target_open_cgroup(const char *name, struct error *err)
 {
 	AUTO(buf_done) struct buf path = { 0 };
+	int rc = target_find_cgroup_root(&path);
 
-	TRY(find_hierarchy(&path, err));
+	if (rc < 0)
+		return error_set(err, -rc, "cannot read /proc/self/mounts");
+	if (!path.size) {
+		rc = error_plain(err, ENOENT, "-G needs a cgroup filesystem, and none is mounted");
+		error_hint(err, "sudo mount -t cgroup2 none /sys/fs/cgroup");
+		return rc;
+	}
 	buf_printf(&path, "/%s", name + strspn(name, "/"));
 	if (path.failed)
 		return error_no_memory(err);

@@ -15,6 +15,9 @@ struct prune_stats {
 	uint64_t overflows;               /* times that the memory cap had records written out */
 };
 
+/* The sideband_kind of a record, or 0 for one that no option leaves out. */
+unsigned record_sideband_kind(const struct perf_event_header *record);
+
 /* Why a capture with these events must keep all its sideband, as words that can follow
  * "because", or NULL if it can be pruned. */
 const char *prune_refusal(const struct schema *schema);

@@ -2,7 +2,7 @@
 
 #define INTERVAL_NS (2 * NS_PER_SEC) /* between scans, and the longest that one is waited for */
 
-struct scan {
+struct refresh_scan {
 	struct job job;
 	struct synth synth;
 	bool known_only;
@@ -12,7 +12,7 @@ struct scan {
 
 static void run_scan(struct job *job)
 {
-	struct scan *scan = CONTAINER_OF(job, struct scan, job);
+	struct refresh_scan *scan = CONTAINER_OF(job, struct refresh_scan, job);
 	const uint32_t *pids = (const uint32_t *)scan->pids.data;
 	struct error ignored;
 
@@ -26,7 +26,7 @@ static void leave_for_finish(struct job *job UNUSED)
 {
 }
 
-static void scan_free(struct scan *scan)
+static void scan_free(struct refresh_scan *scan)
 {
 	if (!scan)
 		return;
@@ -43,15 +43,15 @@ int refresh_begin(struct refresh *refresh, struct error *err)
 	if (!refresh->worker)
 		TRY(worker_new("lrec-scan", &refresh->worker, err));
 
-	struct scan *scan = refresh->scan = malloc(sizeof(*scan));
+	struct refresh_scan *scan = refresh->scan = malloc(sizeof(*scan));
 	const struct task_table *table = prune_stage_table(refresh->pruner);
 	struct hashmap_slot *cursor = NULL;
 
 	if (!scan)
 		return error_no_memory(err);
-	*scan = (struct scan){ { run_scan, leave_for_finish },
-			       refresh->settings,
-			       refresh->known_only };
+	*scan = (struct refresh_scan){ { run_scan, leave_for_finish },
+				       refresh->settings,
+				       refresh->known_only };
 	for (struct process *process;
 	     scan->known_only && (process = task_table_next(table, &cursor));)
 		buf_add_u32(&scan->pids, process->leader.tid);
@@ -65,7 +65,7 @@ int refresh_begin(struct refresh *refresh, struct error *err)
 
 int refresh_finish(struct refresh *refresh, int wait_ms, struct error *err)
 {
-	struct scan *scan = refresh->scan;
+	struct refresh_scan *scan = refresh->scan;
 	int rc = 0;
 
 	if (!scan)

@@ -6,7 +6,7 @@
 #include "recorder/sideband/prune.h"
 #include "recorder/tasks/synth.h"
 
-struct scan;
+struct refresh_scan;
 
 /* Set the first three, and zero the rest. */
 struct refresh {
@@ -17,7 +17,7 @@ struct refresh {
 	bool wanted;    /* the owner sets this */
 	uint64_t count; /* of the scans that were put in */
 	struct worker *worker;
-	struct scan *scan;
+	struct refresh_scan *scan;
 	uint64_t began;
 	bool holding;
 };

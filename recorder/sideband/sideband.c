@@ -16,8 +16,8 @@
 #define PATHS_SAID 3
 #define PATHS_LISTED 100
 
-/* The stages, in their order, are head, pruner, preamble, build_ids and gate. Samples go straight
- * from the pruner to the gate. */
+/* The stages, in their order, are head, pruner, preamble, build_ids and mute. Samples go straight
+ * from the pruner to the last. */
 struct sideband {
 	struct sideband_setup setup;
 	unsigned written;
@@ -32,7 +32,7 @@ struct sideband {
 	struct stage *pruner;
 	struct preamble preamble;
 	struct build_ids *build_ids; /* NULL with -B */
-	struct stage gate;
+	struct stage mute;
 
 	struct refresh refresh;
 	uint64_t losses;       /* times that sideband was lost */
@@ -45,38 +45,38 @@ unsigned sideband_kinds_asked(const struct sideband_options *options)
 }
 
 /* What any of the events asks for. */
-struct wishes {
+struct requested {
 	bool kernel, bpf, data_mappings, namespaces, cgroups;
 	bool without_pids;
 };
 
-static struct wishes wishes_of(const struct schema *schema)
+static struct requested requested_by(const struct schema *schema)
 {
-	struct wishes wishes = { 0 };
+	struct requested requested = { 0 };
 
 	for (size_t i = 0; i < schema->count; i++) {
 		const struct schema_event *event = schema->events[i];
 		const struct perf_event_attr *attr = &event->attr.perf;
 
-		wishes.kernel |= !attr->exclude_kernel && !schema_event_is_dummy(event);
-		wishes.bpf |= attr->bpf_event;
-		wishes.data_mappings |= attr->mmap_data;
-		wishes.namespaces |= attr->namespaces;
-		wishes.cgroups |= attr->cgroup;
-		wishes.without_pids |= !event->tid_at;
+		requested.kernel |= !attr->exclude_kernel && !schema_event_is_dummy(event);
+		requested.bpf |= attr->bpf_event;
+		requested.data_mappings |= attr->mmap_data;
+		requested.namespaces |= attr->namespaces;
+		requested.cgroups |= attr->cgroup;
+		requested.without_pids |= !event->tid_at;
 	}
-	return wishes;
+	return requested;
 }
 
 static struct synth synth_settings(const struct sideband *sideband)
 {
-	struct wishes wishes = wishes_of(sideband->setup.schema);
+	struct requested requested = requested_by(sideband->setup.schema);
 
 	/* The table needs forks even where they are not written. */
 	return (struct synth){ .event = sideband->setup.schema->events[0],
 			       .kinds = sideband->written | SIDEBAND_TASK,
-			       .data_mappings = wishes.data_mappings,
-			       .namespaces = wishes.namespaces };
+			       .data_mappings = requested.data_mappings,
+			       .namespaces = requested.namespaces };
 }
 
 /* Shares one scan of /proc between the unwinder and `next`, the pruner. Either may be NULL. */
@@ -133,7 +133,7 @@ static int finish_init(struct sideband *sideband, struct error *err)
 	_Alignas(8) static const struct perf_event_header record = { RECORD_FINISHED_INIT, 0,
 								     sizeof(record) };
 
-	return stage_records(&sideband->gate, &record, sizeof(record), err);
+	return stage_records(&sideband->mute, &record, sizeof(record), err);
 }
 
 static void meet_pid_namespace(struct synth *synth)
@@ -154,14 +154,14 @@ static void meet_pid_namespace(struct synth *synth)
 int sideband_start(struct sideband *sideband, struct stage *unwinder, struct error *err)
 {
 	const struct target *target = sideband->setup.target;
-	struct wishes wishes = wishes_of(sideband->setup.schema);
+	struct requested requested = requested_by(sideband->setup.schema);
 	AUTO(synth_done) struct synth synth = synth_settings(sideband);
 
 	synth.sink = sideband->pruner;
 	TRY(preamble_write_kernel(&sideband->preamble, err));
-	if (wishes.kernel && wishes.bpf && (sideband->written & SIDEBAND_MMAP))
+	if (requested.kernel && requested.bpf && (sideband->written & SIDEBAND_MMAP))
 		synth_bpf_symbols(&synth);
-	if (wishes.cgroups && !(sideband->setup.options->synth_left_out & SYNTH_CGROUPS))
+	if (requested.cgroups && !(sideband->setup.options->synth_left_out & SYNTH_CGROUPS))
 		synth_cgroups(&synth);
 	if (target->kind == TARGET_CPUS)
 		meet_pid_namespace(&synth);
@@ -205,16 +205,16 @@ static int head_segment(struct stage *stage, struct error *err)
 	return finish_init(sideband, err);
 }
 
-static int gate_records(struct stage *stage, const void *data, size_t size, struct error *err)
+static int mute_records(struct stage *stage, const void *data, size_t size, struct error *err)
 {
-	const struct sideband *sideband = CONTAINER_OF(stage, struct sideband, gate);
+	const struct sideband *sideband = CONTAINER_OF(stage, struct sideband, mute);
 
 	return sideband->muted ? 0 : stage_records(stage->next, data, size, err);
 }
 
-static int gate_round(struct stage *stage, uint64_t horizon, struct error *err)
+static int mute_round(struct stage *stage, uint64_t horizon, struct error *err)
 {
-	const struct sideband *sideband = CONTAINER_OF(stage, struct sideband, gate);
+	const struct sideband *sideband = CONTAINER_OF(stage, struct sideband, mute);
 
 	/* Readers must hold every sample until they have seen the tail. */
 	return sideband->muted ? 0 : stage_round(stage->next, sideband->tail ? 0 : horizon, err);
@@ -285,35 +285,36 @@ static int add_build_ids(struct sideband *sideband, struct error *err)
 			options->buildid_cache_size ? options->buildid_cache_size : ID_CACHE_CAP,
 	};
 
-	return build_ids_new(&setup, &sideband->gate, &sideband->build_ids, err);
+	return build_ids_new(&setup, &sideband->mute, &sideband->build_ids, err);
 }
 
-static bool lists_every_image(const struct sideband *sideband, const struct wishes *wishes)
+static bool lists_every_image(const struct sideband *sideband, const struct requested *requested)
 {
-	return sideband->setup.options->buildid_all || wishes->without_pids;
+	return sideband->setup.options->buildid_all || requested->without_pids;
 }
 
-static void add_preamble(struct sideband *sideband, const struct wishes *wishes)
+static void add_preamble(struct sideband *sideband, const struct requested *requested)
 {
-	bool modules = wishes->kernel && (sideband->written & SIDEBAND_MMAP);
+	bool modules = requested->kernel && (sideband->written & SIDEBAND_MMAP);
 
 	sideband->preamble = (struct preamble){
 		.schema = sideband->setup.schema,
-		.text = wishes->kernel ? &sideband->text : NULL,
+		.text = requested->kernel ? &sideband->text : NULL,
 		.modules = modules ? &sideband->modules : NULL,
 		.segmented = sideband->setup.segmented,
-		.touch_all_modules = lists_every_image(sideband, wishes),
+		.touch_all_modules = lists_every_image(sideband, requested),
 	};
 	preamble_init(&sideband->preamble,
-		      sideband->build_ids ? build_ids_stage(sideband->build_ids) : &sideband->gate);
+		      sideband->build_ids ? build_ids_stage(sideband->build_ids) : &sideband->mute);
 }
 
-static int add_pruner(struct sideband *sideband, const struct wishes *wishes, struct error *err)
+static int add_pruner(struct sideband *sideband, const struct requested *requested,
+		      struct error *err)
 {
 	struct prune_setup setup = { .schema = sideband->setup.schema,
 				     .kinds = sideband->written,
 				     .keep_all = !sideband->pruned,
-				     .samples = &sideband->gate,
+				     .samples = &sideband->mute,
 				     .context = sideband->build_ids,
 				     .table_cap = TASK_TABLE_CAP,
 				     .queue_cap = PRUNE_QUEUE_CAP,
@@ -325,7 +326,7 @@ static int add_pruner(struct sideband *sideband, const struct wishes *wishes, st
 		setup.on_mapping = build_ids_note_mapping;
 		setup.modules = &sideband->modules;
 	}
-	if (lists_every_image(sideband, wishes))
+	if (lists_every_image(sideband, requested))
 		setup.touch = PRUNE_TOUCH_ALL;
 	else if (schema_has_stacks(setup.schema) || sideband->tail)
 		setup.touch = PRUNE_TOUCH_PROCESSES; /* samples do not show the files they need */
@@ -359,21 +360,21 @@ static void tell_cost(unsigned written)
 static int build(struct sideband *sideband, struct stage *next, struct error *err)
 {
 	static const struct stage_ops head_ops = { NULL, head_round, head_flush, head_segment };
-	static const struct stage_ops gate_ops = { gate_records, gate_round };
+	static const struct stage_ops mute_ops = { mute_records, mute_round };
 	const struct sideband_setup *setup = &sideband->setup;
-	struct wishes wishes = wishes_of(setup->schema);
+	struct requested requested = requested_by(setup->schema);
 
 	sideband->written = sideband_kinds_written(setup->options);
 	/* A command has nothing to be read, and a segment opens with what the table knows. */
 	sideband->tail = setup->options->tail_synthesize && !setup->segmented &&
 			 setup->target->kind != TARGET_COMMAND;
 	sideband->pruned = decide_pruning(sideband);
-	if (wishes.kernel)
+	if (requested.kernel)
 		sideband->text = kernel_text_find();
-	sideband->gate = (struct stage){ &gate_ops, next };
+	sideband->mute = (struct stage){ &mute_ops, next };
 	TRY(add_build_ids(sideband, err));
-	add_preamble(sideband, &wishes);
-	TRY(add_pruner(sideband, &wishes, err));
+	add_preamble(sideband, &requested);
+	TRY(add_pruner(sideband, &requested, err));
 	sideband->head = (struct stage){ &head_ops, sideband->pruner };
 	sideband->refresh =
 		(struct refresh){ sideband->pruner, synth_settings(sideband),
@@ -381,7 +382,7 @@ static int build(struct sideband *sideband, struct stage *next, struct error *er
 					  (!sideband->pruned || prune_keeps_names(setup->schema)) };
 
 	tell_cost(sideband->written);
-	if (wishes.kernel && !sideband->text.start)
+	if (requested.kernel && !sideband->text.start)
 		notice("kernel addresses are hidden, so kernel symbols may not resolve: seeing "
 		       "them "
 		       "takes CAP_SYSLOG, and kernel.kptr_restrict below 2");
@@ -452,7 +453,7 @@ void sideband_hurry(struct sideband *sideband, bool hurried)
 		build_ids_hurry(sideband->build_ids, hurried);
 }
 
-bool sideband_wants_haste(const struct sideband *sideband)
+bool sideband_needs_prompt_drain(const struct sideband *sideband)
 {
 	if (!sideband->build_ids || !(sideband->written & SIDEBAND_MMAP))
 		return false;

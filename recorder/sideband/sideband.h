@@ -51,7 +51,7 @@ void sideband_hurry(struct sideband *sideband, bool hurried);
 
 /* Whether the rings should be drained soon after records come, so that images can be opened while
  * their processes live. */
-bool sideband_wants_haste(const struct sideband *sideband);
+bool sideband_needs_prompt_drain(const struct sideband *sideband);
 
 /* Brings BUILD_ID up to date for the file being written. Called before each checkpoint and each
  * finish, without blocking. Returns whether it changed. */

@@ -1,13 +1,12 @@
 /* The kernel's side of synth.h: its text, modules and cgroups. */
 #include <fcntl.h>
 #include <fts.h>
-#include <limits.h>
-#include <mntent.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "common/shortage.h"
 #include "recorder/host/privilege.h"
+#include "recorder/host/target.h"
 #include "recorder/tasks/synth.h"
 
 static void stream_close(FILE **stream)
@@ -115,25 +114,6 @@ void synth_modules(struct synth *synth, const struct modules *modules)
 				   module_path(&modules->items[i]).text);
 }
 
-/* The hierarchy that has the perf_event controller: its own in version 1, or the unified one. */
-static bool find_cgroup_root(char root[static PATH_MAX])
-{
-	AUTO(stream_close) FILE *mounts = fopen("/proc/self/mounts", "re");
-	struct mntent mount;
-	char line[2 * PATH_MAX];
-
-	if (!mounts)
-		shortage_note(-errno);
-	root[0] = '\0';
-	while (mounts && getmntent_r(mounts, &mount, line, sizeof(line))) {
-		bool own = !strcmp(mount.mnt_type, "cgroup") && hasmntopt(&mount, "perf_event");
-
-		if (own || (!root[0] && !strcmp(mount.mnt_type, "cgroup2")))
-			(void)snprintf(root, PATH_MAX, "%s", mount.mnt_dir);
-	}
-	return root[0];
-}
-
 static void add_cgroup(struct synth *synth, const char *path, const char *name)
 {
 	union {
@@ -155,12 +135,12 @@ static void add_cgroup(struct synth *synth, const char *path, const char *name)
 
 void synth_cgroups(struct synth *synth)
 {
-	char root[PATH_MAX];
+	AUTO(buf_done) struct buf root = { 0 };
 
-	if (!find_cgroup_root(root))
+	if (shortage_note(target_find_cgroup_root(&root)) < 0 || !root.size)
 		return;
 
-	FTS *tree = fts_open((char *[]){ root, NULL },
+	FTS *tree = fts_open((char *[]){ (char *)buf_text(&root), NULL },
 			     FTS_PHYSICAL | FTS_NOCHDIR | FTS_NOSTAT | FTS_XDEV, NULL);
 
 	if (!tree) {
@@ -169,7 +149,7 @@ void synth_cgroups(struct synth *synth)
 	}
 	for (const FTSENT *entry; (entry = fts_read(tree));)
 		if (entry->fts_info == FTS_D)
-			add_cgroup(synth, entry->fts_path, entry->fts_path + strlen(root));
+			add_cgroup(synth, entry->fts_path, entry->fts_path + root.size);
 		else if (entry->fts_info == FTS_DNR)
 			shortage_note(-entry->fts_errno);
 	shortage_note(-errno); /* fts_read() leaves 0 at the end */

@@ -32,7 +32,7 @@ static void revive(struct task_table *table, struct task *task)
 {
 	stop_lingering(table, task);
 	task->exited = task->expired = false;
-	task->heard = true;
+	task->marked = true;
 }
 
 static void unlink_task(struct task_table *table, struct task *task)
@@ -105,7 +105,7 @@ static bool link_task(struct task_table *table, struct process *process, struct 
 {
 	if (hashmap_put(&table->tasks, tid, task) < 0)
 		return false;
-	*task = (struct task){ .tid = tid, .heard = true, .process = process };
+	*task = (struct task){ .tid = tid, .marked = true, .process = process };
 	TAILQ_INSERT_TAIL(&process->tasks, task, in_process);
 	return true;
 }
@@ -393,16 +393,16 @@ int task_table_shrink(struct task_table *table, size_t cap, task_table_shed_fn *
 	return 0;
 }
 
-void task_table_doubt(struct task_table *table)
+void task_table_unmark(struct task_table *table)
 {
 	hashmap_for_each(slot, &table->tasks)
-		((struct task *)slot->value)->heard = !slot->key; /* /proc never lists 0 */
+		((struct task *)slot->value)->marked = !slot->key; /* /proc never lists 0 */
 }
 
 void task_table_sweep(struct task_table *table)
 {
 	hashmap_for_each(slot, &table->tasks)
-		if (!((struct task *)slot->value)->heard)
+		if (!((struct task *)slot->value)->marked)
 			linger(table, slot->value);
 	forget_oldest(table);
 }

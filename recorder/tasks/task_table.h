@@ -22,7 +22,7 @@ struct task {
 	bool exited;                          /* its EXIT was seen, and nothing since */
 	bool lingering;                       /* it is thought dead, and will be forgotten */
 	bool expired;                         /* a leader that stays only for its threads' sake */
-	bool heard;                           /* a record has named it since task_table_doubt() */
+	bool marked;                          /* a record has named it since task_table_unmark() */
 	struct perf_event_header *namespaces; /* its latest NAMESPACES less the trailer, or NULL */
 	struct process *process;
 	TAILQ_ENTRY(task) in_process, in_lingering;
@@ -119,6 +119,7 @@ typedef int task_table_shed_fn(void *context, struct process *process, struct er
 int task_table_shrink(struct task_table *table, size_t cap, task_table_shed_fn *before,
 		      void *context, struct error *err);
 
-/* After lost records: doubt every task, apply a scan of /proc, and sweep out those not heard of. */
-void task_table_doubt(struct task_table *table);
+/* After lost records: unmark every task, apply a scan of /proc, and sweep out those that it did not
+ * name. */
+void task_table_unmark(struct task_table *table);
 void task_table_sweep(struct task_table *table);

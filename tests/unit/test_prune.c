@@ -5,7 +5,7 @@
 
 #include "common/sideband_kinds.h"
 #include "history.h"
-#include "recorder/sideband/pruner.h"
+#include "recorder/sideband/prune.h"
 #include "unit.h"
 
 #define RINGS 3
@@ -460,7 +460,7 @@ UNIT(children_stop_repeating_the_mappings_of_a_parent_that_has_no_sample)
 	}
 	end_round(&bench, 1000);
 	record_for_each(record, bench.sink.file.data, bench.sink.file.size)
-		mappings += record_is_mapping(record);
+		mappings += record->type == PERF_RECORD_MMAP2;
 	assert_int_equal(mappings, 3 * 20);
 	assert_string_equal(first_name(&bench), "server");
 	for (size_t i = 0; i < 48; i++)

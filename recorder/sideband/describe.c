@@ -1,4 +1,4 @@
-#include "recorder/tasks/describe.h"
+#include "recorder/sideband/describe.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-/* recorder/tasks/describe.h: turns a process in the task table back into records.
+/* recorder/sideband/describe.h: turns a process in the task table back into records.
  * They carry one time, and bring a reader to the state that the whole history would. */
 #pragma once
 #include "common/stage.h"
