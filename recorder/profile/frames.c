@@ -1,6 +1,10 @@
 #include "recorder/profile/frames.h"
 
+#include <fnmatch.h>
+#include <string.h>
+
 #define CACHE_BITS 15
+#define ANCESTORS_MAX 16 /* whose JIT maps are tried; reused pids can make a circle */
 
 enum {
 	VERSION_NO_PROCESS = 1,
@@ -8,14 +12,68 @@ enum {
 	VERSION_FIRST
 };
 
+struct named_frame {
+	uint32_t label;
+	unsigned traits;
+};
+
 struct named_address {
 	uint64_t address;
 	uint32_t version; /* doubled, plus 1 for a return address; never 0 */
-	uint32_t label;
+	struct named_frame frame;
 };
+
+struct known_function {
+	const char *pattern;
+	enum frame_trait trait;
+};
+
+static const struct known_function user_functions[] = {
+	/* The C library keeps no frame pointer on most systems, so these are as far as a chain
+	   gets. */
+	{ "main", FRAME_ROOT },
+	{ "_start", FRAME_ROOT },
+	{ "__libc_start_*", FRAME_ROOT },
+	{ "_dl_start*", FRAME_ROOT },
+	{ "start_thread", FRAME_ROOT },
+	{ "__clone*", FRAME_ROOT },
+	{ "execute_native_thread_routine", FRAME_ROOT },
+	{ "std::*::thread_start", FRAME_ROOT },
+	{ "std::rt::lang_start*", FRAME_ROOT },
+	{ "JavaMain", FRAME_ROOT },
+	{ "thread_native_entry(*", FRAME_ROOT },
+	{ "runtime.goexit*", FRAME_ROOT },
+	{ "runtime.mstart*", FRAME_ROOT },
+	{ "runtime.mcall*", FRAME_ROOT },
+	{ "runtime.systemstack*", FRAME_ROOT },
+	{ "runtime.morestack*", FRAME_ROOT },
+	{ "make_fcontext", FRAME_ROOT },
+	/* Of coroutines and of signal handlers. */
+	{ "__start_context", FRAME_ROOT | FRAME_TRAMPOLINE },
+	{ "__restore_rt", FRAME_TRAMPOLINE },
+	{ "__restore", FRAME_TRAMPOLINE },
+	{ "__kernel_*sigreturn", FRAME_TRAMPOLINE },
+	{ "_PyEval_EvalFrameDefault*", FRAME_INTERPRETER },
+	{ "Builtins_InterpreterEntryTrampoline", FRAME_INTERPRETER },
+	{ 0 }
+};
+
+/* Of x86-64 and arm64. */
+static const struct known_function kernel_functions[] = { { "entry_SYSCALL*", FRAME_SYSTEM_CALL },
+							  { "el0_svc*", FRAME_SYSTEM_CALL },
+							  { "asm_*", FRAME_INTERRUPT },
+							  { "el1h_64_*", FRAME_INTERRUPT },
+							  { "el1_irq", FRAME_INTERRUPT },
+							  { "el1_sync", FRAME_INTERRUPT },
+							  { "ret_from_fork*", FRAME_TRAMPOLINE },
+							  { "return_to_handler", FRAME_TRAMPOLINE },
+							  { "arch_rethook_trampoline",
+							    FRAME_TRAMPOLINE },
+							  { 0 } };
 
 struct frame_namer {
 	struct resolver *resolver;
+	const struct task_table *tasks;
 	uint32_t last_version;
 	uint32_t kernel_version; /* a process with an older one needs a new one */
 	struct named_address cache[1 << CACHE_BITS];
@@ -28,12 +86,13 @@ struct chain_part {
 	uint32_t version;
 };
 
-struct frame_namer *frame_namer_new(struct resolver *resolver)
+struct frame_namer *frame_namer_new(struct resolver *resolver, const struct task_table *tasks)
 {
 	struct frame_namer *namer = calloc(1, sizeof(*namer));
 
 	if (namer) {
 		namer->resolver = resolver;
+		namer->tasks = tasks;
 		namer->last_version = namer->kernel_version = VERSION_FIRST;
 	}
 	return namer;
@@ -61,45 +120,132 @@ static uint32_t version_of(struct frame_namer *namer, struct process *process)
 	return notes->version;
 }
 
-/* Code that a process inherited is in the map of the one that made it. */
-static uint32_t name_user(struct frame_namer *namer, const struct process *process,
-			  uint64_t address, bool is_return)
+static unsigned traits_of(const struct labels *labels, uint32_t id)
 {
-	struct resolver *resolver = namer->resolver;
-	uint32_t label = resolve_user(resolver, process, address, is_return);
-	bool reused;
+	if (labels->failed)
+		return 0;
 
-	address -= is_return;
-	if (!resolver->labels->failed && label_at(resolver->labels, label)->gap == GAP_NO_JIT_MAP &&
-	    !resolve_jit(resolver, process->leader.tid, address, &label, &reused))
-		resolve_jit(resolver, space_find(process->space, address)->pid, address, &label,
-			    &reused);
-	return label;
+	const struct label *label = label_at(labels, id);
+	const struct known_function *known = label->kernel ? kernel_functions : user_functions;
+	unsigned traits = label->gap ? FRAME_UNNAMED : 0;
+
+	if (label->gap == GAP_UNMAPPED)
+		traits |= FRAME_NO_CODE;
+	/* perf inject --jit makes a file of each function. */
+	if (!strcmp(label->detail, JIT_NAME) || !strncmp(path_tail(label->detail), "jitted-", 7))
+		traits |= FRAME_GENERATED;
+	for (; known->pattern; known++)
+		if (*known->pattern == *label->name && !fnmatch(known->pattern, label->name, 0))
+			return traits | known->trait;
+	return traits;
 }
 
-static uint32_t resolve(struct frame_namer *namer, const struct chain_part *part, uint64_t address,
-			bool is_return)
+/* Code in memory that a process inherited may be in the map of any ancestor, up to the one that
+ * mapped that memory. */
+static void name_generated(struct frame_namer *namer, const struct process *process,
+			   uint64_t address, struct named_frame *frame)
 {
+	uint32_t pid = process->leader.tid, maker = space_find(process->space, address)->pid;
+	bool reused = false;
+
+	for (size_t tried = 0;
+	     !resolve_jit(namer->resolver, pid, address, &frame->label, &reused) && pid != maker;) {
+		process = task_table_process(namer->tasks, pid);
+		pid = process && process->parent && ++tried < ANCESTORS_MAX ? process->parent
+									    : maker;
+	}
+	frame->traits =
+		traits_of(namer->resolver->labels, frame->label) | (reused ? FRAME_REUSED : 0);
+}
+
+static struct named_frame name_user(struct frame_namer *namer, struct process *process,
+				    uint64_t address, bool is_return)
+{
+	const struct labels *labels = namer->resolver->labels;
+	struct named_frame frame = { resolve_user(namer->resolver, process, address, is_return) };
+
+	frame.traits = traits_of(labels, frame.label);
+	if (labels->failed || !process)
+		return frame;
+
+	const struct label *label = label_at(labels, frame.label);
+	struct frame_notes *notes = process_notes(process);
+
+	notes->runtime = notes->runtime ?: runtime_of_file(label->detail);
+	if (label->gap == GAP_NO_JIT_MAP)
+		name_generated(namer, process, address - is_return, &frame);
+	return frame;
+}
+
+static struct named_frame name_in_part(struct frame_namer *namer, const struct chain_part *part,
+				       uint64_t address, bool is_return)
+{
+	struct labels *labels = namer->resolver->labels;
+
 	if (part->marker == PERF_CONTEXT_USER)
 		return name_user(namer, part->process, address, is_return);
-	/* An interrupt puts an exact address amid a kernel chain, so none is adjusted. */
-	if (part->marker == PERF_CONTEXT_KERNEL)
-		return resolve_kernel(namer->resolver, address);
-	return labels_add(namer->resolver->labels,
-			  (struct label){ UNKNOWN_NAME, "[guest]", GAP_GUEST });
+
+	uint32_t label =
+		part->marker == PERF_CONTEXT_KERNEL
+			? resolve_kernel(namer->resolver, address - is_return)
+			: labels_add(labels, (struct label){ UNKNOWN_NAME, "[guest]", GAP_GUEST });
+
+	return (struct named_frame){ label, traits_of(labels, label) };
 }
 
-static inline uint32_t name_address(struct frame_namer *namer, const struct chain_part *part,
-				    uint64_t address, bool is_return)
+/* A return address is named for the call before it, which may have been the last instruction of
+ * another function. But no call comes before a trampoline, and an address with no mappings is shown
+ * as it is. */
+static struct named_frame name_afresh(struct frame_namer *namer, const struct chain_part *part,
+				      uint64_t address, bool is_return)
+{
+	const struct labels *labels = namer->resolver->labels;
+	struct named_frame frame = name_in_part(namer, part, address, false);
+
+	if (!is_return || (frame.traits & FRAME_TRAMPOLINE) || labels->failed ||
+	    label_at(labels, frame.label)->gap == GAP_NO_SIDEBAND)
+		return frame;
+	return name_in_part(namer, part, address, true);
+}
+
+static inline struct named_frame name_address(struct frame_namer *namer,
+					      const struct chain_part *part, uint64_t address,
+					      bool is_return)
 {
 	uint32_t version = 2 * part->version + is_return;
 	uint64_t hash = (address + ((uint64_t)version << 20)) * UINT64_C(0x9e3779b97f4a7c15);
-	struct named_address *recent = &namer->cache[hash >> (64 - CACHE_BITS)];
+	struct named_address *cached = &namer->cache[hash >> (64 - CACHE_BITS)];
 
-	if (recent->address != address || recent->version != version)
-		*recent = (struct named_address){ address, version,
-						  resolve(namer, part, address, is_return) };
-	return recent->label;
+	if (cached->address != address || cached->version != version)
+		*cached = (struct named_address){ address, version,
+						  name_afresh(namer, part, address, is_return) };
+	return cached->frame;
+}
+
+/* Under a system call, the user's address is that of the next instruction, which is past the end of
+ * a function that ends with the call. But an exec, a signal or its return may have set it anew, so
+ * it is taken as it is wherever that gives a name. */
+static struct named_frame name_under_kernel(struct frame_namer *namer,
+					    const struct chain_part *part, uint64_t address,
+					    unsigned kernel_traits)
+{
+	struct named_frame frame = name_address(namer, part, address, false);
+
+	if ((kernel_traits & FRAME_SYSTEM_CALL) && (frame.traits & FRAME_UNNAMED))
+		return name_address(namer, part, address, true);
+	return frame;
+}
+
+static void note_user_frame(struct chain_facts *facts, struct named_frame frame)
+{
+	facts->any |= frame.traits;
+	if (!facts->script && (frame.traits & (FRAME_GENERATED | FRAME_INTERPRETER)))
+		facts->script = frame.traits;
+	if (!(frame.traits & FRAME_NO_CODE)) {
+		facts->outermost = frame.traits;
+		facts->outermost_label = frame.label;
+		facts->user_frames++;
+	}
 }
 
 static void enter(struct frame_namer *namer, struct chain_part *part, uint64_t marker)
@@ -135,16 +281,27 @@ static bool starts_a_part(uint64_t word, uint64_t previous)
 		word == PERF_CONTEXT_GUEST_KERNEL || word == PERF_CONTEXT_GUEST_USER);
 }
 
-void name_frames(struct frame_namer *namer, const struct frame_source *source, struct stack *stack)
+/* The first entry of each part is where that code was stopped, and so is the one after an
+ * interrupt. The rest are return addresses. */
+struct chain_facts name_frames(struct frame_namer *namer, const struct frame_source *source,
+			       struct stack *stack)
 {
 	const struct sample *sample = source->sample;
+	const uint64_t sampled_in = marker_of(source->record);
+	const bool precise =
+		source->attr->precise_ip || (source->record->misc & PERF_RECORD_MISC_EXACT_IP);
 	struct chain_part part = { .process = source->process };
-	uint32_t *frames = stack->frames, depth = 1;
 	uint64_t marker = 0;
-	bool is_return = false, is_first = true;
+	unsigned kernel_traits = 0;
+	bool is_return = false, starts_part = true, is_first = true;
 
-	enter(namer, &part, marker_of(source->record));
-	frames[0] = name_address(namer, &part, sample->ip, false);
+	enter(namer, &part, sampled_in);
+
+	struct named_frame leaf = name_address(namer, &part, sample->ip, false);
+	struct chain_facts facts = { .leaf = leaf.traits };
+	uint32_t depth = 1;
+
+	stack->frames[0] = leaf.label;
 	for (size_t i = 0; i < sample->chain_length; i++) {
 		uint64_t address = sample->chain[i];
 
@@ -154,13 +311,37 @@ void name_frames(struct frame_namer *namer, const struct frame_source *source, s
 			marker = address;
 			enter(namer, &part, marker);
 			is_return = false;
-		} else if (address) {
-			frames[depth] = name_address(namer, &part, address, is_return);
-			/* A chain mostly starts with the sampled address itself. */
-			depth += !is_first || frames[depth] != frames[0];
-			is_first = false;
-			is_return = !source->unwound;
+			starts_part = true;
+			continue;
 		}
+
+		bool in_user = part.marker == PERF_CONTEXT_USER;
+
+		/* The interrupt of a precise sample may come only after the kernel was entered. */
+		if (!address || (precise && sampled_in == PERF_CONTEXT_USER && !in_user))
+			continue;
+
+		struct named_frame frame =
+			in_user && starts_part
+				? name_under_kernel(namer, &part, address, kernel_traits)
+				: name_address(namer, &part, address, is_return);
+
+		if (in_user)
+			note_user_frame(&facts, frame);
+		else
+			kernel_traits |= frame.traits;
+		/* A chain mostly starts with the sampled address itself. */
+		if (!is_first || frame.label != leaf.label) {
+			stack->frames[depth++] = frame.label;
+			facts.skidded |= is_first && precise && part.marker == sampled_in;
+		}
+		is_return = in_user ? !source->unwound : !(frame.traits & FRAME_INTERRUPT);
+		is_first = starts_part = false;
 	}
 	stack->depth = depth;
+	if (!facts.user_frames && sampled_in == PERF_CONTEXT_USER) {
+		note_user_frame(&facts, leaf);
+		facts.user_frames = 0;
+	}
+	return facts;
 }

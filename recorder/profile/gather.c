@@ -9,13 +9,18 @@
 
 #include "common/feature_parse.h"
 #include "common/tally.h"
-#include "common/units.h"
 #include "recorder/events/input.h"
-#include "recorder/profile/frames.h"
-#include "recorder/stacks/unwind.h"
+#include "recorder/profile/advice.h"
+#include "recorder/profile/skid.h"
 #include "recorder/tasks/timeline.h"
 
 #define NAME_SIZE 32
+
+struct gathered_event {
+	struct profile_event *counted; /* NULL if it does not count */
+	struct profile_event skidded;  /* joins it at the end */
+	bool unwound;
+};
 
 struct gatherer {
 	struct stage stage;
@@ -24,9 +29,8 @@ struct gatherer {
 	struct resolver *resolver;
 	const struct capture *capture;
 	const struct schema *schema;   /* of the records that come in */
-	struct profile_event **events; /* by index; NULL for one that does not count */
+	struct gathered_event *events; /* by index */
 	size_t event_count;
-	bool unwound;
 
 	struct timeline queue;
 	struct task_table tasks;
@@ -35,7 +39,8 @@ struct gatherer {
 	uint64_t lost_records, lost_samples;
 
 	struct frame_namer *namer;
-	struct stack *stack;
+	struct stack *stack; /* of the sample at hand */
+	bool skidded;
 };
 
 static bool counts_time(const struct perf_event_attr *attr)
@@ -64,10 +69,14 @@ static int add_event(struct gatherer *gatherer, size_t index, struct hashmap *us
 
 	if (!event)
 		return -ENOMEM;
+	gatherer->events[index].unwound =
+		(source->attr.perf.sample_type & PERF_SAMPLE_STACK_USER)
+			? schema_can_unwind(&gatherer->capture->schema)
+			: features_version_has(&gatherer->capture->features, "unwound");
 	event->in_ns = counts_time(&source->attr.perf);
 	event->asks_chains |= !!(source->attr.perf.sample_type & PERF_SAMPLE_CALLCHAIN);
 	if (event_is_chosen(gatherer->choice->event, event->name))
-		gatherer->events[index] = event;
+		gatherer->events[index].counted = event;
 	return 0;
 }
 
@@ -104,7 +113,7 @@ static int add_events(struct gatherer *gatherer, struct error *err)
 	const struct schema *schema = &gatherer->capture->schema;
 	AUTO(hashmap_done) struct hashmap uses = { 0 };
 
-	gatherer->events = calloc(schema->count + 1, sizeof(struct profile_event *));
+	gatherer->events = calloc(schema->count + 1, sizeof(*gatherer->events));
 	if (!gatherer->events)
 		return error_no_memory(err);
 	gatherer->event_count = schema->count;
@@ -113,7 +122,7 @@ static int add_events(struct gatherer *gatherer, struct error *err)
 			continue;
 		if (add_event(gatherer, i, &uses) < 0)
 			return error_no_memory(err);
-		if (gatherer->events[i])
+		if (gatherer->events[i].counted)
 			TRY(check_fields(gatherer, schema->events[i], err));
 	}
 	return 0;
@@ -174,13 +183,16 @@ static bool passes(const struct gatherer *gatherer, const struct record_origin *
 
 static int count(struct gatherer *gatherer, const struct schema_event *event, uint64_t weight)
 {
-	struct profile_event *target = event && event->index < gatherer->event_count
-					       ? gatherer->events[event->index]
-					       : NULL;
+	struct gathered_event *target = event && event->index < gatherer->event_count
+						? &gatherer->events[event->index]
+						: NULL;
 
+	if (!target || !target->counted)
+		return 0;
 	gatherer->stack->weight = weight;
 	gatherer->stack->samples = 1;
-	return target ? profile_count(target, gatherer->stack) : 0;
+	return profile_count(gatherer->skidded ? &target->skidded : target->counted,
+			     gatherer->stack);
 }
 
 /* A leader that reads its group stands for every member, each by what it has counted since. */
@@ -218,6 +230,24 @@ static void note_time(uint64_t *first, uint64_t *last, uint64_t time)
 	*last = MAX(*last, time);
 }
 
+static void name_sample(struct gatherer *gatherer, const struct schema_event *event,
+			const struct perf_event_header *record, const struct sample *sample,
+			const char *comm)
+{
+	struct profile *profile = gatherer->profile;
+	struct frame_source source = { &event->attr.perf, record, sample,
+				       task_table_process(&gatherer->tasks, sample->origin.pid),
+				       gatherer->events[event->index].unwound };
+	struct chain_facts facts = name_frames(gatherer->namer, &source, gatherer->stack);
+
+	advice_judge(gatherer->resolver, &source, &facts);
+	note_time(&profile->first_time, &profile->last_time, sample->origin.time);
+	gatherer->skidded = facts.skidded;
+	gatherer->stack->comm = labels_add(profile->labels, (struct label){ comm });
+	if (gatherer->choice->by > BY_FILE)
+		gatherer->stack->group = name_group(gatherer, sample);
+}
+
 static int take_sample(struct gatherer *gatherer, const struct schema_event *event,
 		       const struct perf_event_header *record)
 {
@@ -237,21 +267,11 @@ static int take_sample(struct gatherer *gatherer, const struct schema_event *eve
 	const char *comm = name_task(task, sample.origin.tid, spare);
 	bool reads = sample.read && (attr->read_format & PERF_FORMAT_ID);
 	bool wanted = event->index < gatherer->event_count &&
-		      (reads || gatherer->events[event->index]) &&
+		      (reads || gatherer->events[event->index].counted) &&
 		      passes(gatherer, &sample.origin, comm);
 
-	if (wanted) {
-		note_time(&profile->first_time, &profile->last_time, sample.origin.time);
-		gatherer->stack->comm = labels_add(profile->labels, (struct label){ comm });
-		if (gatherer->choice->by > BY_FILE)
-			gatherer->stack->group = name_group(gatherer, &sample);
-		struct frame_source source = {
-			record, &sample, task_table_process(&gatherer->tasks, sample.origin.pid),
-			gatherer->unwound
-		};
-
-		name_frames(gatherer->namer, &source, gatherer->stack);
-	}
+	if (wanted)
+		name_sample(gatherer, event, record, &sample, comm);
 	if (reads)
 		return count_readings(gatherer, attr, &sample, wanted);
 	return wanted ? count(gatherer, event, sample.period) : 0;
@@ -373,23 +393,12 @@ static void gatherer_release(struct gatherer **pointer)
 	hashmap_done(&gatherer->cgroups);
 	task_table_done(&gatherer->tasks);
 	timeline_done(&gatherer->queue);
+	for (size_t i = 0; i < gatherer->event_count; i++)
+		profile_event_done(&gatherer->events[i].skidded);
 	free(gatherer->events);
 	free(gatherer->stack);
 	free(gatherer->namer);
 	free(gatherer);
-}
-
-static void warn_of_short_stacks(const struct gatherer *gatherer, const struct unwind_stats *stats)
-{
-	uint64_t early = stats->stacks - stats->ends[WALK_ROOT] - stats->ends[WALK_IN_EXEC];
-
-	if (percent_of((double)early, stats->stacks) >= 1)
-		profile_warn(
-			gatherer->profile,
-			"%s of the %s stacks in %s could not be unwound to their root, so outer "
-			"functions have too low a Total; lrec prune --unwind says why",
-			format_count(early).text, format_count(stats->stacks).text,
-			gatherer->capture->name);
 }
 
 static int replay(struct gatherer *gatherer, struct reader *reader, struct error *err)
@@ -397,8 +406,6 @@ static int replay(struct gatherer *gatherer, struct reader *reader, struct error
 	struct stage *unwinder = NULL;
 
 	gatherer->schema = &gatherer->capture->schema;
-	gatherer->unwound = schema_can_unwind(gatherer->schema) ||
-			    features_version_has(&gatherer->capture->features, "unwound");
 	if (!schema_can_unwind(gatherer->schema))
 		return reader_run(reader, &gatherer->stage, err);
 	TRY(unwind_stage_new(gatherer->capture, resolver_cache(gatherer->resolver), &unwinder,
@@ -408,7 +415,8 @@ static int replay(struct gatherer *gatherer, struct reader *reader, struct error
 
 	int rc = reader_run(reader, unwinder, err);
 
-	warn_of_short_stacks(gatherer, unwind_stage_stats(unwinder));
+	advise_on_unwinding(gatherer->profile, gatherer->capture->name,
+			    unwind_stage_stats(unwinder));
 	stage_free_chain(unwinder);
 	return rc;
 }
@@ -455,12 +463,15 @@ int gather(struct profile *profile, const char *path, const struct sample_choice
 	gatherer->tasks.notes_size = sizeof(struct frame_notes);
 	gatherer->tasks.keep_old_image = true;
 	gatherer->stack = stack_new();
-	gatherer->namer = frame_namer_new(resolver);
+	gatherer->namer = frame_namer_new(resolver, &gatherer->tasks);
 	if (!gatherer->stack || !gatherer->namer)
 		return error_no_memory(err);
 	resolver_begin(resolver, profile, &gatherer->capture->features, written_at(reader));
 	TRY(add_events(gatherer, err));
 	TRY(replay(gatherer, reader, err));
+	for (size_t i = 0; i < gatherer->event_count; i++)
+		if (skid_mend(gatherer->events[i].counted, &gatherer->events[i].skidded) < 0)
+			return error_no_memory(err);
 	/* The two kinds of record tell of the same loss. */
 	profile->lost += MAX(gatherer->lost_records, gatherer->lost_samples);
 	note_wall_clock(profile, &gatherer->capture->features);

@@ -91,12 +91,17 @@ void profile_warn(struct profile *profile, const char *format, ...)
 	buf_add(&profile->warnings, text, strlen(text) + 1);
 }
 
+void profile_event_done(struct profile_event *event)
+{
+	hashmap_for_each(slot, &event->stacks)
+		free(slot->value);
+	hashmap_done(&event->stacks);
+}
+
 void profile_done(struct profile *profile)
 {
 	for (size_t i = 0; i < profile->event_count; i++) {
-		hashmap_for_each(slot, &profile->events[i]->stacks)
-			free(slot->value);
-		hashmap_done(&profile->events[i]->stacks);
+		profile_event_done(profile->events[i]);
 		free(profile->events[i]);
 	}
 	free(profile->events);

@@ -35,6 +35,25 @@ struct profile_event {
 	struct hashmap stacks;
 };
 
+/* What a sample's stack lacks, for a reason that its user can remove. See advice.h. */
+enum flaw {
+	FLAW_FRAME_POINTERS,
+	FLAW_JAVA_FRAMES,
+	FLAW_JAVA_NAMES,
+	FLAW_NODE_FRAMES,
+	FLAW_NODE_NAMES,
+	FLAW_PYTHON_NAMES,
+	FLAW_REUSED_ADDRESS,
+	FLAW_COUNT
+};
+
+struct flaws {
+	uint64_t judged; /* samples */
+	uint64_t samples[FLAW_COUNT];
+	const char *file;   /* where chains end for want of frame pointers */
+	uint64_t file_lead; /* over all other files */
+};
+
 struct profile {
 	struct labels *labels; /* borrowed */
 	struct profile_event **events;
@@ -46,6 +65,7 @@ struct profile {
 	uint64_t first_time, last_time; /* of those that count, or 0 */
 	uint64_t wall_offset;           /* the wall clock less the samples' clock, or 0 */
 
+	struct flaws flaws;
 	struct buf warnings; /* strings, one after another */
 };
 
@@ -60,6 +80,9 @@ struct profile_event *profile_add_event(struct profile *profile, const char *nam
 
 /* Adds the stack's weight and samples. It is copied if it is new. Returns 0 or -ENOMEM. */
 int profile_count(struct profile_event *event, const struct stack *stack);
+
+/* Frees its stacks. */
+void profile_event_done(struct profile_event *event);
 
 /* Room for a stack of any depth, zeroed, or NULL. */
 struct stack *stack_new(void);

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#define FUNCTION_ALIGNMENT 16
+
 void symbols_add(struct symbols *symbols, struct symbol symbol, const char *name)
 {
 	size_t at = symbols->names.size;
@@ -86,12 +88,16 @@ const char *symbols_find(const struct symbols *symbols, uint64_t address)
 }
 
 /* Assembly runs on from one label into the next, and a signal handler returns to the very start of
- * its trampoline. So only a function of known size claims the address just past its end. */
+ * its trampoline, which only padding comes before. A wider gap may be a function with no symbol. */
 const char *symbols_find_caller(const struct symbols *symbols, uint64_t address)
 {
-	const struct symbol *before = find(symbols, address - 1);
+	const struct symbol *before = find(symbols, address - 1), *at = find(symbols, address);
+	bool is_padded =
+		!before && at &&
+		(at->open_ended || (at > symbols->items &&
+				    address - (at[-1].start + at[-1].size) < FUNCTION_ALIGNMENT));
 
-	return symbols_find(symbols, address - (before && !before->open_ended));
+	return symbols_find(symbols, address - !(before ? before->open_ended : is_padded));
 }
 
 void symbols_done(struct symbols *symbols)

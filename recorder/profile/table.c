@@ -202,7 +202,8 @@ static const char *why_equal(const struct profile *profile)
 		if (event->samples)
 			why = event->asks_chains
 				      ? " No callers were found: try --call-graph unwind."
-				      : " They are equal without call chains: record with -g.";
+				      : " They are equal without call chains: record with "
+					"--call-graph unwind.";
 	}
 	return why;
 }

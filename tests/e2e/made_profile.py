@@ -39,16 +39,22 @@ def build_id(path, identity):
     return record(0, struct.pack("=i24s", -1, identity) + path.encode().ljust(64, b"\0"), KERNEL)
 
 
-def sample(addresses, weight=1, pid=100, time=1000, cpu=0, mode=KERNEL):
-    """The leaf is first."""
+def ksymbol(address, size, name):
+    return record(17, struct.pack("=QIHH", address, size, 1, 0) + padded(name) + trailer())
+
+
+def sample(addresses, weight=1, pid=100, time=1000, cpu=0, mode=KERNEL, chain=None):
+    """The leaf is first. `chain`, with its markers, is for one that does not start at the leaf."""
     body = struct.pack("=QQIIQIIQ", ID, addresses[0], pid, pid, time, cpu, 0, weight)
-    chain = [len(addresses) + 1, CONTEXT[mode], *addresses]
-    return record(9, body + struct.pack(f"={len(chain)}Q", *chain), mode)
+    chain = chain or [CONTEXT[mode], *addresses]
+    return record(9, body + struct.pack(f"={len(chain) + 1}Q", len(chain), *chain), mode)
 
 
-def write(path, data, features=None):
+def write(path, data, features=None, precise=0):
     attr = bytearray(handmade.attr(config=2))
     struct.pack_into("=Q", attr, 24, handmade.SAMPLE_TYPE | CALLCHAIN | CPU)
+    attr[42] |= precise >> 1
+    attr[41] |= (precise & 1) << 7
     Path(path).write_bytes(handmade.file(data, features, bytes(attr)))
     return path
 
@@ -60,8 +66,7 @@ def capture(path, stacks, name="app", extra=b""):
     address = {function: CODE + 256 * index for index, function in enumerate(names)}
     data = comm(100, name) + extra
     for function in names:
-        data += record(17, struct.pack("=QIHH", address[function], 256, 1, 0) + padded(function)
-                       + trailer())
+        data += ksymbol(address[function], 256, function)
     for frames, weight, *options in stacks:
         data += sample([address[function] + 8 for function in reversed(frames)], weight,
                        **(options[0] if options else {}))
@@ -76,3 +81,14 @@ def rows(lrec, *args, event=0):
 
 def column(lrec, key, *args):
     return {name: row[key] for name, row in rows(lrec, *args).items()}
+
+
+def folded(lrec, *args):
+    """From root-to-leaf names, joined by semicolons, to weight."""
+    lines = lrec("profile", "--folded", "-", *args).stdout.splitlines()
+    return {stack.partition(";")[2]: int(weight)
+            for stack, weight in (line.rsplit(" ", 1) for line in lines)}
+
+
+def warnings(lrec, *args):
+    return "\n".join(lrec("profile", "--json", *args).json()["warnings"])

@@ -81,7 +81,7 @@ def test_the_legend_says_how_to_get_callers(lrec, workload):
     assert "--call-graph" not in lrec("profile", "--pid", 1).stdout
     needs.recording()
     lrec("-e", "page-faults:u", "-c", 1, workload("call_tree"), 1)
-    assert "record with -g" in lrec("profile").stdout
+    assert "record with --call-graph unwind" in lrec("profile").stdout
 
 
 def test_only_a_terminal_gets_long_names_cut(lrec):

@@ -1,10 +1,13 @@
 """`lrec profile` on generated code: JIT maps as runtimes write them."""
 import os
+import random
+from collections import Counter
 from pathlib import Path
 
 import made_profile as made
 import pytest
-from made_profile import column
+from harness import needs
+from made_profile import column, rows, warnings
 
 PID = 2 ** 23 + 4 * os.getpid()  # above any real one, and with room for descendants
 
@@ -52,6 +55,26 @@ def test_code_of_another_size_replaces_only_what_it_covers(lrec, jit_map):
     sampled({0x1008: 1, 0x1048: 2, 0x10f0: 4, 0x2008: 8, 0x2048: 16, 0x20f0: 32})
     jit_map().write_text("1000 100 large\n1040 10 small\n2040 10 freed\n2000 100 larger\n")
     assert column(lrec, "self") == {"large": 5, "small": 2, "larger": 56}
+    assert "33% of the samples have an address that a JIT map lists for several" in warnings(lrec)
+
+
+def test_the_same_code_listed_twice_is_no_reuse(lrec, jit_map):
+    sampled({0x1008: 1})
+    jit_map().write_text("1000 10 same\n1000 10 same\n1010 10 next\n1008 0 empty\n")
+    assert column(lrec, "self") == {"same": 1} and not warnings(lrec)
+
+
+def test_each_address_has_the_last_line_that_covers_it(lrec, jit_map):
+    draw = random.Random(1)
+    lines = [(0x1000 + draw.randrange(4000), draw.choice([1, 8, 30, 30, 900]), f"f{number}")
+             for number in range(200)]
+    owners = {}
+    for start, size, name in lines:
+        owners.update(dict.fromkeys(range(start, start + size), name))
+    addresses = range(0x1000, 0x2400)
+    sampled(dict.fromkeys(addresses, 1))
+    jit_map().write_text("".join(f"{start:x} {size:x} {name}\n" for start, size, name in lines))
+    assert column(lrec, "self") == Counter(owners.get(at, "[unknown]") for at in addresses)
 
 
 def test_a_map_that_is_not_read_is_named(lrec, jit_map, scratch):
@@ -67,3 +90,87 @@ def test_a_forked_child_has_its_parents_code_and_its_own(lrec, jit_map):
     jit_map().write_text("1000 10 inherited\n1100 10 made_by_the_parent_later\n")
     jit_map(PID + 1).write_text("1100 10 own\n")
     assert column(lrec, "self") == {"inherited": 1, "own": 2}
+
+
+def test_a_grandchild_has_the_code_of_each_ancestor(lrec, jit_map):
+    sampled({0x1008: 1, 0x1108: 2}, made.fork(PID + 1, PID, time=2)
+            + made.fork(PID + 2, PID + 1, time=3), pid=PID + 2)
+    jit_map().write_text("1000 10 first\n")
+    jit_map(PID + 1).write_text("1100 10 second\n")
+    assert column(lrec, "self") == {"first": 1, "second": 2}
+
+
+def test_memory_that_a_child_mapped_is_not_in_its_parents_map(lrec, jit_map):
+    sampled({0x1008: 1}, made.fork(PID + 1, PID, time=2)
+            + made.mmap(PID + 1, 0x1000, 0x1000, "//anon", time=3), pid=PID + 1)
+    jit_map().write_text("1000 10 of_the_parent\n")
+    assert column(lrec, "self") == {"[unknown]": 1}
+
+
+@pytest.mark.parametrize("has_map", [False, True])
+@pytest.mark.parametrize("has_pointers", [False, True])
+def test_the_flags_that_java_lacks(lrec, jit_map, has_map, has_pointers):
+    chain = [0x1008, 0x1108, 0x20008] if has_pointers else [0x1008, 0x77]
+    made.write("perf.data", made.mmap(PID, 0x1000, 0x1000, "//anon")
+               + made.mmap(PID, 0x20000, 0x1000, "/no/such/libjvm.so")
+               + made.sample([0x20008, 0x20108], pid=PID, mode=made.USER)
+               + 30 * made.sample(chain, pid=PID, mode=made.USER))
+    if has_map:
+        jit_map().write_text("1000 1000 void App.run()\n")
+    said = warnings(lrec)
+    assert ("-XX:+DumpPerfMapAtExit" in said) != has_map
+    assert ("-XX:+PreserveFramePointer" in said) != has_pointers
+    assert "unwind" not in said
+
+
+@pytest.mark.parametrize("name, advised", [("python3.12", True), ("python3.11", False)])
+def test_the_flag_that_python_lacks(lrec, shell, workload, name, advised):
+    needs.recording()
+    needs.program("objcopy")
+    shell.run("objcopy", "--redefine-sym", "go_left=_PyEval_EvalFrameDefault",
+              workload("call_tree"), name)
+    lrec("-e", "page-faults:u", "-c", 1, "-g", f"./{name}", 500)
+    assert ("run it with -X perf" in warnings(lrec)) == advised
+
+
+SCRIPT = """
+function add(count) { let sum = 0; for (let i = 0; i < count; i++) sum += i % 7; return sum; }
+for (const start = process.cpuUsage(); process.cpuUsage(start).user < 200000;) add(100000);
+console.log(process.pid);
+"""
+
+
+@pytest.fixture
+def record_node(lrec, scratch, jit_map):
+    """The script spends 200 ms of CPU time in add(), in whichever tier."""
+    needs.recording()
+    needs.program("node")
+
+    def record(*flags, folder="app", prefix=""):
+        script = scratch / folder / "v.js"
+        script.parent.mkdir()
+        script.write_text(prefix + SCRIPT)
+        done = lrec("-e", "cpu-clock:u", "-F", 999, "-g", "-o", f"{folder}.data",
+                    "node", *flags, script)
+        jit_map(int(done.stdout))
+        return f"{folder}.data"
+
+    return record
+
+
+@pytest.mark.parametrize("flags, advice", [
+    ("", "run it with --perf-basic-prof"),
+    ("--perf-basic-prof --no-opt --no-sparkplug", "run it with --interpreted-frames-native-stack"),
+    ("--perf-basic-prof --no-opt --no-sparkplug --interpreted-frames-native-stack", None)])
+def test_the_flags_that_node_lacks(lrec, record_node, flags, advice):
+    said = warnings(lrec, record_node(*flags.split()))
+    assert advice in said if advice else "run it with" not in said
+
+
+def test_a_script_of_nodes_that_moved_has_not_changed(lrec, record_node):
+    flags = ("--perf-basic-prof", "--interpreted-frames-native-stack")
+    base = record_node(*flags, "--no-opt", folder="old")
+    now = record_node(*flags, folder="new", prefix="\n")
+    ((name, row),) = [item for item in rows(lrec, "--versus", base, now).items()
+                      if "add " in item[0] and "v.js" in item[0]]
+    assert "/new/v.js:3" in name and row["total"] and row["base_total"]

@@ -32,6 +32,19 @@ UNIT(symbols_have_ends_and_one_name)
 	assert_null(symbols_find(&table, UINT64_MAX));
 }
 
+UNIT(a_function_with_no_symbol_does_not_call_from_its_neighbour)
+{
+	AUTO(symbols_done) struct symbols table = { 0 };
+
+	symbols_add(&table, (struct symbol){ 100, 59 }, "first");
+	symbols_add(&table, (struct symbol){ 160, 9 }, "restorer");
+	symbols_add(&table, (struct symbol){ 400, 10 }, "exported");
+	symbols_sort(&table);
+	assert_string_equal(symbols_find_caller(&table, 160), "restorer");
+	assert_null(symbols_find_caller(&table, 400));
+	assert_null(symbols_find_caller(&table, 100));
+}
+
 static void assert_demangles(const char *name, const char *expected)
 {
 	AUTO(buf_done) struct buf out = { 0 };
@@ -130,6 +143,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(symbols_have_ends_and_one_name),
+		cmocka_unit_test(a_function_with_no_symbol_does_not_call_from_its_neighbour),
 		cmocka_unit_test(cpp_and_rust_are_demangled),
 		cmocka_unit_test(a_name_that_would_explode_stays_mangled),
 		cmocka_unit_test(random_stacks_add_up),

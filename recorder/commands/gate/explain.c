@@ -8,6 +8,7 @@
 #include "recorder/commands/gate/explain_record.h"
 #include "recorder/commands/gate/growth.h"
 #include "recorder/host/privilege.h"
+#include "recorder/profile/advice.h"
 #include "recorder/profile/gather.h"
 #include "recorder/profile/view.h"
 
@@ -94,6 +95,7 @@ static int read_capture(struct explainer *explainer, const char *path, struct pr
 	TRY(gather(profile, path, &(struct sample_choice){ 0 }, &explainer->resolver, err));
 	if (profile->event_count != 1)
 		return error_plain(err, EINVAL, "it is not one event to the recorder");
+	advise(profile);
 	for (const char *text = NULL; (text = profile_next_warning(profile, text));)
 		result_warn(explainer->result, "%s", text);
 	return 0;

@@ -5,6 +5,7 @@
 
 #include "common/notice.h"
 #include "recorder/commands/profile/options.h"
+#include "recorder/profile/advice.h"
 #include "recorder/profile/difference.h"
 
 /* The first sample is known only as the files are read, so a later file must not move it. */
@@ -44,7 +45,8 @@ static int gather_all(struct profile *profile, const struct path_list *paths,
 			(double)profile->first_seen / 1e9, (double)profile->last_seen / 1e9);
 	else if (!counted && profile->seen && (choice->comm || choice->pids.count))
 		profile_warn(profile, "no sample passed the filters; --by thread lists the tasks");
-	return 0;
+	advise(profile);
+	return profile->warnings.failed ? error_no_memory(err) : 0;
 }
 
 static int refuse_event(const struct profile *profile, const char *whose, const char *word,
