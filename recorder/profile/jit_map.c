@@ -48,7 +48,7 @@ static int add_line(struct jit_map *map, char *line, char *end, size_t number)
 {
 	uint64_t start, size;
 
-	while (end > line && (end[-1] == '\r' || isblank((unsigned char)end[-1])))
+	while (end > line && isblank((unsigned char)end[-1]))
 		end--;
 	*end = '\0';
 	line += strspn(line, BLANKS);
@@ -90,11 +90,13 @@ static int parse(struct jit_map *map)
 
 	if (!strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)))
 		line += strlen(BYTE_ORDER_MARK);
-	for (size_t number = 1; line < end; number++) {
-		char *newline = memchr(line, '\n', (size_t)(end - line));
+	for (size_t number = 1; line < end;) {
+		char *stop = line + strcspn(line, "\r\n");
+		bool is_newline = *stop == '\n';
 
-		TRY(add_line(map, line, newline, number));
-		line = newline + 1;
+		TRY(add_line(map, line, stop, number));
+		number += is_newline;
+		line = stop + 1;
 	}
 	if (map->count)
 		qsort(map->items, map->count, sizeof(*map->items), compare_starts);

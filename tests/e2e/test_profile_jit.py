@@ -43,7 +43,8 @@ def test_a_jit_map_whose_later_line_wins(lrec, jit_map):
 
 @pytest.mark.parametrize("text", [
     "1000\t10\tone two\n1100\t10\tthree\n", "1000 10 one two\r\n1100 10 three\r\n",
-    "1000 10 one two\n1100 10 three", "\ufeff1000 10 one two\n\n \n  0X1100   0010 three \t\n\n"])
+    "1000 10 one two\r1100 10 three\r", "1000 10 one two\n1100 10 three",
+    "\ufeff1000 10 one two\n\n \n  0X1100   0010 three \t\n\n"])
 def test_a_map_is_the_same_however_it_is_spaced(lrec, jit_map, text):
     sampled({0x1008: 1, 0x1108: 2})
     jit_map().write_bytes(text.encode())
