@@ -75,7 +75,8 @@ struct frame_namer {
 	struct resolver *resolver;
 	const struct task_table *tasks;
 	uint32_t last_version;
-	uint32_t kernel_version; /* a process with an older one needs a new one */
+	uint32_t kernel_version;          /* a process with an older one needs a new one */
+	unsigned traits[STACK_DEPTH_MAX]; /* of the stack at hand */
 	struct named_address cache[1 << CACHE_BITS];
 };
 
@@ -196,8 +197,9 @@ static struct named_frame name_in_part(struct frame_namer *namer, const struct c
 /* A return address is named for the call before it, which may have been the last instruction of
  * another function. But no call comes before a trampoline, and an address with no mappings is shown
  * as it is. */
-static struct named_frame name_afresh(struct frame_namer *namer, const struct chain_part *part,
-				      uint64_t address, bool is_return)
+__attribute__((noinline)) static struct named_frame name_afresh(struct frame_namer *namer,
+								const struct chain_part *part,
+								uint64_t address, bool is_return)
 {
 	const struct labels *labels = namer->resolver->labels;
 	struct named_frame frame = name_in_part(namer, part, address, false);
@@ -225,27 +227,14 @@ static inline struct named_frame name_address(struct frame_namer *namer,
 /* Under a system call, the user's address is that of the next instruction, which is past the end of
  * a function that ends with the call. But an exec, a signal or its return may have set it anew, so
  * it is taken as it is wherever that gives a name. */
-static struct named_frame name_under_kernel(struct frame_namer *namer,
-					    const struct chain_part *part, uint64_t address,
-					    unsigned kernel_traits)
+static struct named_frame name_first(struct frame_namer *namer, const struct chain_part *part,
+				     uint64_t address, unsigned kernel_traits)
 {
 	struct named_frame frame = name_address(namer, part, address, false);
 
 	if ((kernel_traits & FRAME_SYSTEM_CALL) && (frame.traits & FRAME_UNNAMED))
 		return name_address(namer, part, address, true);
 	return frame;
-}
-
-static void note_user_frame(struct chain_facts *facts, struct named_frame frame)
-{
-	facts->any |= frame.traits;
-	if (!facts->script && (frame.traits & (FRAME_GENERATED | FRAME_INTERPRETER)))
-		facts->script = frame.traits;
-	if (!(frame.traits & FRAME_NO_CODE)) {
-		facts->outermost = frame.traits;
-		facts->outermost_label = frame.label;
-		facts->user_frames++;
-	}
 }
 
 static void enter(struct frame_namer *namer, struct chain_part *part, uint64_t marker)
@@ -281,67 +270,110 @@ static bool starts_a_part(uint64_t word, uint64_t previous)
 		word == PERF_CONTEXT_GUEST_KERNEL || word == PERF_CONTEXT_GUEST_USER);
 }
 
-/* The first entry of each part is where that code was stopped, and so is the one after an
- * interrupt. The rest are return addresses. */
+static void put_frame(struct frame_namer *namer, struct stack *stack, struct named_frame frame)
+{
+	namer->traits[stack->depth] = frame.traits;
+	stack->frames[stack->depth++] = frame.label;
+}
+
+/* Adds the entries up to the next marker, and moves `*at` there. Each is a return address, but for
+ * the one after an interrupt. Returns their traits together. */
+static unsigned add_callers(struct frame_namer *namer, struct chain_part part, bool are_returns,
+			    const uint64_t **at, const uint64_t *end, struct stack *stack)
+{
+	const uint64_t *entry = *at;
+	uint32_t depth = stack->depth;
+	unsigned last = namer->traits[depth - 1], all = last;
+
+	for (; entry < end && *entry < PERF_CONTEXT_MAX; entry++) {
+		if (!*entry)
+			continue;
+
+		struct named_frame frame = name_address(namer, &part, *entry,
+							are_returns && !(last & FRAME_INTERRUPT));
+
+		all |= last = namer->traits[depth] = frame.traits;
+		stack->frames[depth++] = frame.label;
+	}
+	stack->depth = depth;
+	*at = entry;
+	return all;
+}
+
+/* The user's frames are those from `first` on. */
+static void note_user_frames(const struct frame_namer *namer, const struct stack *stack,
+			     size_t first, struct chain_facts *facts)
+{
+	const unsigned of_script = FRAME_GENERATED | FRAME_INTERPRETER;
+	size_t end = stack->depth;
+
+	while (end > first && (namer->traits[end - 1] & FRAME_NO_CODE))
+		end--;
+	facts->user_frames = end - first;
+	if (end > first) {
+		facts->outermost = namer->traits[end - 1];
+		facts->outermost_label = stack->frames[end - 1];
+	}
+	for (size_t i = first; (facts->any & of_script) && !facts->script && i < end; i++)
+		facts->script = namer->traits[i] & of_script ? namer->traits[i] : 0;
+}
+
 struct chain_facts name_frames(struct frame_namer *namer, const struct frame_source *source,
 			       struct stack *stack)
 {
 	const struct sample *sample = source->sample;
+	const uint64_t *at = sample->chain, *end = at ? at + sample->chain_length : NULL;
 	const uint64_t sampled_in = marker_of(source->record);
 	const bool precise =
 		source->attr->precise_ip || (source->record->misc & PERF_RECORD_MISC_EXACT_IP);
 	struct chain_part part = { .process = source->process };
-	uint64_t marker = 0;
+	struct chain_facts facts = { 0 };
 	unsigned kernel_traits = 0;
-	bool is_return = false, starts_part = true, is_first = true;
+	bool is_first = true;
 
 	enter(namer, &part, sampled_in);
-
-	struct named_frame leaf = name_address(namer, &part, sample->ip, false);
-	struct chain_facts facts = { .leaf = leaf.traits };
-	uint32_t depth = 1;
-
-	stack->frames[0] = leaf.label;
-	for (size_t i = 0; i < sample->chain_length; i++) {
-		uint64_t address = sample->chain[i];
-
-		if (address >= PERF_CONTEXT_MAX) {
-			if (!starts_a_part(address, marker))
+	stack->depth = 0;
+	put_frame(namer, stack, name_address(namer, &part, sample->ip, false));
+	if (sampled_in == PERF_CONTEXT_USER)
+		facts.any = namer->traits[0];
+	for (uint64_t marker = 0; at != end;) {
+		if (*at >= PERF_CONTEXT_MAX) {
+			if (!starts_a_part(*at, marker))
 				break;
-			marker = address;
+			marker = *at++;
 			enter(namer, &part, marker);
-			is_return = false;
-			starts_part = true;
 			continue;
 		}
 
 		bool in_user = part.marker == PERF_CONTEXT_USER;
+		uint64_t address = *at++;
 
 		/* The interrupt of a precise sample may come only after the kernel was entered. */
 		if (!address || (precise && sampled_in == PERF_CONTEXT_USER && !in_user))
 			continue;
 
-		struct named_frame frame =
-			in_user && starts_part
-				? name_under_kernel(namer, &part, address, kernel_traits)
-				: name_address(namer, &part, address, is_return);
+		/* A part starts where that code was stopped, which is mostly the sampled address.
+		 */
+		struct named_frame frame = name_first(namer, &part, address, kernel_traits);
 
-		if (in_user)
-			note_user_frame(&facts, frame);
-		else
-			kernel_traits |= frame.traits;
-		/* A chain mostly starts with the sampled address itself. */
-		if (!is_first || frame.label != leaf.label) {
-			stack->frames[depth++] = frame.label;
+		if (!is_first || frame.label != stack->frames[0]) {
+			put_frame(namer, stack, frame);
 			facts.skidded |= is_first && precise && part.marker == sampled_in;
 		}
-		is_return = in_user ? !source->unwound : !(frame.traits & FRAME_INTERRUPT);
-		is_first = starts_part = false;
+		is_first = false;
+
+		size_t first = stack->depth - 1;
+		unsigned traits =
+			add_callers(namer, part, !(in_user && source->unwound), &at, end, stack);
+
+		if (!in_user) {
+			kernel_traits = traits;
+			continue;
+		}
+		facts.any |= traits;
+		note_user_frames(namer, stack, first, &facts);
 	}
-	stack->depth = depth;
-	if (!facts.user_frames && sampled_in == PERF_CONTEXT_USER) {
-		note_user_frame(&facts, leaf);
-		facts.user_frames = 0;
-	}
+	if (is_first && (facts.any & (FRAME_GENERATED | FRAME_INTERPRETER)))
+		facts.script = facts.any;
 	return facts;
 }

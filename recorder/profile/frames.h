@@ -27,7 +27,6 @@ enum frame_trait {
 struct chain_facts {
 	bool skidded; /* the second frame is no caller, but where the interrupt came: see skid.h */
 	size_t user_frames; /* in the call chain, and in code */
-	unsigned leaf;      /* the traits of the sampled address */
 	unsigned any;       /* of all frames together */
 	unsigned script;    /* of the innermost that is generated or an interpreter */
 	unsigned outermost; /* of the last that is in code */

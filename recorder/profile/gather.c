@@ -243,7 +243,10 @@ static void name_sample(struct gatherer *gatherer, const struct schema_event *ev
 	advice_judge(gatherer->resolver, &source, &facts);
 	note_time(&profile->first_time, &profile->last_time, sample->origin.time);
 	gatherer->skidded = facts.skidded;
-	gatherer->stack->comm = labels_add(profile->labels, (struct label){ comm });
+	/* Samples come in runs of one task. */
+	if (!gatherer->stack->comm ||
+	    strcmp(comm, label_at(profile->labels, gatherer->stack->comm)->name) != 0)
+		gatherer->stack->comm = labels_add(profile->labels, (struct label){ comm });
 	if (gatherer->choice->by > BY_FILE)
 		gatherer->stack->group = name_group(gatherer, sample);
 }

@@ -43,11 +43,25 @@ struct stack *stack_new(void)
 	return calloc(1, stack_size(STACK_DEPTH_MAX));
 }
 
+/* One multiplication for two frames, since hash_bytes() would take a sixth of the time. */
+static uint64_t stack_key(const struct stack *stack)
+{
+	uint64_t key = (uint64_t)stack->comm << 32 | stack->group;
+
+	for (size_t i = 0; i < stack->depth; i += 2) {
+		uint64_t next = i + 1 < stack->depth ? stack->frames[i + 1] : UINT32_MAX;
+
+		key = (key ^ key >> 29) * UINT64_C(0x9e3779b97f4a7c15) +
+		      (next << 32 | stack->frames[i]);
+	}
+	return hash_mix(key);
+}
+
 int profile_count(struct profile_event *event, const struct stack *stack)
 {
 	size_t size = stack_size(stack->depth);
 	const char *identity = (const char *)stack + KEY_AT;
-	uint64_t key = hash_bytes(identity, size - KEY_AT);
+	uint64_t key = stack_key(stack);
 	struct stack *known;
 
 	event->weight += stack->weight;
