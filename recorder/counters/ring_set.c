@@ -177,21 +177,22 @@ static int map_all(struct ring_set *set, uint64_t size, const struct thread_list
 	return 0;
 }
 
-/* `fitting` is the largest size that could be mapped, or 0. */
-static int refuse_size(const struct ring_set *set, uint64_t wanted, size_t count, uint64_t fitting,
-		       struct error *err)
+static void add_fix(const struct ring_set *set, uint64_t wanted, size_t count, struct buf *fix)
+{
+	uint64_t cpus = (uint64_t)cpuset_count(&set->target->online);
+
+	/* The allowance is the user's, so leave the default for their other captures. */
+	access_fix_locked_memory(fix, (wanted + page_size()) * ((count + cpus - 1) / cpus) +
+					      RING_DEFAULT + page_size());
+}
+
+static int refuse_size(const struct ring_set *set, uint64_t wanted, size_t count, struct error *err)
 {
 	AUTO(buf_done) struct buf fix = { 0 };
-	uint64_t cpus = (uint64_t)cpuset_count(&set->target->online);
 	struct rlimit limit = { 0 };
 
 	getrlimit(RLIMIT_MEMLOCK, &limit);
-	if (fitting)
-		buf_printf(&fix, "the largest that fits is -m %ju (%s)\nor ",
-			   (uintmax_t)(fitting / page_size()), format_size(fitting).text);
-	/* The allowance is the user's, so leave the default for their other captures. */
-	access_fix_locked_memory(&fix, (wanted + page_size()) * ((count + cpus - 1) / cpus) +
-					       RING_DEFAULT + page_size());
+	add_fix(set, wanted, count, &fix);
 
 	int rc = error_plain(err, EPERM,
 			     "%zu rings of %s exceed the locked-memory limit, which is "
@@ -200,6 +201,17 @@ static int refuse_size(const struct ring_set *set, uint64_t wanted, size_t count
 
 	error_hint(err, "%s", buf_text(&fix));
 	return rc;
+}
+
+static void say_shrunk(const struct ring_set *set, uint64_t wanted, size_t count)
+{
+	AUTO(buf_done) struct buf fix = { 0 };
+
+	add_fix(set, wanted, count, &fix);
+	notice("the locked-memory limit leaves room only for rings of %s (-m %ju), not %s, so loss "
+	       "is more likely; %s",
+	       format_size(set->size).text, (uintmax_t)(set->size / page_size()),
+	       format_size(wanted).text, buf_text(&fix));
 }
 
 static int check_asked(const struct plan *plan, uint64_t size, size_t count, struct error *err)
@@ -242,14 +254,10 @@ int ring_set_map(struct ring_set *set, uint64_t size_asked, const struct thread_
 	while ((rc = map_all(set, size, threads, err)) == -ENOBUFS && size > least)
 		size /= 2;
 	if (rc == -ENOBUFS)
-		return refuse_size(set, size_asked ? wanted : least, count, 0, err);
+		return refuse_size(set, size_asked ? wanted : least, count, err);
 	TRY(rc);
-	if (size_asked && size < wanted)
-		return refuse_size(set, wanted, count, size, err);
-	if (!size_asked && size < RING_DEFAULT)
-		notice("the locked-memory limit leaves room only for rings of %s, so loss is more "
-		       "likely; see 'lrec doctor'",
-		       format_size(size).text);
+	if (size < (size_asked ? wanted : RING_DEFAULT))
+		say_shrunk(set, wanted, count);
 	notice_verbose("%zu rings of %s", set->count, format_size(size).text);
 	return 0;
 }

@@ -63,13 +63,26 @@ def test_another_users_process_is_named(unprivileged, lrec, shell, mode):
     assert "paranoid" not in done.stderr
 
 
-def test_the_largest_ring_that_fits_is_stated(unprivileged, lrec):
-    options = {"nobody": True, "limits": SMALL_MEMLOCK}
-    done = lrec("-m", 4096, "true", status=255, **options)
+def test_a_ring_that_is_too_large_shrinks_to_the_largest_that_fits(unprivileged, lrec, workload):
+    def shrunk(size):
+        said = lrec("-v", "-m", size, workload("spin"), 20, nobody=True,
+                    limits=SMALL_MEMLOCK).stderr
+        assert perfdata.load("perf.data").samples
+        return re.search(r"locked-memory limit leaves room only for rings of (.*) \(-m (\d+)\), "
+                         r"not (.*), so .*perf_event_mlock_kb=\d+\n(?s:.*) rings of \1\n", said)
+
+    asked = shrunk("16M")
+    assert asked[3].startswith("16")
+    assert not shrunk(asked[2]) and shrunk(2 * int(asked[2]))[2] == asked[2]
+
+
+def test_no_room_for_the_smallest_ring_is_an_error(unprivileged, lrec):
+    needs.that(needs.sysctl("kernel.perf_event_mlock_kb") == 516, "perf_event_mlock_kb was changed")
+    first = lrec.start("-o", "first", "sh", "-c", "touch began; sleep 60", nobody=True)
+    first.wait_for(Path("began").exists)
+    done = lrec("-m", 4096, "--call-graph", "dwarf,65528", "true", status=255, nobody=True,
+                limits=SMALL_MEMLOCK)
     assert "locked-memory limit" in done.stderr and "'ulimit -l' (64" in done.stderr
-    pages = int(re.search(r"the largest that fits is -m (\d+)", done.stderr)[1])
-    lrec("-m", pages, "true", **options)
-    lrec("-m", 2 * pages, "true", status=255, **options)
 
 
 def test_the_default_ring_shrinks_beside_another_capture(unprivileged, lrec, shell, workload):

@@ -73,10 +73,10 @@ def test_the_setcap_fix_works_for_one_group(guest, options):
 
 def test_the_locked_memory_fix_works(guest):
     command = "ulimit -l 64; lrec -m 1024 loop 1"
-    done = guest.run(command, "user", status=255)
-    assert "the largest that fits is -m 128" in done.stderr
+    done = guest.run(command, "user")
+    assert "(-m 128), not 4" in done.stderr
     guest.run(fixes(done.stderr)[0])
-    guest.run(command, "user")
+    assert "locked-memory" not in guest.run(command, "user").stderr
 
 
 def test_the_descriptor_fix_works(guest):
