@@ -22,9 +22,9 @@ struct attempt {
 
 /* What an older kernel or a simpler PMU answers with EINVAL, newest first. */
 static const unsigned optional_features[] = {
-	FALLBACK_NO_INHERIT,   FALLBACK_NO_LOST_COUNT,   FALLBACK_NO_BUILD_ID,
-	FALLBACK_PLAIN_WEIGHT, FALLBACK_NO_BRANCH_INDEX, FALLBACK_NO_BPF,
-	FALLBACK_WITH_GUESTS,
+	FALLBACK_NO_INHERIT,       FALLBACK_NO_LOST_COUNT,   FALLBACK_NO_BUILD_ID,
+	FALLBACK_PLAIN_WEIGHT,     FALLBACK_NO_BRANCH_INDEX, FALLBACK_NO_BPF,
+	FALLBACK_NO_EXTENDED_TYPE, FALLBACK_WITH_GUESTS,
 };
 
 int counter_try(const union attr *attr, const struct counter_place *place)
@@ -57,6 +57,8 @@ static void apply_fallbacks(struct perf_event_attr *attr, unsigned taken)
 		attr->config = PERF_COUNT_SW_CPU_CLOCK;
 		attr->precise_ip = 0;
 	}
+	if ((taken & FALLBACK_NO_EXTENDED_TYPE) && counter_is_generic(attr))
+		attr->config &= PERF_HW_EVENT_MASK;
 	if (taken & FALLBACK_USER_ONLY)
 		attr->exclude_kernel = attr->exclude_hv = 1;
 	if (taken & FALLBACK_HOST_ONLY)
@@ -110,7 +112,7 @@ static bool take(struct attempt *attempt, unsigned allowed, unsigned fallback)
 }
 
 /* The fallbacks that do not go against something that the user wrote. */
-static unsigned fallbacks_for(const struct event *event)
+static unsigned fallbacks_for(const struct event *event, const struct counter_place *place)
 {
 	const struct perf_event_attr *attr = &event->attr.perf;
 	unsigned allowed = FALLBACK_ALL;
@@ -120,6 +122,9 @@ static unsigned fallbacks_for(const struct event *event)
 		allowed &= ~FALLBACK_CPU_CLOCK;
 	if (event->levels_given || attr->exclude_user || attr->type == PERF_TYPE_TRACEPOINT)
 		allowed &= ~FALLBACK_USER_ONLY;
+	/* With no CPU to go by, the kernel would give every kind of core's event to one PMU. */
+	if (place->cpu < 0)
+		allowed &= ~FALLBACK_NO_EXTENDED_TYPE;
 	if (event->guest_given)
 		allowed &= ~(FALLBACK_HOST_ONLY | FALLBACK_WITH_GUESTS);
 	return allowed;
@@ -137,7 +142,8 @@ static bool fall_back(struct attempt *attempt, unsigned allowed, int code)
 	case ENOENT:
 	case ENXIO:
 	case ENODEV:
-		return take(attempt, allowed, FALLBACK_CPU_CLOCK);
+		return take(attempt, allowed, FALLBACK_NO_EXTENDED_TYPE) ||
+		       take(attempt, allowed, FALLBACK_CPU_CLOCK);
 	case EACCES:
 		if (!attr->exclude_kernel)
 			return take(attempt, allowed, FALLBACK_USER_ONLY);
@@ -249,7 +255,7 @@ int counter_probe(struct event *event, const struct counter_place *place, unsign
 	struct attempt attempt = { .event = event, .place = place };
 	AUTO_CLOSE int fd = attempt_open(&attempt);
 
-	allowed &= fallbacks_for(event);
+	allowed &= fallbacks_for(event, place);
 	while (fd < 0 && fall_back(&attempt, allowed, -fd))
 		fd = attempt_open(&attempt);
 	if (fd >= 0)

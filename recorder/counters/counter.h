@@ -25,7 +25,9 @@ enum fallback {
 	FALLBACK_NO_BPF = 1 << 9,
 	FALLBACK_WITH_GUESTS = 1 << 10,
 	FALLBACK_NO_INHERIT = 1 << 11,
-	FALLBACK_ALL = (1 << 12) - 1,
+	FALLBACK_NO_EXTENDED_TYPE = 1
+				    << 12, /* the CPU chooses the PMU, not the top half of config */
+	FALLBACK_ALL = (1 << 13) - 1,
 };
 
 enum counter_start {
@@ -65,6 +67,19 @@ union attr counter_dummy(const struct perf_event_attr *like);
 static inline bool counter_is_forbidden(int code)
 {
 	return code == EACCES || code == EPERM || code == ENOSYS;
+}
+
+/* Whether it is a hardware or cache event by a name that all PMUs share. */
+static inline bool counter_is_generic(const struct perf_event_attr *attr)
+{
+	return attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE;
+}
+
+/* Whether it needs one of a PMU's few counters. */
+static inline bool counter_is_hardware(const struct perf_event_attr *attr)
+{
+	return attr->type != PERF_TYPE_SOFTWARE && attr->type != PERF_TYPE_TRACEPOINT &&
+	       attr->type != PERF_TYPE_BREAKPOINT;
 }
 
 /* Whether it is cpu-clock or task-clock, which count nanoseconds and sample on a timer. */

@@ -140,6 +140,25 @@ static bool blame_missing_counter(struct refusal *refusal)
 		     "use a software event such as cpu-clock; 'lrec events' lists them");
 }
 
+static bool blame_extended_type(struct refusal *refusal)
+{
+	union attr plain = refusal->event->attr;
+	struct counter_place on_cpu = { 0, cpuset_next(&refusal->event->cpus, -1), -1 };
+
+	if (refusal->place->cpu >= 0 || !counter_is_generic(&plain.perf) ||
+	    plain.perf.config <= PERF_HW_EVENT_MASK)
+		return false;
+	plain.perf.config &= PERF_HW_EVENT_MASK;
+	plain.perf.exclude_kernel = 1;
+	return opens(plain, on_cpu) &&
+	       blame(refusal,
+		     "this kernel cannot follow a thread over several kinds of core with a generic "
+		     "event (arm64 before Linux 6.6)",
+		     "use a PMU's own event, such as inst_retired or cpu_cycles, which 'lrec "
+		     "events' "
+		     "lists; a recording without --per-thread needs none");
+}
+
 /* In cgroup2 the controller needs no enabling, but it stays at the root until some other is. */
 static bool blame_cgroup(struct refusal *refusal)
 {
@@ -261,11 +280,13 @@ static bool explain(struct refusal *refusal)
 	case ENOENT:
 	case ENXIO:
 	case ENODEV:
-		return blame_cgroup(refusal) || blame_missing_counter(refusal);
+		return blame_cgroup(refusal) || blame_extended_type(refusal) ||
+		       blame_missing_counter(refusal);
 	case EINVAL:
 	case EOPNOTSUPP:
 	case EOVERFLOW:
-		return blame_cgroup(refusal) || blame_setting(refusal) || blame_use(refusal);
+		return blame_cgroup(refusal) || blame_extended_type(refusal) ||
+		       blame_setting(refusal) || blame_use(refusal);
 	case E2BIG:
 		return blame(refusal, "it is too large or too new for this kernel",
 			     "leave out config3, or make its group smaller");

@@ -60,13 +60,25 @@ static void check_paranoid(struct finding *finding)
 
 static void check_pmu(struct finding *finding)
 {
-	if (counter_has_pmu())
-		find(finding, VERDICT_OK, "there are hardware counters; 'lrec events' lists them",
-		     "");
-	else
+	struct error err = { 0 };
+
+	if (!counter_has_pmu()) {
 		find(finding, VERDICT_MISSING,
 		     "none, so cycles falls back to cpu-clock; software events work",
 		     "in a virtual machine, have the host pass its PMU on: qemu -cpu host,pmu=on");
+		return;
+	}
+
+	int rc = counter_try_named("cycles", &(struct counter_trial){ .samples = true }, &err);
+
+	/* A missing permission is the next check's to report. */
+	if (rc == 0 || counter_is_forbidden(-rc)) {
+		find(finding, VERDICT_OK, "there are hardware counters; 'lrec events' lists them",
+		     "");
+		return;
+	}
+	buf_printf(&finding->detail, "there is one, but lrec ");
+	find(finding, VERDICT_LIMITED, err.message, err.hint);
 }
 
 static void check_capabilities(struct finding *finding)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "recorder/counters/counter.h"
 #include "recorder/events/names.h"
 
 struct name_search {
@@ -10,19 +11,13 @@ struct name_search {
 	char *name;
 };
 
-static bool is_generic_hardware(const struct event *event)
-{
-	return event->attr.perf.type == PERF_TYPE_HARDWARE ||
-	       event->attr.perf.type == PERF_TYPE_HW_CACHE;
-}
-
 /* On a hybrid CPU, the upper half of a generic config names the PMU. */
 static struct event_code code_of(const struct event *event)
 {
 	const struct perf_event_attr *attr = &event->attr.perf;
 
-	return (struct event_code){ attr->type, is_generic_hardware(event) ? (uint32_t)attr->config
-									   : attr->config };
+	return (struct event_code){ attr->type, counter_is_generic(attr) ? (uint32_t)attr->config
+									 : attr->config };
 }
 
 static bool is(const struct event *event, uint32_t type, uint64_t config)
@@ -110,14 +105,6 @@ bool trait_is_noisy(const struct event *event)
 	       !is(event, PERF_TYPE_HARDWARE, PERF_COUNT_HW_BRANCH_INSTRUCTIONS);
 }
 
-bool trait_takes_counter(const struct event *event)
-{
-	uint32_t type = event->attr.perf.type;
-
-	return type != PERF_TYPE_SOFTWARE && type != PERF_TYPE_TRACEPOINT &&
-	       type != PERF_TYPE_BREAKPOINT;
-}
-
 bool trait_always_fires(const struct event *event)
 {
 	return !event->attr.perf.exclude_user && !event->attr.perf.exclude_host &&
@@ -135,7 +122,7 @@ static bool same_levels(const struct event *a, const struct event *b)
 
 bool trait_twins(const struct event *a, const struct event *b)
 {
-	return is_generic_hardware(a) && is(b, code_of(a).type, code_of(a).config) &&
+	return counter_is_generic(&a->attr.perf) && is(b, code_of(a).type, code_of(a).config) &&
 	       a->attr.perf.config != b->attr.perf.config && same_levels(a, b);
 }
 

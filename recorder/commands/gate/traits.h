@@ -17,9 +17,6 @@ enum figure_unit trait_unit(const struct event *event);
 /* Whether its total depends on what else the machine is doing. */
 bool trait_is_noisy(const struct event *event);
 
-/* Whether it needs one of a PMU's few counters, and so may be multiplexed. */
-bool trait_takes_counter(const struct event *event);
-
 /* Whether no program can run without it firing, so that a total of 0 means a broken counter. */
 bool trait_always_fires(const struct event *event);
 

@@ -1,0 +1,76 @@
+"""What real PMUs demand, imitated by libfakepmu.so and a made-up /sys/bus/event_source."""
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from harness import needs, perfdata
+
+# The preloaded stand-in for a PMU cannot come before a sanitizer's runtime.
+pytestmark = pytest.mark.plain
+
+
+@pytest.fixture
+def machine(workload, scratch):
+    """Gives the options that start a program on a machine with those traits and sysfs files."""
+    needs.kernel_samples()
+
+    def make(traits, files=None):
+        for name, text in (files or {}).items():
+            path = scratch / "devices" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(f"{text}\n")
+        return {"env": {"LD_PRELOAD": str(workload("libfakepmu.so")), "FAKE_PMU": traits},
+                "mounts": ["mount --bind devices /sys/bus/event_source/devices"] if files else []}
+    return make
+
+
+@pytest.fixture
+def big_little():
+    """The first CPU that the tests may use is little, and the others are big."""
+    little, *big = needs.cpus(2)
+    return {"armv8_big/type": 9, "armv8_big/cpus": ",".join(map(str, big)),
+            "armv8_little/type": 8, "armv8_little/cpus": little}
+
+
+def on_both_kinds(workload, ms):
+    spins = [f"taskset -c {cpu} {workload('spin')} {ms}" for cpu in needs.cpus(2)[:2]]
+    return "sh", "-c", "; ".join(spins)
+
+
+@pytest.mark.parametrize("traits, configs", [("", [9 << 32, 8 << 32]), ("old-arm", [0, 0])])
+def test_each_kind_of_core_is_sampled_once(lrec, perf, workload, machine, big_little, traits,
+                                           configs):
+    lrec("--sample-cpu", *on_both_kinds(workload, 20), **machine(traits, big_little))
+    attrs = [attr for attr in perfdata.load("perf.data").attrs if not attr.is_dummy]
+    assert [(attr.type, attr.config) for attr in attrs] == [(0, config) for config in configs]
+    little = big_little["armv8_little/cpus"]
+    seen = {(event.rstrip(":"), int(cpu.strip("[]")) == little)
+            for cpu, event in perf.fields("cpu,event")}
+    assert seen == {("armv8_big/cycles/", False), ("armv8_little/cycles/", True)}
+
+
+def test_doctor_and_the_lists_agree_without_the_extended_type(lrec, machine, big_little):
+    old = machine("old-arm", big_little)
+    checks = lrec("doctor", "--json", "true", **old).json()["checks"]
+    assert checks["pmu"]["status"] == "ok"
+    assert "would record armv8_big/cycles/" in checks["recording"]["detail"]
+    assert re.search(r"^instructions +hardware +sampled",
+                     lrec("events", "instructions", **old).stdout, re.M)
+    assert "instructions" in lrec("list", "hw", **old).stdout
+
+
+def test_doctor_does_not_take_a_listed_pmu_on_trust(lrec, machine, big_little):
+    needs.no_pmu()
+    mounts = machine("", big_little)["mounts"]
+    pmu = lrec("doctor", "--json", mounts=mounts, status=None).json()["checks"]["pmu"]
+    assert pmu["status"] == "limited" and "cannot open armv8_big/cycles/" in pmu["detail"]
+
+
+@pytest.mark.parametrize("options, status", [(["--per-thread"], 255),
+                                             (["gate", "-e", "instructions"], 2)])
+def test_one_kind_of_core_is_never_counted_for_both(lrec, machine, big_little, options, status):
+    done = lrec(*options, "true", status=status, **machine("old-arm", big_little))
+    assert "before Linux 6.6" in done.stderr and "inst_retired" in done.stderr
