@@ -276,11 +276,21 @@ int counter_probe(struct event *event, const struct counter_place *place, unsign
 	return fd_take(&fd);
 }
 
+uint64_t counter_read_format(const struct event *event)
+{
+	const struct perf_event_attr *attr = &event->attr.perf;
+
+	if ((attr->sample_type & PERF_SAMPLE_READ) && attr->sample_period)
+		return attr->read_format;
+	return attr->read_format | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
+}
+
 int counter_open(const struct event *event, const struct counter_place *place,
 		 enum counter_start start, struct error *err)
 {
 	union attr attr = event->attr;
 
+	attr.perf.read_format = counter_read_format(event);
 	attr.perf.disabled = start != START_NOW;
 	attr.perf.enable_on_exec = start == START_AT_EXEC;
 
@@ -310,7 +320,7 @@ void counter_close_quickly(const int *fds, size_t count)
 
 int counter_read(int fd, const struct event *event, size_t member, struct counter_value *ret)
 {
-	uint64_t read_format = event->attr.perf.read_format;
+	uint64_t read_format = counter_read_format(event);
 	uint64_t words[GROUP_READ_MAX / 8];
 	ssize_t got = read(fd, words, sizeof(words));
 	size_t has_id = !!(read_format & PERF_FORMAT_ID);

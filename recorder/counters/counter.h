@@ -45,11 +45,15 @@ int counter_probe(struct event *event, const struct counter_place *place, unsign
 int counter_open(const struct event *event, const struct counter_place *place,
 		 enum counter_start start, struct error *err);
 
+/* What counter_open() asks for: the attr's read_format, and also the times that show multiplexing,
+ * unless they would change the layout of samples. */
+uint64_t counter_read_format(const struct event *event);
+
 struct counter_value {
 	uint64_t count, time_enabled, time_running, lost;
 };
 
-/* Fields that the event's read_format lacks are 0. `member` is its place in its group, which
+/* Fields that counter_read_format() lacks are 0. `member` is its place in its group, which
  * matters with PERF_FORMAT_GROUP. Gives -ENODATA for a pinned event that lost its counter, or
  * -errno. */
 int counter_read(int fd, const struct event *event, size_t member, struct counter_value *ret);

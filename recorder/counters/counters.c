@@ -246,27 +246,5 @@ int counters_refresh(struct counters *counters, UNUSED struct error *err)
 int counters_read(struct counters *counters, size_t index, struct event_totals *ret,
 		  struct error *err)
 {
-	const struct sites *sites = &counters->sites;
-	const struct event *event = counters->sources.items[index].event;
-	struct counter_value sum = { 0 };
-	bool lost_known = event->attr.perf.read_format & PERF_FORMAT_LOST;
-
-	for (size_t i = 0; i < sites->count; i++) {
-		int rc = site_read(sites, sites->items[i], index, &sum);
-
-		/* A pinned event that lost its counter has nothing to read. */
-		if (rc == -ENODATA)
-			lost_known = false;
-		else if (rc < 0)
-			return error_set(err, -rc, "cannot read the total of %s", event->name);
-	}
-	*ret = (struct event_totals){
-		.count = sum.count,
-		.time_enabled = sum.time_enabled,
-		.time_running = sum.time_running,
-		.lost = sum.lost,
-		.lost_known = lost_known,
-		.overcounts = sites->any_late,
-	};
-	return 0;
+	return totals_read(&counters->sites, index, ret, err);
 }

@@ -3,6 +3,7 @@
 #include "common/schema.h"
 #include "common/stage.h"
 #include "recorder/counters/ring.h"
+#include "recorder/counters/totals.h"
 #include "recorder/events/plan.h"
 
 struct ring_request {
@@ -54,14 +55,6 @@ enum counters_change {
 /* Follows the host: CPUs that came online, targets that exited. Call it when counters_fd() is
  * readable, and once a second. New rings go at the array's end. Returns the changes. */
 int counters_refresh(struct counters *counters, struct error *err);
-
-struct event_totals {
-	uint64_t count; /* over all CPUs, threads and children; never scaled */
-	uint64_t time_enabled, time_running;
-	uint64_t lost;   /* records that found the ring full */
-	bool lost_known; /* false on a kernel without PERF_FORMAT_LOST */
-	bool overcounts; /* a thread born during the attach may be in `count` and `lost` twice */
-};
 
 /* `index` is the plan's, so the tracking event has totals too. */
 int counters_read(struct counters *counters, size_t index, struct event_totals *ret,

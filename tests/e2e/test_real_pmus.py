@@ -74,3 +74,52 @@ def test_doctor_does_not_take_a_listed_pmu_on_trust(lrec, machine, big_little):
 def test_one_kind_of_core_is_never_counted_for_both(lrec, machine, big_little, options, status):
     done = lrec(*options, "true", status=status, **machine("old-arm", big_little))
     assert "before Linux 6.6" in done.stderr and "inst_retired" in done.stderr
+
+
+def summarize(lrec, *args, **options):
+    done = lrec("--summary", "summary", *args, **options)
+    return done.stderr, json.loads(Path("summary").read_text())["events"]
+
+
+@pytest.mark.parametrize("options", [["-e", "cycles"], ["-e", "cycles", "--running-time"],
+                                     ["-e", "cycles", "--per-thread"], ["-a", "-e", "cycles"],
+                                     ["-e", "{cycles,instructions}:S"]])
+@pytest.mark.parametrize("traits, share", [("", 1), ("shared", 0.5)])
+def test_multiplexing_is_reported(lrec, workload, machine, options, traits, share):
+    if "-a" in options:
+        needs.system_wide()
+    said, events = summarize(lrec, *options, workload("spin"), 50, **machine(traits))
+    for event in events:
+        assert event["running_ns"] / event["enabled_ns"] == pytest.approx(share, abs=0.02)
+        assert event["multiplexed"] is (share < 1)
+    assert len(re.findall(r"count \S+ in (49|50)% of the time", said)) == len(events) * (share < 1)
+    assert ("events took turns" in said) == (share < 1)
+
+
+def test_the_times_are_the_tasks_own_on_any_number_of_cpus(lrec, workload):
+    needs.recording()
+    _, (clock,) = summarize(lrec, "-e", "task-clock", *on_both_kinds(workload, 20))
+    assert clock["enabled_ns"] == pytest.approx(clock["count"], rel=0.02)
+    assert clock["running_ns"] == pytest.approx(clock["count"], rel=0.02)
+    assert "TOTAL_TIME_ENABLED" not in perfdata.load("perf.data").attrs[0].read
+
+
+@pytest.mark.parametrize("traits, options, multiplexed", [
+    ("", [], False), ("shared", [], True), ("", ["--no-sideband"], None)])
+def test_time_on_another_kind_of_core_is_not_multiplexing(lrec, workload, machine, big_little,
+                                                          traits, options, multiplexed):
+    needs.that(len(needs.cpus(2)) == os.cpu_count(), "some CPUs are not ours")
+    _, events = summarize(lrec, *options, *on_both_kinds(workload, 50),
+                          **machine(traits, big_little))
+    assert [event["multiplexed"] for event in events] == [multiplexed] * 2
+
+
+def test_times_that_cannot_be_read_are_null(lrec, machine):
+    _, (event,) = summarize(lrec, "-i", "-e", "cycles:S", "true", **machine("shared"))
+    assert [event[key] for key in ("enabled_ns", "running_ns", "multiplexed")] == [None] * 3
+
+
+def test_a_pinned_event_that_lost_its_counter_is_named(lrec, machine):
+    said, (event,) = summarize(lrec, "-e", "cycles:D", "true", **machine("shared"))
+    assert "cycles:D is pinned, but found no free counter" in said and "this kernel" not in said
+    assert event["multiplexed"] is True and event["lost"] is None

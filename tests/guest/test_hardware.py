@@ -65,3 +65,15 @@ def test_a_group_larger_than_the_pmu_is_refused_unless_weak(guest):
     group = "{" + ",".join(["instructions"] * 9) + "}"
     assert "does not fit" in guest.run(f"lrec -e '{group}' true", status=255).stderr
     assert "each is on its own" in guest.run(f"lrec -e '{group}:W' loop").stderr
+
+
+@pytest.mark.parametrize("copies, multiplexed", [(2, False), (12, True)])
+def test_more_events_than_counters_are_said_to_take_turns(guest, copies, multiplexed):
+    selector = ",".join(f"inst_retired/name=copy{n}/u" for n in range(copies))
+    said = guest.run(f"lrec -e {selector} -c 10000000 --summary summary loop 100").stderr
+    guest.fetch("summary")
+    assert ("events took turns" in said) == multiplexed
+    for event in json.loads(Path("summary").read_text())["events"]:
+        assert event["multiplexed"] is multiplexed
+        scaled = event["count"] * event["enabled_ns"] / event["running_ns"]
+        assert scaled == pytest.approx(100e6, rel=0.15)

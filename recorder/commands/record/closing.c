@@ -1,5 +1,6 @@
 #include "recorder/commands/record/closing.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "common/units.h"
@@ -53,11 +54,15 @@ static void say_events(const struct figures *figures)
 	for (const struct event_figures *row = figures->events;
 	     row < figures->events + figures->event_count; row++) {
 		const struct event_totals *totals = &row->totals;
+		char share[48] = "";
 
-		notice("  %-*s  %*s sample%s, count %s%s%s%s%s%s", name_width, row->event->name,
+		if (totals->multiplexing == MULTIPLEXING_SHARED)
+			snprintf(share, sizeof(share), " in %.0f%% of the time",
+				 100 * (double)totals->time_running / (double)totals->time_enabled);
+		notice("  %-*s  %*s sample%s, count %s%s%s%s%s%s%s", name_width, row->event->name,
 		       samples_width, format_count(row->samples).text, plural(row->samples),
 		       totals->overcounts ? "at most " : "", format_count(totals->count).text,
-		       counter_is_clock(&row->event->attr.perf) ? " ns" : "",
+		       counter_is_clock(&row->event->attr.perf) ? " ns" : "", share,
 		       totals->lost ? ", " : "",
 		       totals->lost ? format_count(totals->lost).text : "",
 		       totals->lost ? " lost" : "");
@@ -79,11 +84,33 @@ static void say_costs(const struct figures *figures)
 	       format_duration(figures->user_ns + figures->system_ns).text);
 }
 
+/* Returns whether some pinned event lost its counter, and with it its count of lost records. */
+static bool say_multiplexing(const struct figures *figures)
+{
+	bool shared = false, evicted = false;
+
+	for (const struct event_figures *row = figures->events;
+	     row < figures->events + figures->event_count; row++) {
+		shared |= row->totals.multiplexing == MULTIPLEXING_SHARED;
+		if (row->totals.multiplexing != MULTIPLEXING_EVICTED)
+			continue;
+		evicted = true;
+		notice("%s is pinned, but found no free counter and stopped, so its figures are "
+		       "incomplete: pin fewer events",
+		       row->event->name);
+	}
+	if (shared)
+		notice("the PMU had too few counters, so events took turns, and their samples and "
+		       "counts are not scaled up: record fewer at once, or group those that you "
+		       "compare");
+	return evicted;
+}
+
 static void say_what_is_missing(const struct figures *figures)
 {
 	const struct hook_counts *hooks = &figures->hooks;
 
-	if (!figures->loss_is_exact)
+	if (!say_multiplexing(figures) && !figures->loss_is_exact)
 		notice("this kernel cannot report loss at the very end, so that figure is a lower "
 		       "bound");
 	if (figures->lost_sideband)

@@ -15,6 +15,13 @@ static json_t *seconds(uint64_t ns)
 	return json_real((double)ns / NS_PER_SEC);
 }
 
+static json_t *multiplexed_json(enum multiplexing multiplexing)
+{
+	return multiplexing == MULTIPLEXING_UNKNOWN
+		       ? json_null()
+		       : json_boolean(multiplexing != MULTIPLEXING_NONE);
+}
+
 static json_t *events_json(const struct figures *figures)
 {
 	json_t *list = json_array();
@@ -27,8 +34,11 @@ static json_t *events_json(const struct figures *figures)
 			{ "count", json_count(row->totals.count) },
 			{ "count_is_upper_bound", json_boolean(row->totals.overcounts) },
 			{ "lost", count_if(row->totals.lost_known, row->totals.lost) },
-			{ "enabled_ns", json_count(row->totals.time_enabled) },
-			{ "running_ns", json_count(row->totals.time_running) }, );
+			{ "enabled_ns",
+			  count_if(row->totals.times_known, row->totals.time_enabled) },
+			{ "running_ns",
+			  count_if(row->totals.times_known, row->totals.time_running) },
+			{ "multiplexed", multiplexed_json(row->totals.multiplexing) }, );
 
 		if (json_array_append_new(list, entry) < 0)
 			json_decref(TAKE(list));
