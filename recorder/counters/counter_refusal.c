@@ -274,6 +274,15 @@ static bool blame_use(struct refusal *refusal)
 	return false;
 }
 
+static bool blame_topdown(struct refusal *refusal)
+{
+	return refusal->event->role == ROLE_TOPDOWN_METRIC &&
+	       blame(refusal, "a top-down metric can only be read, in a group that slots leads",
+		     refusal->event->attr.perf.sample_type
+			     ? "let another member sample: -e '{slots,cycles,topdown-retiring}:S'"
+			     : "lrec counts each event on its own; use perf stat for this one");
+}
+
 static bool explain(struct refusal *refusal)
 {
 	switch (refusal->code) {
@@ -286,7 +295,10 @@ static bool explain(struct refusal *refusal)
 	case EOPNOTSUPP:
 	case EOVERFLOW:
 		return blame_cgroup(refusal) || blame_extended_type(refusal) ||
-		       blame_setting(refusal) || blame_use(refusal);
+		       blame_setting(refusal) || blame_topdown(refusal) || blame_use(refusal);
+	case ENODATA:
+		return blame(refusal, "this PMU gives a load's data source only with mem-loads-aux",
+			     "make that its leader: -e '{mem-loads-aux,mem-loads}:P'");
 	case E2BIG:
 		return blame(refusal, "it is too large or too new for this kernel",
 			     "leave out config3, or make its group smaller");

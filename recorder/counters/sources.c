@@ -115,7 +115,11 @@ static int probe(struct sources *sources, size_t index, struct error *err)
 static void split_group(struct sources *sources, size_t leader)
 {
 	const struct perf_event_attr first = sources->items[leader].event->attr.perf;
+	const struct perf_event_attr *sampler = &first;
 
+	for (size_t i = leader; i < sources->count && !sampler->sample_period; i++)
+		if (sources->items[i].event->leader == leader)
+			sampler = &sources->items[i].event->attr.perf;
 	for (size_t i = leader; i < sources->count; i++) {
 		struct source *source = &sources->items[i];
 		struct perf_event_attr *attr = &source->event->attr.perf;
@@ -129,10 +133,10 @@ static void split_group(struct sources *sources, size_t leader)
 		attr->read_format &= ~(uint64_t)PERF_FORMAT_GROUP;
 		attr->disabled = first.disabled;
 		attr->enable_on_exec = first.enable_on_exec;
-		/* With :S only the leader sampled. */
+		/* With :S only one of them sampled. */
 		if (!attr->sample_period) {
-			attr->sample_period = first.sample_period;
-			attr->freq = first.freq;
+			attr->sample_period = sampler->sample_period;
+			attr->freq = sampler->freq;
 		}
 	}
 }

@@ -26,6 +26,14 @@ struct plan_scope {
 	bool needs_time; /* a stage orders records, so --per-thread samples have a time too */
 };
 
+/* Events that Intel's PMUs take only in a certain place in a group. */
+enum group_role {
+	ROLE_ANY,
+	ROLE_SLOTS,          /* leads the top-down metrics, and then cannot sample */
+	ROLE_TOPDOWN_METRIC, /* never samples */
+	ROLE_MEM_LOADS_AUX,  /* counts nothing, but must come before mem-loads */
+};
+
 struct event {
 	char *name;
 	union attr attr;    /* what the kernel is given; fallbacks at open change it and the name */
@@ -33,12 +41,13 @@ struct event {
 	char *filter;       /* for PERF_EVENT_IOC_SET_FILTER, or NULL */
 	char *cgroup;       /* -G, or NULL */
 	struct cpuset cpus; /* the CPUs that its PMU can count on; empty for any */
-	bool tracking;      /* the dummy that lrec added to carry all sideband */
-	bool implied;       /* the default, since no -e was given */
-	bool levels_given;  /* it has :u, :k or :h, so its levels may not be changed */
-	bool guest_given;   /* it has :G or :H */
-	bool most_precise;  /* :P */
-	bool weak_group;    /* :W */
+	enum group_role role;
+	bool tracking;     /* the dummy that lrec added to carry all sideband */
+	bool implied;      /* the default, since no -e was given */
+	bool levels_given; /* it has :u, :k or :h, so its levels may not be changed */
+	bool guest_given;  /* it has :G or :H */
+	bool most_precise; /* :P */
+	bool weak_group;   /* :W */
 	bool unwound; /* --call-graph unwind: the file shows call chains in place of its stacks */
 	bool switches_output;   /* --switch-output-event */
 	bool never_overwritten; /* it has the term no-overwrite */

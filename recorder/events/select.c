@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "recorder/events/groups.h"
 #include "recorder/events/resolve.h"
 #include "recorder/events/tracepoint.h"
 #include "recorder/events/vendor.h"
@@ -198,5 +199,6 @@ int select_events(const struct event_options *options, const struct plan_scope *
 		TRY(add_default(&selection));
 	if (options->one_group)
 		TRY(drafts_group(drafts, 0, NULL, err));
-	return take_steps(&selection, steps, true);
+	TRY(take_steps(&selection, steps, true));
+	return groups_arrange(drafts, &pmus, err);
 }

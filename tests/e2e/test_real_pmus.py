@@ -11,6 +11,15 @@ from harness import needs, perfdata
 # The preloaded stand-in for a PMU cannot come before a sanitizer's runtime.
 pytestmark = pytest.mark.plain
 
+SAPPHIRE_RAPIDS = {
+    "cpu/type": 4, "cpu/format/event": "config:0-7", "cpu/format/umask": "config:8-15",
+    "cpu/format/ldlat": "config1:0-15", "cpu/events/slots": "event=0x00,umask=0x4",
+    "cpu/events/topdown-retiring": "event=0x00,umask=0x80",
+    "cpu/events/topdown-mem-bound": "event=0x00,umask=0x87",
+    "cpu/events/mem-loads": "event=0xcd,umask=0x1,ldlat=3",
+    "cpu/events/mem-loads-aux": "event=0x03,umask=0x82",
+}
+
 
 @pytest.fixture
 def machine(workload, scratch):
@@ -123,3 +132,36 @@ def test_a_pinned_event_that_lost_its_counter_is_named(lrec, machine):
     said, (event,) = summarize(lrec, "-e", "cycles:D", "true", **machine("shared"))
     assert "cycles:D is pinned, but found no free counter" in said and "this kernel" not in said
     assert event["multiplexed"] is True and event["lost"] is None
+
+
+@pytest.mark.parametrize("group, names, sampler", [
+    ("{slots,cycles,topdown-retiring}:S", "slots cycles topdown-retiring", "cycles"),
+    ("{slots,topdown-mem-bound,cycles}:Spp", "slots topdown-mem-bound cycles", "cycles"),
+    ("top{cycles,topdown-retiring,slots}:S", "slots cycles topdown-retiring", "cycles"),
+    ("{r400,cycles,r8000}:S", "r400 cycles r8000", "cycles"),
+    ("{cycles,slots}:S", "cycles slots", "cycles"),
+    ("{mem-loads-aux,mem-loads,cycles}:SP", "mem-loads-aux mem-loads cycles", "mem-loads"),
+])
+def test_a_leader_that_cannot_sample_leaves_it_to_a_member(lrec, perf, workload, machine, group,
+                                                           names, sampler):
+    _, events = summarize(lrec, "-d", "-e", group, workload("spin"), 20,
+                          **machine("intel", SAPPHIRE_RAPIDS))
+    assert [event["name"] for event in events] == names.split()
+    assert [event["name"] for event in events if event["samples"]] == [sampler]
+    assert [a.name for a in perfdata.load("perf.data").attrs if a.sample_period] == [sampler]
+    assert {words[0].rstrip(":") for words in perf.fields("event")} == set(names.split())
+    assert "spin_inner" in lrec("profile", "perf.data").stdout
+
+
+def test_those_codes_are_ordinary_on_another_pmu(lrec, machine):
+    lrec("-e", "{r400,cycles}:S", "true", **machine("", {"cpu/type": 4}))
+    assert [a.name for a in perfdata.load("perf.data").attrs if a.sample_period] == ["r400"]
+
+
+@pytest.mark.parametrize("events", ["topdown-retiring", "{slots,topdown-retiring}:S",
+                                    "{slots,cycles,topdown-retiring}", "mem-loads:P"])
+def test_a_missing_leader_is_refused_with_a_form_that_works(lrec, machine, events):
+    intel = machine("intel", SAPPHIRE_RAPIDS)
+    fix = re.search("-e '(.*)'", lrec("-d", "-e", events, "true", status=255, **intel).stderr)[1]
+    assert events.strip("{}:SP").split(",")[-1] in fix
+    lrec("-d", "-e", fix, "true", **intel)
