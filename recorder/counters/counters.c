@@ -125,8 +125,17 @@ struct ring *counters_rings(struct counters *counters, size_t *ret_count)
 
 static int switch_source(struct counters *counters, size_t index, bool on)
 {
-	counters->sources.items[index].enabled = on;
-	return sites_switch(&counters->sites, index, on);
+	struct source *source = &counters->sources.items[index];
+
+	if (!on)
+		totals_note_switch(&counters->sites, source, on);
+
+	int rc = sites_switch(&counters->sites, index, on);
+
+	if (on)
+		totals_note_switch(&counters->sites, source, on);
+	source->enabled = on;
+	return rc;
 }
 
 static int switch_events(struct counters *counters, const char *name, bool on, struct error *err)

@@ -9,6 +9,9 @@ struct source {
 	int cgroup_fd;
 	int probe_fd;
 	bool enabled;
+	/* In the tasks' running time, kept by totals.c: when it was last enabled, and for how long
+	 * it had been before. */
+	uint64_t enabled_at, enabled_before;
 };
 
 /* The plan's events under the plan's indexes, and then `fork_event` if it is needed. */

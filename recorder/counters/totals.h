@@ -21,6 +21,10 @@ struct event_totals {
 };
 
 struct sites;
+struct source;
+
+/* Call it just after a source is enabled or just before it is disabled, with its old `enabled`. */
+void totals_note_switch(const struct sites *sites, struct source *source, bool on);
 
 int totals_read(const struct sites *sites, size_t index, struct event_totals *ret,
 		struct error *err);

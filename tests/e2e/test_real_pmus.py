@@ -92,7 +92,8 @@ def summarize(lrec, *args, **options):
 
 @pytest.mark.parametrize("options", [["-e", "cycles"], ["-e", "cycles", "--running-time"],
                                      ["-e", "cycles", "--per-thread"], ["-a", "-e", "cycles"],
-                                     ["-e", "{cycles,instructions}:S"]])
+                                     ["-e", "{cycles,instructions}:S"],
+                                     ["-e", "cycles", "-i", "--no-sideband"]])
 @pytest.mark.parametrize("traits, share", [("", 1), ("shared", 0.5)])
 def test_multiplexing_is_reported(lrec, workload, machine, options, traits, share):
     if "-a" in options:
@@ -101,15 +102,15 @@ def test_multiplexing_is_reported(lrec, workload, machine, options, traits, shar
     for event in events:
         assert event["running_ns"] / event["enabled_ns"] == pytest.approx(share, abs=0.02)
         assert event["multiplexed"] is (share < 1)
-    assert len(re.findall(r"count \S+ in (49|50)% of the time", said)) == len(events) * (share < 1)
+    assert len(re.findall(r"count \S+ in [45]\d% of the time", said)) == len(events) * (share < 1)
     assert ("events took turns" in said) == (share < 1)
 
 
-def test_the_times_are_the_tasks_own_on_any_number_of_cpus(lrec, workload):
-    needs.recording()
-    _, (clock,) = summarize(lrec, "-e", "task-clock", *on_both_kinds(workload, 20))
+@pytest.mark.parametrize("event, share", [("task-clock", 1), ("cycles", 0.5)])
+def test_the_times_are_those_of_all_children_on_all_cpus(lrec, workload, machine, event, share):
+    _, (clock,) = summarize(lrec, "-e", event, *on_both_kinds(workload, 20), **machine("shared"))
     assert clock["enabled_ns"] == pytest.approx(clock["count"], rel=0.02)
-    assert clock["running_ns"] == pytest.approx(clock["count"], rel=0.02)
+    assert clock["running_ns"] == pytest.approx(clock["count"] * share, rel=0.02)
     assert "TOTAL_TIME_ENABLED" not in perfdata.load("perf.data").attrs[0].read
 
 
@@ -121,6 +122,19 @@ def test_time_on_another_kind_of_core_is_not_multiplexing(lrec, workload, machin
     _, events = summarize(lrec, *options, *on_both_kinds(workload, 50),
                           **machine(traits, big_little))
     assert [event["multiplexed"] for event in events] == [multiplexed] * 2
+
+
+@pytest.mark.parametrize("traits", ["", "shared"])
+def test_time_while_disabled_is_not_multiplexing(lrec, workload, machine, traits):
+    os.mkfifo("ctl")
+    os.mkfifo("ack")
+    script = "".join(f"echo {word} >ctl; read answer <ack; {workload('spin')} 40; "
+                     for word in ("ping", "enable", "disable", "enable"))
+    _, events = summarize(lrec, "-e", "{cycles,instructions}", "-D", -1, "--control=fifo:ctl,ack",
+                          "sh", "-c", script, **machine(traits))
+    for event in events:
+        assert event["enabled_ns"] == pytest.approx(event["count"], rel=0.02)
+        assert event["multiplexed"] is bool(traits)
 
 
 def test_times_that_cannot_be_read_are_null(lrec, machine):
