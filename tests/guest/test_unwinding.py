@@ -59,7 +59,8 @@ def test_the_trampolines_of_python(signing_guest, perf):
 
 
 def test_the_whole_system_with_distribution_binaries_and_the_vdso(signing_guest):
-    signing_guest.run(f"{UNWIND} -a --summary summary sh -c "
+    """lrec is among what is sampled, and its own stack is about 16 KiB deep."""
+    signing_guest.run(f"{UNWIND} --call-graph unwind,32768 -a --summary summary sh -c "
                       "'perf list >/dev/null; shapes vdso 200; shapes calls 200; sleep 0.2'")
     signing_guest.fetch("summary", "perf.data")
     counts = ends("summary")
