@@ -10,7 +10,7 @@
 #define PERF_RECORD_CALLCHAIN_DEFERRED 22
 #define PERF_SAMPLE_BRANCH_COUNTERS (1U << 19)
 
-/* perf 6.1 refuses a file whose attrs are larger than this. */
+/* The attr before config3. */
 #define ATTR_SIZE_PORTABLE 128
 #define ATTR_SIZE_CONFIG3 136
 #define ATTR_SIZE_MAX 256
@@ -78,7 +78,7 @@ enum feature {
 	FEATURE_CLOCK_DATA,
 	FEATURE_HYBRID_TOPOLOGY,
 	FEATURE_PMU_CAPS,
-	FEATURE_END, /* 32: in a pipe, this number ends the features */
+	FEATURE_END,
 };
 
 /* Records that recorders make. They have no trailer, and readers handle them in file order. */

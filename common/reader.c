@@ -61,7 +61,8 @@ int reader_open_fd(int fd, const char *name, unsigned flags, struct reader **ret
 		return error_no_memory(err);
 	TRY(input_attach(&reader->input, fd, err));
 	TRY(header_read(&reader->input, &reader->header, err));
-	if (reader->capture.pipe)
+	/* A file that perf inject made from a pipe opens with that pipe's features. */
+	if (reader->capture.pipe || !reader->input.salvage)
 		TRY(read_opening(reader, err));
 	TRY(header_finish(&reader->input, err));
 	*ret = TAKE(reader);

@@ -22,7 +22,7 @@ enum table_state {
 /* What is known of the input. A pipe's features can grow, and its size is final, at its end. */
 struct capture {
 	char *name;           /* for messages */
-	struct schema schema; /* an event that the input does not name has the name "" */
+	struct schema schema; /* an event that the input does not name is `unnamed` */
 	struct features features;
 	bool pipe;      /* the pipe format, wherever it is stored */
 	bool seekable;  /* `size` is known from the start */
@@ -33,6 +33,8 @@ struct capture {
 	uint64_t feature_bytes;   /* the table and the bodies */
 	uint64_t trailing_bytes;  /* past all that the header points to, as in an unfinished file */
 	uint64_t undecoded_bytes; /* compressed data that gave no whole record */
+	uint64_t text_bytes;      /* a recorder's messages, after the last record of a pipe */
+	uint64_t features_overwritten[FEATURE_BITS / 64]; /* by the attrs, so they are left out */
 };
 
 /* Either a batch as record.h defines it, or one record that only frames the others. */

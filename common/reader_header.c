@@ -12,8 +12,9 @@
 /* Sections may overlap, so without this a small file could ask for the same bytes many times. */
 struct section_budget {
 	uint64_t spent;
-	uint64_t furthest; /* the end of the last section */
-	bool gaps;         /* a feature does not directly follow the one before it */
+	uint64_t furthest;                 /* the end of the last section */
+	uint64_t events_start, events_end; /* of the ids and attrs, if they follow the data */
+	bool gaps; /* a feature does not directly follow the one before it */
 };
 
 static int read_section(struct input *input, struct section_budget *budget,
@@ -71,11 +72,17 @@ static int read_attrs(struct input *input, const struct file_header *header,
 				     " each",
 				     header->attrs.size, step);
 	TRY(read_section(input, budget, header->attrs, &entries, "event list", err));
+	if (header->attrs.offset > header->data.offset) {
+		budget->events_start = header->attrs.offset;
+		budget->events_end = header->attrs.offset + header->attrs.size;
+	}
 	for (size_t at = 0; at < entries.size; at += step) {
 		size_t attr_size = step - sizeof(section);
 
 		memcpy(&section, entries.data + at + attr_size, sizeof(section));
 		TRY(read_section(input, budget, section, &ids, "event ids", err));
+		if (section.size && section.offset > header->data.offset)
+			budget->events_start = MIN(budget->events_start, section.offset);
 		TRY(add_event(input, entries.data + at, attr_size, ids.data, ids.size / 8, err));
 	}
 	return 0;
@@ -86,6 +93,13 @@ static bool is_next_in_line(struct file_section section, uint64_t previous_end)
 {
 	return section.offset - previous_end <= FEATURE_BITS * sizeof(section) &&
 	       section.size <= UINT32_MAX;
+}
+
+/* From a pipe, perf inject 6.12 and later write the ids and attrs over the first features. */
+static bool is_overwritten(const struct section_budget *budget, struct file_section section)
+{
+	return section.size && section.offset < budget->events_end &&
+	       section.offset + section.size > budget->events_start;
 }
 
 static int read_bodies(struct input *input, const struct file_header *header,
@@ -108,7 +122,10 @@ static int read_bodies(struct input *input, const struct file_header *header,
 
 		section.offset = feature_take_u64(&cursor);
 		section.size = feature_take_u64(&cursor);
-		if (input_holds(input, section)) {
+		if (input_holds(input, section) && is_overwritten(budget, section)) {
+			capture->features_overwritten[bit / 64] |= UINT64_C(1) << bit % 64;
+			budget->furthest = MAX(budget->furthest, section.offset + section.size);
+		} else if (input_holds(input, section)) {
 			TRY(read_section(input, budget, section,
 					 features_begin(&capture->features, bit), "feature", err));
 		} else if (!is_next_in_line(section, previous_end)) {
@@ -320,7 +337,11 @@ static int take_feature(struct input *input, struct feature_cursor body, uint64_
 	if (!body.left && bit != FEATURE_BRANCH_STACK && bit != FEATURE_STAT)
 		return 0;
 	buf_add(features_begin(&input->capture->features, (unsigned)bit), body.at, body.left);
-	return check_feature(input, (unsigned)bit, offset, err);
+	TRY(check_feature(input, (unsigned)bit, offset, err));
+	if (bit == FEATURE_EVENT_DESC &&
+	    features_name_events(&input->capture->features, &input->capture->schema) < 0)
+		return error_no_memory(err);
+	return 0;
 }
 
 static int take_tracing_data(struct input *input, struct feature_cursor body, uint64_t offset,

@@ -194,6 +194,32 @@ int input_section(struct input *input, struct file_section section, struct buf *
 		      : 0;
 }
 
+static bool is_text(const struct window *window)
+{
+	for (const uint8_t *at = window_next(window); at < window->data + window->end; at++)
+		if (*at < ' ' && !memchr("\t\n\r\033", *at, 4))
+			return false;
+	return window_left(window) > 1; /* a record's second byte is 0 */
+}
+
+/* With 2>&1, a recorder's closing message follows its last record. Returns 1 if that is all that is
+ * left, and consumes it. */
+static int skip_closing_text(struct input *input, struct error *err)
+{
+	size_t seen = 0;
+
+	while (input->capture->pipe && is_text(&input->raw) && seen < WINDOW_SIZE) {
+		if (window_left(&input->raw) == seen) {
+			input->capture->text_bytes = seen;
+			input_consume(input, seen);
+			return 1;
+		}
+		seen = window_left(&input->raw);
+		TRY(input_fill(input, MIN(seen + 1, WINDOW_SIZE), err));
+	}
+	return 0;
+}
+
 static int record_overruns(struct input *input, struct error *err)
 {
 	if (input->capture->pipe)
@@ -206,6 +232,11 @@ int input_load_record(struct input *input, struct error *err)
 	struct perf_event_header header;
 
 	TRY(input_fill(input, sizeof(header), err));
+
+	int rc = skip_closing_text(input, err);
+
+	if (rc)
+		return MIN(rc, 0);
 	if (window_left(&input->raw) < sizeof(header))
 		return window_left(&input->raw) ? record_overruns(input, err) : 0;
 	header = window_header(&input->raw);

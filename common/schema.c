@@ -86,6 +86,7 @@ int schema_rename(struct schema_event *event, const char *name)
 		return -ENOMEM;
 	free(event->name);
 	event->name = copy;
+	event->unnamed = !*name;
 	return 0;
 }
 
@@ -99,6 +100,7 @@ int schema_copy(const struct schema *schema, struct schema *ret)
 
 		if (!to)
 			return -ENOMEM;
+		to->unnamed = from->unnamed;
 		for (size_t j = 0; j < from->id_count; j++)
 			TRY(schema_add_id(&copy, to, from->ids[j]));
 	}

@@ -7,6 +7,8 @@
 struct schema_event {
 	union attr attr;
 	char *name;
+	bool unnamed; /* the capture gives no name, so `name` is only for showing, not for writing
+		       */
 	size_t index;
 	uint64_t *ids;
 	size_t id_count, id_capacity;

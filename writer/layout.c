@@ -2,13 +2,23 @@
 
 #include <string.h>
 
+#include "writer/portable.h"
+
 #define EVENT_UPDATE_NAME 2
 #define BUILD_ID_PATH_AT 36
 
-/* One size for all attrs: the one that every reader takes, unless a later field is in use. */
-static uint32_t attr_size(const struct schema *schema)
+/* perf refuses a file whose attrs are larger than its own, and 5.10's inject garbles one whose
+ * attrs are smaller. It checks no size in a pipe, where before 6.6 it looks for the ids after an
+ * attr of its own size: a larger attr only adds an id of 0, and a smaller one would hide some. */
+#define FILE_ATTR_SIZE 120
+#define PIPE_ATTR_SIZE 128
+
+/* One size for all attrs. It is larger only if a later field is in use, and smaller only if they
+ * came so from an older perf. */
+static uint32_t attr_size(const struct schema *schema, bool pipe)
 {
-	uint32_t size = ATTR_SIZE_PORTABLE;
+	uint32_t given = MAX(schema->events[0]->attr.perf.size, (uint32_t)PERF_ATTR_SIZE_VER0);
+	uint32_t size = pipe ? PIPE_ATTR_SIZE : MIN(given, FILE_ATTR_SIZE);
 
 	for (size_t i = 0; i < schema->count; i++)
 		for (uint32_t at = size; at < ATTR_SIZE_MAX; at += 8)
@@ -19,7 +29,7 @@ static uint32_t attr_size(const struct schema *schema)
 
 static void add_attr(struct buf *out, const struct schema_event *event, uint32_t size)
 {
-	union attr attr = event->attr;
+	union attr attr = portable_attr(event);
 
 	attr.perf.size = size;
 	buf_add(out, &attr, size);
@@ -32,7 +42,7 @@ static uint64_t ids_size(const struct schema_event *event)
 
 void layout_file_start(struct buf *out, const struct schema *schema, struct file_header *ret_header)
 {
-	uint32_t size = attr_size(schema);
+	uint32_t size = attr_size(schema, false);
 	struct file_header header = {
 		.magic = FILE_MAGIC,
 		.size = sizeof(header),
@@ -87,10 +97,14 @@ void layout_features(struct buf *out, const struct features *features, uint64_t 
 	out->failed |= features_failed(features);
 }
 
-void layout_event_desc(struct features *features, const struct schema *schema)
+void layout_event_desc(struct features *features, const struct schema *schema, bool pipe)
 {
+	for (size_t i = 0; i < schema->count; i++)
+		if (schema->events[i]->unnamed && !features_has(features, FEATURE_EVENT_DESC))
+			return;
+
 	struct buf *body = features_begin(features, FEATURE_EVENT_DESC);
-	uint32_t size = attr_size(schema);
+	uint32_t size = attr_size(schema, pipe);
 
 	buf_add_u32(body, (uint32_t)schema->count);
 	buf_add_u32(body, size);
@@ -99,14 +113,14 @@ void layout_event_desc(struct features *features, const struct schema *schema)
 
 		add_attr(body, event, size);
 		buf_add_u32(body, (uint32_t)event->id_count);
-		feature_add_string(body, event->name);
+		feature_add_string(body, event->unnamed ? "" : event->name);
 		buf_add(body, event->ids, ids_size(event));
 	}
 }
 
 size_t layout_pipe_id_limit(const struct schema *schema)
 {
-	return (RECORD_SIZE_MAX - sizeof(struct perf_event_header) - attr_size(schema)) /
+	return (RECORD_SIZE_MAX - sizeof(struct perf_event_header) - attr_size(schema, true)) /
 	       sizeof(uint64_t);
 }
 
@@ -122,7 +136,7 @@ static void add_name_update(struct buf *out, const struct schema_event *event)
 	size_t length = strnlen(event->name, 4095);
 	size_t padded = align_up(length + 1, 8);
 
-	if (!event->id_count)
+	if (!event->id_count || event->unnamed)
 		return;
 	add_header(out, RECORD_EVENT_UPDATE, 0, 2 * sizeof(uint64_t) + padded);
 	buf_add_u64(out, EVENT_UPDATE_NAME);
@@ -174,7 +188,7 @@ static bool add_feature(struct buf *out, unsigned bit, const struct buf *body)
 uint32_t layout_pipe_start(struct buf *out, const struct schema *schema,
 			   const struct features *features)
 {
-	uint32_t size = attr_size(schema);
+	uint32_t size = attr_size(schema, true);
 	uint32_t left_out = 0;
 
 	buf_add(out, &(struct pipe_header){ FILE_MAGIC, sizeof(struct pipe_header) },
@@ -187,11 +201,12 @@ uint32_t layout_pipe_start(struct buf *out, const struct schema *schema,
 		buf_add(out, event->ids, ids_size(event));
 	}
 	/* Readers work out BRANCH_STACK from the attrs, and the name updates cover EVENT_DESC. */
-	for (unsigned bit = FEATURE_HOSTNAME; bit < FEATURE_END; bit++)
+	for (unsigned bit = FEATURE_HOSTNAME; bit < PIPE_FEATURE_END; bit++)
 		if (features_has(features, bit) && bit != FEATURE_BRANCH_STACK &&
 		    !add_feature(out, bit, &features->bodies[bit]) && bit != FEATURE_EVENT_DESC)
 			left_out |= 1U << bit;
-	add_feature(out, FEATURE_END, &(struct buf){ 0 });
+	/* No mark ends the features: its number differs between versions, and a wrong one is fatal.
+	 */
 	if (features_has(features, FEATURE_TRACING_DATA))
 		add_tracing_data(out, &features->bodies[FEATURE_TRACING_DATA]);
 	for (size_t i = 0; i < schema->count; i++)

@@ -9,6 +9,7 @@
 #include "writer/compressor.h"
 #include "writer/file_sink.h"
 #include "writer/layout.h"
+#include "writer/portable.h"
 
 #define PIPE_PIECE_SIZE (256 * KIB)
 #define SLACK_MOST (128 * KIB)
@@ -31,6 +32,8 @@ struct writer {
 	struct features features; /* the caller's and the writer's own, as of the last request */
 	char *name;
 	struct tally tally;
+	bool changes_records;
+	struct buf changed; /* a batch, made portable */
 
 	struct spool spool;
 	struct compressor *compressor;
@@ -83,7 +86,7 @@ static void gather_features(struct writer *writer)
 
 	features_done(features);
 	features_merge(features, writer->callers_features);
-	layout_event_desc(features, writer->schema);
+	layout_event_desc(features, writer->schema, writer->options.pipe);
 	if (!writer->options.pipe) {
 		uint64_t times[] = { tally->first_sample_time, tally->last_sample_time };
 
@@ -217,6 +220,16 @@ static int take_records(struct stage *stage, const void *data, size_t size, stru
 	while (writer->options.offline && writer->spool.fd >= 0 && !writer->spool.failure &&
 	       WRITER_MEMORY_CAP - writer_room(writer) >= CHUNK_SIZE)
 		TRY(loop_wait(writer->spool.loop, LOOP_FOREVER, err));
+	if (writer->changes_records) {
+		buf_clear(&writer->changed);
+		portable_add_records(&writer->changed, writer->schema, data, size);
+		if (writer->changed.failed) {
+			spool_fail(&writer->spool, ENOMEM);
+		} else {
+			data = writer->changed.data;
+			size = writer->changed.size;
+		}
+	}
 	if (writer->spool.failure) {
 		record_for_each(record, data, size)
 			writer->samples_left_out += record->type == PERF_RECORD_SAMPLE;
@@ -280,7 +293,8 @@ static bool take_pieces(struct stage *stage, const struct iovec *pieces, size_t 
 	struct writer *writer = CONTAINER_OF(stage, struct writer, stage);
 	const struct perf_event_header *record = pieces[0].iov_base;
 
-	if (writer->options.offline || writer->limit != UINT64_MAX || writer->spool.failure)
+	if (writer->options.offline || writer->limit != UINT64_MAX || writer->changes_records ||
+	    writer->spool.failure)
 		return false;
 	put_pieces(writer, pieces, count, record->size);
 	return true;
@@ -376,6 +390,7 @@ int writer_new(struct loop *loop, const struct schema *schema, const struct feat
 	writer->options = *options;
 	writer->schema = schema;
 	writer->callers_features = features;
+	writer->changes_records = portable_changes_records(schema);
 	writer->limit = UINT64_MAX;
 	spool_init(&writer->spool, loop);
 
@@ -511,6 +526,7 @@ void writer_free(struct writer *writer)
 	file_sink_done(&writer->file);
 	spool_done(&writer->spool);
 	buf_done(&writer->pipe_bytes);
+	buf_done(&writer->changed);
 	features_done(&writer->features);
 	tally_done(&writer->tally);
 	free(writer->name);

@@ -1,29 +1,83 @@
 #include "recorder/events/input.h"
 
 #include <stdio.h>
+#include <string.h>
 
+#include "common/feature_parse.h"
 #include "common/notice.h"
 #include "common/units.h"
 #include "recorder/events/names.h"
 
+struct name_search {
+	const struct perf_event_attr *attr;
+	char name[256];
+};
+
 static int offer_name(void *context, const char *name, const char *alias UNUSED,
 		      struct event_code code)
 {
-	struct schema_event *event = context;
+	struct name_search *search = context;
+	const struct perf_event_attr *attr = search->attr;
+	const char *level = attr->exclude_kernel ? ":u" : ":k";
 
-	if (code.type != event->attr.perf.type || code.config != event->attr.perf.config)
-		return 0;
-	return schema_rename(event, name);
+	if (code.type == attr->type && code.config == attr->config)
+		snprintf(search->name, sizeof(search->name), "%s%s", name,
+			 attr->exclude_kernel != attr->exclude_user ? level : "");
+	return 0;
 }
 
-static int name_event(struct schema_event *event)
+static const char *take_word(struct feature_cursor *cursor)
 {
-	char name[64];
+	size_t length = cursor->left ? strnlen((const char *)cursor->at, cursor->left) : 0;
 
-	snprintf(name, sizeof(name), "type=%u/config=0x%llx/", event->attr.perf.type,
-		 (unsigned long long)event->attr.perf.config);
-	TRY(schema_rename(event, name));
-	return names_for_each(offer_name, event);
+	return feature_take(cursor, length + 1);
+}
+
+/* Each format begins with its tracepoint's name and number. */
+static void offer_formats(struct name_search *search, const char *system,
+			  struct feature_cursor *cursor)
+{
+	for (uint32_t count = feature_take_u32(cursor); count && !cursor->overrun; count--) {
+		uint64_t size = feature_take_u64(cursor);
+		const char *format = feature_take(cursor, size);
+		char start[192] = "", name[128], number[24];
+
+		if (format)
+			memcpy(start, format, MIN(size, sizeof(start) - 1));
+		if (sscanf(start, "name: %127s ID: %23s", name, number) == 2 &&
+		    strtoull(number, NULL, 10) == search->attr->config)
+			snprintf(search->name, sizeof(search->name), "%s:%s", system, name);
+	}
+}
+
+static void offer_tracepoints(struct name_search *search, const struct features *features)
+{
+	struct feature_cursor cursor = feature_cursor(features, FEATURE_TRACING_DATA);
+
+	take_word(&cursor);       /* the magic and the version */
+	feature_take(&cursor, 6); /* the byte order, and the sizes of a long and a page */
+	for (int i = 0; i < 2; i++) {
+		take_word(&cursor); /* header_page, then header_event */
+		feature_take(&cursor, feature_take_u64(&cursor));
+	}
+	offer_formats(search, "ftrace", &cursor);
+	for (uint32_t count = feature_take_u32(&cursor); count && !cursor.overrun; count--)
+		offer_formats(search, take_word(&cursor), &cursor);
+}
+
+static int derive_name(struct schema_event *event, const struct features *features)
+{
+	struct name_search search = { &event->attr.perf };
+
+	snprintf(search.name, sizeof(search.name), "type=%u/config=0x%llx/", search.attr->type,
+		 (unsigned long long)search.attr->config);
+	if (search.attr->type == PERF_TYPE_TRACEPOINT)
+		offer_tracepoints(&search, features);
+	else
+		TRY(names_for_each(offer_name, &search));
+	TRY(schema_rename(event, search.name));
+	event->unnamed = true;
+	return 0;
 }
 
 int input_open(const char *path, unsigned flags, struct reader **ret, struct error *err)
@@ -32,11 +86,19 @@ int input_open(const char *path, unsigned flags, struct reader **ret, struct err
 
 	TRY(reader_open(path, flags, &reader, err));
 
-	const struct schema *schema = &reader_capture(reader)->schema;
+	const struct capture *capture = reader_capture(reader);
+	const struct schema *schema = &capture->schema;
 
 	for (size_t i = 0; i < schema->count; i++)
-		if (!schema->events[i]->name[0] && name_event(schema->events[i]) < 0)
+		if (schema->events[i]->unnamed &&
+		    derive_name(schema->events[i], &capture->features) < 0)
 			return error_no_memory(err);
+	for (unsigned bit = 0; bit < FEATURE_BITS; bit++)
+		if (feature_bits_have(capture->features_overwritten, bit))
+			notice("%s has lost its feature %s: perf inject writes over it when it "
+			       "reads a "
+			       "pipe and writes a file, but not when it writes a pipe",
+			       capture->name, feature_name(bit).text);
 	*ret = TAKE(reader);
 	return 0;
 }
@@ -47,6 +109,10 @@ void input_say_unread(const struct capture *capture)
 		notice("%s is unfinished: the %s after its last checkpoint were not read, and lrec "
 		       "repair may find newer records there",
 		       capture->name, format_size(capture->trailing_bytes).text);
+	if (capture->text_bytes)
+		notice("%s ends with %s of text, which was left out: keep the recorder's standard "
+		       "error out of the capture",
+		       capture->name, format_size(capture->text_bytes).text);
 	if (capture->undecoded_bytes)
 		notice("the compressed data of %s ends %s into a record, which was left out",
 		       capture->name, format_size(capture->undecoded_bytes).text);

@@ -2,7 +2,7 @@
 #pragma once
 #include "common/reader.h"
 
-/* reader_open(), and events that the capture does not name are named after their attrs. */
+/* reader_open(), and events that the capture does not name are named for showing. */
 int input_open(const char *path, unsigned flags, struct reader **ret, struct error *err);
 
 /* Says what of the input the reader had to pass over. Call it at the end of the data. */

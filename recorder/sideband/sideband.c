@@ -128,14 +128,6 @@ static int scan_tasks(struct sideband *sideband, bool for_file, struct stage *un
 	return synth_flush(&synth, 0, err);
 }
 
-static int finish_init(struct sideband *sideband, struct error *err)
-{
-	_Alignas(8) static const struct perf_event_header record = { RECORD_FINISHED_INIT, 0,
-								     sizeof(record) };
-
-	return stage_records(&sideband->mute, &record, sizeof(record), err);
-}
-
 static void meet_pid_namespace(struct synth *synth)
 {
 	if (proc_in_child_pid_namespace()) {
@@ -170,9 +162,9 @@ int sideband_start(struct sideband *sideband, struct stage *unwinder, struct err
 		synth_namespaces(&synth, target->command, target->command);
 	}
 	TRY(synth_flush(&synth, 0, err));
-	if (target->kind != TARGET_COMMAND)
-		TRY(scan_tasks(sideband, !sideband->tail, unwinder, err));
-	return finish_init(sideband, err);
+	return target->kind == TARGET_COMMAND
+		       ? 0
+		       : scan_tasks(sideband, !sideband->tail, unwinder, err);
 }
 
 static int head_round(struct stage *stage, uint64_t horizon, struct error *err)
@@ -201,8 +193,7 @@ static int head_segment(struct stage *stage, struct error *err)
 	struct sideband *sideband = CONTAINER_OF(stage, struct sideband, head);
 
 	sideband->refresh.wanted |= prune_stage_needs_scan(sideband->pruner);
-	TRY(stage_segment(stage->next, err));
-	return finish_init(sideband, err);
+	return stage_segment(stage->next, err);
 }
 
 static int mute_records(struct stage *stage, const void *data, size_t size, struct error *err)

@@ -116,7 +116,10 @@ def shown(line, identified):
         for key in ("name", "freq", "{ sample_period, sample_freq }", "exclude_kernel",
                     "exclude_hv", "exclude_guest"):
             fields.pop(key, None)
-    fields.pop("write_backward", None)
+    for key in ("write_backward", "size", "build_id"):
+        fields.pop(key, None)
+    if "READ" in sample:
+        fields["read_format"] = fields["read_format"].removesuffix("|LOST")
     return {**fields, "sample_type": sample}
 
 

@@ -33,6 +33,9 @@ def comparable(file, **options):
     attrs = perfdata.load(file, **options).attrs
     shown = [{name: getattr(attr, name) for name in FIELDS} for attr in attrs]
     for attr, fields in zip(attrs, shown):
+        del fields["build_id"]
+        if "READ" in attr.sample:
+            fields["read"] = attr.read - {"LOST"}
         if len(attrs) > 1:
             fields["sample"] = attr.sample - {"ID", "IDENTIFIER"}
         if attr.is_dummy:

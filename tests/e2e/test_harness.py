@@ -17,10 +17,10 @@ ROUND = struct.pack("=IHH", 68, 0, 8)
 
 def small_file(data, body=struct.pack("=I64s", 64, b"host")):
     """One event whose samples hold only a time, and the HOSTNAME feature."""
-    attr = struct.pack("=IIQQQ", 1, 128, 0, 1, 4).ljust(128 + 16, b"\0")
-    header = struct.pack("=8s12Q", b"PERFILE2", 104, 144, 104, 144, 248, len(data), 0, 0,
+    attr = struct.pack("=IIQQQ", 1, 120, 0, 1, 4).ljust(120 + 16, b"\0")
+    header = struct.pack("=8s12Q", b"PERFILE2", 104, 136, 104, 136, 240, len(data), 0, 0,
                          1 << 3, 0, 0, 0)
-    return header + attr + data + struct.pack("=QQ", 248 + len(data) + 16, len(body)) + body
+    return header + attr + data + struct.pack("=QQ", 240 + len(data) + 16, len(body)) + body
 
 
 def test_parser_reads_a_valid_file():

@@ -157,3 +157,29 @@ def test_a_full_output_is_an_error(lrec, scratch):
         with open("/dev/full", "wb") as full:
             done = inspect(lrec, scratch, WHOLE, *args, stdout=full, status=255)
         assert "No space left" in done.stderr
+
+
+@pytest.mark.parametrize("text", [b"[ perf record: Woken up 1 times to write data ]\n", b"ok\n"])
+@pytest.mark.parametrize("data", [DATA, made.compressed(DATA)], ids=["plain", "compressed"])
+def test_a_closing_message_after_a_pipe_is_passed_over(lrec, shell, scratch, data, text):
+    stored = inspect(lrec, scratch, made.pipe(data) + text, "--json")
+    piped = shell.run("sh", "-c", 'cat perf.data | "$0" inspect --json -', lrec.path)
+    for done in (stored, piped):
+        assert done.json()["events"][0]["samples"] == 100
+        assert f"ends with {len(text)} B of text" in done.stderr
+
+
+def test_text_among_the_records_of_a_pipe_is_damage(lrec, scratch):
+    content = made.pipe(DATA + b"a warning from perf\n" + DATA)
+    assert "is damaged" in inspect(lrec, scratch, content, status=255).stderr
+
+
+def test_attrs_written_over_a_feature_cost_only_that_feature(lrec, scratch):
+    """As perf inject leaves a file that it made from a pipe."""
+    content = bytearray(made.file(DATA, {2: b"\xff" * 200, 3: made.string(b"host")}))
+    body = AT + len(DATA) + 32
+    content[body:body + 144] = content[112:AT]
+    done = inspect(lrec, scratch, patched(bytes(content), 24, body), "--json")
+    assert "has lost its feature BUILD_ID" in done.stderr and "unfinished" not in done.stderr
+    assert list(done.json()["features"]) == ["HOSTNAME"]
+    assert done.json()["events"][0]["samples"] == 100

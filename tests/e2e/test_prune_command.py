@@ -36,6 +36,8 @@ def test_perf_script_prints_the_same_in_every_form(lrec, perf, scratch, workload
                          for name in (theirs, "plain", "unpiped"))
     assert new["features"].pop("VERSION")["value"] == (
         old["features"].pop("VERSION")["value"] + " pruned")
+    new["features"]["EVENT_DESC"]["bytes"] += sum(
+        was["attr"]["size"] - now["attr"]["size"] for was, now in zip(old["events"], new["events"]))
     assert new["features"] == old["features"]
     assert unpiped["build_ids"] == old["build_ids"]
 
@@ -76,3 +78,38 @@ def test_progress_shows_and_a_signal_leaves_nothing(lrec):
     running.stop(signal.SIGINT)
     os.close(terminal)
     assert not os.listdir()
+
+
+def without_names(pipe):
+    """As a pipe from perf before 4.13, which sent neither features nor names."""
+    parts, at = [pipe[:16]], 16
+    while at < len(pipe):
+        kind, _, size, extra = struct.unpack("=IHHI", pipe[at:at + 12].ljust(12))
+        size += extra if kind == 66 else 0
+        parts.append(b"" if kind in (78, 80) else pipe[at:at + size])
+        at += size
+    return b"".join(parts)
+
+
+@pytest.mark.parametrize("events", ["page-faults:u,minor-faults", "syscalls:sys_enter_madvise"])
+def test_unnamed_events_are_not_renamed(lrec, perf, scratch, workload, events):
+    needs.kernel_samples()
+    done = lrec("-e", events, "-c", 1, "-o", "-", workload("minor_faults"), 2000,
+                tracefs=events.startswith("syscalls"))
+    (scratch / "in").write_bytes(without_names(done.stdout_bytes))
+    expected = perf.fields("event", file="in")
+    assert len({name for name, in expected}) == len(events.split(","))
+    for command in ("prune", "repair"):
+        lrec(command, "in", "-o", "file")
+        (scratch / "pipe").write_bytes(lrec(command, "in", "-o", "-").stdout_bytes)
+        for name in ("file", "pipe"):
+            assert perf.fields("event", file=name) == expected, (command, name)
+            shown = [event["name"] for event in lrec("inspect", "--json", name).json()["events"]]
+            assert shown[:len(events.split(","))] == events.split(",")
+
+
+def test_names_that_follow_the_first_records_are_kept(lrec, scratch):
+    update = made.record(78, struct.pack("=QQ", 2, made.ID) + b"mine\0\0\0\0")
+    (scratch / "in").write_bytes(made.pipe(made.sample(1) + update + made.sample(2)))
+    lrec("prune", "in", "-o", "out")
+    assert perfdata.load("out", foreign=True).attrs[0].name == "mine"

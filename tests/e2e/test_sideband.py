@@ -38,7 +38,7 @@ def test_the_file_holds_exactly_the_kinds_asked_for(lrec, workload, extra):
         text, *modules = data.of("MMAP")
         assert text.filename.startswith("[kernel.kallsyms]_") and text.start == text.pgoff
         assert "mmap" in kinds or not (modules or data.of("KSYMBOL", "BPF_EVENT"))
-        assert data.counts["FINISHED_INIT"] == 1
+        assert not data.of("FINISHED_INIT")
         for kind in TYPES:
             assert any(getattr(attr, kind) for attr in data.attrs) == (kind in kinds)
         assert "mmap" in kinds or not any(attr.mmap_data or attr.mmap2 for attr in data.attrs)
@@ -271,7 +271,7 @@ def test_each_segment_has_its_own_names_and_ids(lrec, perf, scratch, workload, o
     assert not Path(os.environ["HOME"], ".debug").exists()
     for path in files:
         data = perfdata.load(path)
-        assert data.counts["FINISHED_INIT"] == 1 and data.of("NAMESPACES")
+        assert not data.of("FINISHED_INIT") and data.of("NAMESPACES")
         assert workload("spin") in [entry.path for entry in data.features["BUILD_ID"]]
         assert "[vdso]" not in [entry.path for entry in data.features["BUILD_ID"]]
         assert ["spin", "spin_inner"] in [f[::2] for f in perf.fields("comm,ip,sym", file=path)]

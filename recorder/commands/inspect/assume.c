@@ -24,8 +24,6 @@ static int offer_tracepoint(void *context, const char *name, uint64_t id)
 		matching->names[i] = strdup(name);
 		if (!matching->names[i])
 			return -ENOMEM;
-		if (!features_has(&matching->capture->features, FEATURE_EVENT_DESC))
-			TRY(schema_rename(schema->events[i], name));
 	}
 	return 0;
 }
@@ -114,7 +112,8 @@ int assume_features(struct capture *capture, uint32_t cpu_count, struct error *e
 	if (has_tracepoint(&capture->schema) && !features_has(features, FEATURE_TRACING_DATA))
 		TRY(assume_tracing_data(capture, err));
 	TRY(assume_machine(features, cpu_count, err));
-	if (!features_has(features, FEATURE_EVENT_DESC) && !capture->pipe)
-		notice("assumed the events' names from their attrs");
+	if (!features_has(features, FEATURE_EVENT_DESC) && !capture->pipe &&
+	    capture->table != TABLE_WHOLE)
+		notice("the events' names are lost, so readers will derive them from their attrs");
 	return 0;
 }

@@ -77,8 +77,8 @@ static bool continues(struct record_search *s, const struct perf_event_header *r
 	const struct schema_event *event = record_event(&s->capture->schema, record);
 	struct sample sample;
 
-	if (record->type == RECORD_HEADER_ATTR || record->type == RECORD_HEADER_FEATURE ||
-	    record->type == RECORD_HEADER_TRACING_DATA)
+	/* perf inject leaves a pipe's features among the records of a file. */
+	if (record->type == RECORD_HEADER_ATTR || record->type == RECORD_HEADER_TRACING_DATA)
 		return s->capture->pipe;
 	s->recovery->compressed |= record_type_is_compressed(record->type);
 	if (record->type != PERF_RECORD_SAMPLE)

@@ -11,6 +11,7 @@
 #include "recorder/cli/say.h"
 #include "recorder/events/input.h"
 #include "recorder/options/groups.h"
+#include "writer/layout.h"
 
 #define PROGRESS_INTERVAL_NS (100 * NS_PER_MS)
 
@@ -101,12 +102,6 @@ int rewrite_open(struct rewrite *rewrite, const struct rewrite_options *options,
 	return 0;
 }
 
-/* A pipe carries build ids as records, and a file as a feature. */
-struct id_mover {
-	struct stage stage;
-	struct features *features;
-};
-
 /* The entry is the record, with no type and with its path padded on its own. */
 static void add_id_entry(struct buf *body, const struct perf_event_header *record, const char *path)
 {
@@ -120,50 +115,45 @@ static void add_id_entry(struct buf *body, const struct perf_event_header *recor
 	buf_add_zeros(body, padded - length);
 }
 
-static int move_build_ids(struct stage *stage, const void *data, size_t size, struct error *err)
+/* A pipe carries build ids as records, and a file as a feature. */
+static bool moves_to_feature(struct rewrite *rewrite, const struct perf_event_header *record)
 {
-	struct features *features = CONTAINER_OF(stage, struct id_mover, stage)->features;
+	struct features *features = &rewrite->capture->features;
+	struct feature_cursor cursor = { (const uint8_t *)record, record->size };
+	struct feature_build_id entry;
+
+	if (record->type != RECORD_HEADER_BUILD_ID || !rewrite->capture->pipe ||
+	    !rewrite->out.temporary || !feature_take_build_id(&cursor, &entry))
+		return false;
+	if (!features_has(features, FEATURE_BUILD_ID))
+		features_begin(features, FEATURE_BUILD_ID);
+	add_id_entry(&features->bodies[FEATURE_BUILD_ID], record, entry.path);
+	return true;
+}
+
+/* FINISHED_INIT holds nothing, and is fatal to perf before 6.0. */
+static int filter_records(struct stage *stage, const void *data, size_t size, struct error *err)
+{
+	struct rewrite *rewrite = CONTAINER_OF(stage, struct rewrite, filter);
+	const struct perf_event_header *record = data, *end = record_at(data, size);
 	const char *unsent = data;
 
-	record_for_each(record, data, size) {
-		struct feature_cursor cursor = { (const uint8_t *)record, record->size };
-		struct feature_build_id entry;
-
-		if (record->type != RECORD_HEADER_BUILD_ID ||
-		    !feature_take_build_id(&cursor, &entry))
+	while (record < end) {
+		if (record->type < RECORD_USER_FIRST) {
+			record = record_run_end(record, end);
 			continue;
-		if (!features_has(features, FEATURE_BUILD_ID))
-			features_begin(features, FEATURE_BUILD_ID);
-		add_id_entry(&features->bodies[FEATURE_BUILD_ID], record, entry.path);
-		TRY(stage_records(stage->next, unsent, (size_t)((const char *)record - unsent),
-				  err));
-		unsent = (const char *)record + record->size;
+		}
+		if (record->type == RECORD_FINISHED_INIT || moves_to_feature(rewrite, record)) {
+			TRY(stage_records(stage->next, unsent,
+					  (size_t)((const char *)record - unsent), err));
+			unsent = (const char *)record + record->size;
+		}
+		record = record_at(record, record->size);
 	}
-	return stage_records(stage->next, unsent, size - (size_t)(unsent - (const char *)data),
-			     err);
+	return stage_records(stage->next, unsent, (size_t)((const char *)end - unsent), err);
 }
 
-static void free_mover(struct stage *stage)
-{
-	free(CONTAINER_OF(stage, struct id_mover, stage));
-}
-
-/* Gives a file the features that its input, a pipe, had no need of. */
-static int convert_from_pipe(struct rewrite *rewrite, struct error *err)
-{
-	static const struct stage_ops ops = { .records = move_build_ids, .free = free_mover };
-	struct capture *capture = rewrite->capture;
-	struct id_mover *mover = malloc(sizeof(*mover));
-
-	if (!mover)
-		return error_no_memory(err);
-	*mover = (struct id_mover){ { &ops, rewrite->first }, &capture->features };
-	rewrite->first = &mover->stage;
-	for (size_t i = 0; i < capture->schema.count; i++)
-		if (capture->schema.events[i]->attr.perf.sample_type & PERF_SAMPLE_BRANCH_STACK)
-			features_begin(&capture->features, FEATURE_BRANCH_STACK);
-	return 0;
-}
+static const struct stage_ops filter_ops = { .records = filter_records };
 
 static int compression_level(const struct rewrite *rewrite)
 {
@@ -186,14 +176,19 @@ int rewrite_begin(struct rewrite *rewrite, const struct schema *schema, struct e
 	TRY(writer_new(rewrite->loop, schema ?: &capture->schema, &capture->features, &options,
 		       &rewrite->writer, err));
 	TRY(writer_attach(rewrite->writer, rewrite->out.fd, rewrite->out.path, err));
-	rewrite->first = writer_stage(rewrite->writer);
+	rewrite->filter = (struct stage){ &filter_ops, writer_stage(rewrite->writer) };
+	rewrite->first = &rewrite->filter;
 	rewrite->next_progress_ns = clock_ns(CLOCK_MONOTONIC_COARSE);
 	for (unsigned bit = 0; options.pipe && bit < FEATURE_BITS; bit++)
-		if (bit < FEATURE_END ? writer_features_left_out(rewrite->writer) >> bit & 1
-				      : features_has(&capture->features, bit))
+		if (bit < PIPE_FEATURE_END ? writer_features_left_out(rewrite->writer) >> bit & 1
+					   : features_has(&capture->features, bit))
 			notice("the pipe format has no room for the feature %s, which is left out",
 			       feature_name(bit).text);
-	return capture->pipe && !options.pipe ? convert_from_pipe(rewrite, err) : 0;
+	/* A pipe has no need of this feature, and a file does. */
+	for (size_t i = 0; capture->pipe && !options.pipe && i < capture->schema.count; i++)
+		if (capture->schema.events[i]->attr.perf.sample_type & PERF_SAMPLE_BRANCH_STACK)
+			features_begin(&capture->features, FEATURE_BRANCH_STACK);
+	return 0;
 }
 
 static void show_progress(struct rewrite *rewrite)

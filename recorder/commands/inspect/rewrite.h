@@ -23,6 +23,7 @@ struct rewrite {
 	struct outfile out;
 	struct loop *loop;
 	struct writer *writer;
+	struct stage filter; /* right before the writer */
 	struct stage *first; /* of the chain, which the rewrite frees; stages join at the front */
 	int compression;
 	uint64_t next_progress_ns;

@@ -178,11 +178,13 @@ class PerfData:
         fields.end()
 
     def _parse_tool_record(self, record, body, data):
+        require(record.name != "FINISHED_INIT" or not self._exact, f"{body.what}: 5.10 fails at it")
         require(self.pipe or not record.name.startswith("HEADER_"), f"{body.what}: not in a pipe")
         if record.name == "HEADER_ATTR":
             self._add_attr(body.take(Cursor(body.data[4:], body.what).u32()), body.take(body.left))
         elif record.name == "HEADER_FEATURE":
             bit = body.u64()
+            require(bit < 31 or not self._exact, f"{body.what}: perf 5.10 fails at feature {bit}")
             if bit != 32:  # the end mark
                 parse_feature(self.features, bit, body.take(body.left), self._exact, 8)
         elif record.name == "HEADER_TRACING_DATA":
@@ -230,7 +232,9 @@ class PerfData:
         if not self._exact:
             return
         for attr in self.attrs:
-            require(attr.size == 128 or any(attr.raw[128:]), f"attr.size is {attr.size}")
+            usual = 128 if self.pipe else 120
+            require(attr.size == usual or any(any(a.raw[usual:]) for a in self.attrs),
+                    f"attr.size is {attr.size}")
         shapes = {(a.sample_id_all, *sorted(a.sample.intersection(TRAILER))) for a in self.attrs}
         require(len(shapes) == 1, f"the attrs disagree on the trailer: {shapes}")
         require(len(self.attrs) == 1 or self.attrs[0].sample & {"ID", "IDENTIFIER"},

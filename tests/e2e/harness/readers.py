@@ -7,14 +7,16 @@ WARNING = re.compile(r"^(?!#).*(warning|failed|out of order|incompatible|invalid
 
 
 class Perf:
-    def __init__(self, shell):
-        needs.perf()
+    def __init__(self, shell, program="perf"):
+        if program == "perf":
+            needs.perf()
         self.shell = shell
+        self.program = program
 
     def read(self, *args, file="perf.data", allow=None, **options):
         """Returns a reader's output. Anything on its stderr fails, unless it matches `allow`."""
         force = [] if file == "-" else ["-f"]
-        done = self.shell.run("perf", *args, *force, "-i", file, **options)
+        done = self.shell.run(self.program, *args, *force, "-i", file, **options)
         if not (allow and re.search(allow, done.stderr)):
             assert not done.stderr.strip(), done
         return done.stdout
@@ -46,5 +48,5 @@ class Perf:
 
     def record(self, *args, file="theirs.data", **options):
         """Makes perf's own capture, to compare with."""
-        self.shell.run("perf", "record", "--no-bpf-event", "-o", file, *args, **options)
+        self.shell.run(self.program, "record", "--no-bpf-event", "-o", file, *args, **options)
         return file
