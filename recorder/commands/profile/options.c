@@ -129,7 +129,7 @@ static const struct option_table table = {
 	.section_count = ARRAY_SIZE(sections),
 };
 
-static int check_spares(const char *output, const struct path_list *inputs, struct error *err)
+static int check_not_an_input(const char *output, const struct path_list *inputs, struct error *err)
 {
 	for (size_t i = 0; i < inputs->count; i++)
 		if (strcmp(inputs->items[i], "-") != 0 && outfile_is_same(output, inputs->items[i]))
@@ -143,8 +143,8 @@ static int check_export(const struct profile_options *options, enum export_kind 
 {
 	const char *path = options->exports[kind];
 
-	TRY(check_spares(path, &options->inputs, err));
-	TRY(check_spares(path, &options->bases, err));
+	TRY(check_not_an_input(path, &options->inputs, err));
+	TRY(check_not_an_input(path, &options->bases, err));
 	for (enum export_kind other = 0; other < kind; other++)
 		if (options->exports[other] && outfile_is_same(path, options->exports[other]))
 			return error_usage(err, "two outputs would go to %s", path);
