@@ -9,17 +9,23 @@
 #define SAMPLES_LEAST 20
 #define PERCENT_LEAST 10
 
+static const struct runtime *const without_names[FLAW_COUNT] = {
+	[FLAW_JAVA_NAMES] = &runtime_java,
+	[FLAW_NODE_NAMES] = &runtime_node,
+	[FLAW_PYTHON_NAMES] = &runtime_python,
+};
+
 /* With names, which chain_judge() lacks, a chain can be judged by its far end: a whole one has the
  * start of a thread. One that is as deep as the kernel allows, or whose last caller has no name,
  * may be whole too. */
 static bool ends_early(const struct frame_source *source, const struct chain_facts *facts)
 {
+	size_t deepest = source->attr->sample_max_stack ?: PERF_MAX_STACK_DEPTH;
 	bool may_be_root = facts->user_frames > 1 &&
 			   (facts->outermost & (FRAME_UNNAMED | FRAME_GENERATED)) == FRAME_UNNAMED;
 
 	return facts->user_frames && !(facts->any & FRAME_ROOT) && !may_be_root &&
-	       source->sample->chain_length <=
-		       (source->attr->sample_max_stack ?: PERF_MAX_STACK_DEPTH);
+	       source->sample->chain_length <= deepest;
 }
 
 /* A process that was attached to may have no frame in its runtime's file. */
@@ -48,14 +54,13 @@ static void judge_names(struct resolver *resolver, const struct process *process
 			const struct runtime *runtime, const struct chain_facts *facts)
 {
 	uint64_t *samples = resolver->profile->flaws.samples;
-	bool interpreted = facts->script & FRAME_INTERPRETER,
-	     generated = facts->any & FRAME_GENERATED;
-	bool unlisted = (facts->script & FRAME_UNNAMED) || (interpreted && !generated);
+	bool interpreted = facts->script & FRAME_INTERPRETER;
+	bool unlisted =
+		(facts->script & FRAME_UNNAMED) || (interpreted && !(facts->any & FRAME_GENERATED));
 
 	if (unlisted && !jit_maps_get(&resolver->jit_maps, process->leader.tid, resolver->profile))
-		samples[runtime == &runtime_java   ? FLAW_JAVA_NAMES
-			: runtime == &runtime_node ? FLAW_NODE_NAMES
-						   : FLAW_PYTHON_NAMES]++;
+		for (enum flaw flaw = 0; flaw < FLAW_COUNT; flaw++)
+			samples[flaw] += without_names[flaw] == runtime;
 	else if (interpreted && runtime == &runtime_node)
 		samples[FLAW_NODE_FRAMES]++;
 }
@@ -86,10 +91,6 @@ void advice_judge(struct resolver *resolver, const struct frame_source *source,
 
 static void describe(struct buf *out, const struct flaws *flaws, enum flaw flaw)
 {
-	const struct runtime *runtime = flaw == FLAW_JAVA_NAMES   ? &runtime_java
-					: flaw == FLAW_NODE_NAMES ? &runtime_node
-								  : &runtime_python;
-
 	switch (flaw) {
 	case FLAW_FRAME_POINTERS:
 		buf_printf(
@@ -117,7 +118,7 @@ static void describe(struct buf *out, const struct flaws *flaws, enum flaw flaw)
 		buf_printf(out,
 			   "lack the names of %s functions, since there is no /tmp/perf-PID.map; "
 			   "run it with %s",
-			   runtime->name, runtime->for_names);
+			   without_names[flaw]->name, without_names[flaw]->for_names);
 	}
 }
 

@@ -1,4 +1,4 @@
-"""`lrec profile` on call chains: whose each address is, and what is said when frames are missing."""
+"""`lrec profile` on call chains: whose each address is, and the advice on missing frames."""
 import platform
 import re
 

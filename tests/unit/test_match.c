@@ -142,6 +142,42 @@ UNIT(a_random_edit_is_followed)
 	}
 }
 
+/* Names made of the pieces that the parsers look for, in any order. */
+UNIT(any_name_matches_itself)
+{
+	static const char *const pieces[] = { "JS:",       "py::",
+					      "*",         "o",
+					      " ",         " /",
+					      "/",         ":",
+					      ":7",        "f",
+					      ".",         ".cold",
+					      ".1",        " [clone ",
+					      "]",         "@",
+					      "@A",        "$1",
+					      "/0x",       "(",
+					      "bpf_prog_", "0123456789abcdef",
+					      "::h",       "99999999999999999999",
+					      "\xff" };
+	AUTO(labels_done) struct labels labels = { 0 };
+	AUTO(match_done) struct matcher match = { &labels };
+	uint64_t seed = 1;
+	uint32_t ids[20000];
+
+	for (size_t i = 0; i < ARRAY_SIZE(ids); i++) {
+		AUTO(buf_done) struct buf name = { 0 };
+
+		for (uint64_t left = random_below(&seed, 8); left--;)
+			buf_printf(&name, "%s", pieces[random_below(&seed, ARRAY_SIZE(pieces))]);
+		ids[i] = label_of(&labels, buf_text(&name));
+		assert_int_equal(match_add(&match, MATCH_BASE, ids[i]), 0);
+		assert_int_equal(match_add(&match, MATCH_NOW, ids[i]), 0);
+	}
+	assert_int_equal(match_finish(&match), 0);
+	for (size_t i = 0; i < ARRAY_SIZE(ids); i++)
+		if (match_find(&match, MATCH_BASE, ids[i]) != match_find(&match, MATCH_NOW, ids[i]))
+			fail_msg("'%s' is not itself", label_at(&labels, ids[i])->name);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -152,6 +188,7 @@ int main(void)
 		cmocka_unit_test(files_are_followed_to_other_folders),
 		cmocka_unit_test(functions_are_followed_to_other_positions),
 		cmocka_unit_test(a_random_edit_is_followed),
+		cmocka_unit_test(any_name_matches_itself),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
