@@ -19,9 +19,6 @@ lrec_level(options)
 file(GLOB commands RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS commands/*)
 lrec_level(${commands})
 
-# Each line below goes with the last include that needs it.
-target_include_directories(lrec_images PUBLIC ${PROJECT_BINARY_DIR}/include/tasks)
-
 # All of lrec but main(), for the program and the tests.
 add_library(lrec_recorder INTERFACE)
 target_link_libraries(lrec_recorder INTERFACE ${below})

@@ -1,7 +1,7 @@
 /* recorder/host/modules.h: the kernel's loaded modules, and which of them samples lie in.
  * A zeroed list is empty. One thread uses it. */
 #pragma once
-#include "common/elf_file.h"
+#include "common/image_id.h"
 
 #define MODULE_NAME_MAX 64
 

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fts.h>
-#include <limits.h>
 #include <linux/fs.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,15 +10,20 @@
 #include <sys/stat.h>
 
 #include "common/file.h"
-#include "recorder/images/image_open.h"
+#include "recorder/images/elf_file.h"
+#include "recorder/images/image.h"
 
 /* A copy costs by its requests, not its bytes, and a huge page reaches the disk as one piece. */
 #define SMALL_CHUNK (256 * KIB)
 #define HUGE_CHUNK (2 * MIB)
 #define DIRECT_ALIGNMENT 4096
 #define LABEL_MAX 1024
+#define ENTRY_MODE 0600
+#define LINK_PREFIX "../../"
 
-struct chunk {
+static const char *const entry_names[] = { "elf", "debug", "vdso", "kallsyms", "code" };
+
+struct copy_buffer {
 	uint8_t *data;
 	size_t size;
 };
@@ -44,14 +48,65 @@ void id_cache_free(struct id_cache *cache)
 	free(cache);
 }
 
-bool id_cache_has(const struct id_cache *cache, const struct build_id *id, const char *name)
+const char *id_cache_folder(struct buf *out, const char *given)
+{
+	const char *home = getenv("HOME");
+
+	buf_clear(out);
+	if (given)
+		buf_printf(out, "%s", given);
+	else if (home && *home)
+		buf_printf(out, "%s/.debug", home);
+	return out->size ? buf_text(out) : NULL;
+}
+
+struct id_cache_path id_cache_path(const char *folder, const struct build_id *id,
+				   enum cache_entry entry)
 {
 	struct build_id_text hex = build_id_format(id);
-	char path[PATH_MAX];
+	struct id_cache_path path;
 
-	(void)snprintf(path, sizeof(path), "%s/.build-id/%.2s/%s/%s", cache->folder, hex.text,
-		       hex.text + 2, name);
-	return access(path, F_OK) == 0;
+	/* The kernel's link may lead to its vmlinux, which is in another folder. */
+	(void)snprintf(path.text, sizeof(path.text), "%s/" KERNEL_PATH "/%s/%s", folder, hex.text,
+		       entry_names[entry]);
+	if (entry != CACHE_KALLSYMS || access(path.text, F_OK) < 0)
+		(void)snprintf(path.text, sizeof(path.text), "%s/.build-id/%.2s/%s/%s", folder,
+			       hex.text, hex.text + 2, entry_names[entry]);
+	return path;
+}
+
+/* lrec's own copies are images, and are told by their mode so that none has to be read. */
+static bool is_debug_file(const char *path)
+{
+	struct stat status;
+
+	if (stat(path, &status) < 0 || status.st_mode == (S_IFREG | ENTRY_MODE))
+		return false;
+
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+
+	return fd >= 0 && elf_is_debug_only(fd);
+}
+
+static enum cache_entry entry_to_fill(const struct id_cache *cache, const struct build_id *id,
+				      enum cache_entry entry)
+{
+	return entry == CACHE_ELF && is_debug_file(id_cache_path(cache->folder, id, entry).text)
+		       ? CACHE_CODE
+		       : entry;
+}
+
+bool id_cache_has(const struct id_cache *cache, const struct build_id *id, enum cache_entry entry)
+{
+	struct id_cache_path path =
+		id_cache_path(cache->folder, id, entry_to_fill(cache, id, entry));
+	struct stat status;
+
+	if (access(path.text, F_OK) == 0)
+		return true;
+	/* In the cache of a perf before 4.8, what is now an entry's folder is the file itself. */
+	*strrchr(path.text, '/') = '\0';
+	return stat(path.text, &status) == 0 && S_ISREG(status.st_mode);
 }
 
 static uint64_t measure(char *folder)
@@ -141,28 +196,28 @@ static void set_direct(int fd, bool direct)
 }
 
 /* Its data is NULL without memory. Linux aligns such a mapping for a huge page since 6.7. */
-static struct chunk chunk_for(uint64_t file_size)
+static struct copy_buffer chunk_for(uint64_t file_size)
 {
 	size_t size = file_size > SMALL_CHUNK ? HUGE_CHUNK : SMALL_CHUNK;
 	void *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	if (data == MAP_FAILED)
-		return (struct chunk){ 0 };
+		return (struct copy_buffer){ 0 };
 	if (size == HUGE_CHUNK)
 		madvise(data, size, MADV_HUGEPAGE);
 	/* A fork during a direct read must not share these pages. */
 	madvise(data, size, MADV_DONTFORK);
-	return (struct chunk){ data, size };
+	return (struct copy_buffer){ data, size };
 }
 
-static void chunk_done(struct chunk *chunk)
+static void chunk_done(struct copy_buffer *chunk)
 {
 	if (chunk->data)
 		munmap(chunk->data, chunk->size);
 }
 
 /* Returns the bytes read, which fill the chunk except at the end. */
-static ssize_t read_chunk(int fd, struct chunk chunk, uint64_t offset)
+static ssize_t read_chunk(int fd, struct copy_buffer chunk, uint64_t offset)
 {
 	size_t size = 0;
 
@@ -202,7 +257,7 @@ static int copy(struct id_cache *cache, int from, int to, uint64_t *claimed)
 	if (*claimed && ioctl(to, FICLONE, from) == 0)
 		return 0;
 
-	AUTO(chunk_done) struct chunk chunk = chunk_for(*claimed);
+	AUTO(chunk_done) struct copy_buffer chunk = chunk_for(*claimed);
 	uint64_t size = 0;
 
 	if (!chunk.data)
@@ -222,9 +277,10 @@ static int copy(struct id_cache *cache, int from, int to, uint64_t *claimed)
 static int store(struct id_cache *cache, int folder, const char *name, int from, uint64_t *claimed)
 {
 	/* An unnamed file can be linked only through /proc. */
-	AUTO_CLOSE int to = access("/proc/self/fd", F_OK) == 0
-				    ? openat(folder, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600)
-				    : -1;
+	AUTO_CLOSE int to =
+		access("/proc/self/fd", F_OK) == 0
+			? openat(folder, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, ENTRY_MODE)
+			: -1;
 	char temporary[32];
 
 	if (to >= 0) {
@@ -236,55 +292,77 @@ static int store(struct id_cache *cache, int folder, const char *name, int from,
 			       : 0;
 	}
 	(void)snprintf(temporary, sizeof(temporary), ".part-%d", gettid());
-	to = openat(folder, temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600);
+	to = openat(folder, temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, ENTRY_MODE);
 	if (to < 0)
 		return -errno;
 
 	int rc = copy(cache, from, to, claimed);
 
-	if (rc == 0 && renameat(folder, temporary, folder, name) < 0)
+	/* Not every filesystem has RENAME_NOREPLACE, or links. */
+	if (rc == 0 && faccessat(folder, name, F_OK, 0) < 0 &&
+	    renameat(folder, temporary, folder, name) < 0)
 		rc = -errno;
-	if (rc < 0)
-		unlinkat(folder, temporary, 0);
+	unlinkat(folder, temporary, 0);
 	return rc;
 }
 
-static int link_entry(int root, const char *hex, const char *label)
+/* Puts in `label` the folder that an id already has, if any. Gives -EEXIST for one that is not
+ * plainly inside the cache. */
+static int find_label(int links, const char *hex, struct buf *label)
 {
-	char path[PATH_MAX];
+	char target[PATH_MAX] = "";
+	const char *inside = target + strlen(LINK_PREFIX);
 
-	(void)snprintf(path, sizeof(path), ".build-id/%.2s", hex);
-
-	AUTO_CLOSE int links = make_folders(root, path, O_NOFOLLOW);
-
-	TRY(links);
-	(void)snprintf(path, sizeof(path), "../../%s", label);
-	if (symlinkat(path, links, hex + 2) == 0)
-		return 0;
-	/* A link that is there leads to a folder without this image. */
-	unlinkat(links, hex + 2, 0);
-	return symlinkat(path, links, hex + 2) < 0 && errno != EEXIST ? -errno : 0;
+	if (faccessat(links, hex + 2, F_OK, 0) < 0)
+		return errno == ENOENT ? 0 : -errno;
+	if (readlinkat(links, hex + 2, target, sizeof(target) - 1) < 0)
+		buf_printf(label, ".build-id/%.2s/%s", hex, hex + 2);
+	else if (!strncmp(target, LINK_PREFIX, strlen(LINK_PREFIX)) && !strstr(inside - 1, "/.."))
+		buf_printf(label, "%s", inside + strspn(inside, "/"));
+	else
+		return -EEXIST;
+	return 0;
 }
 
-static int add_entry(struct id_cache *cache, const char *hex, const char *name, const char *path,
-		     int fd, uint64_t *claimed)
+static int link_entry(int links, const char *hex, const char *label)
+{
+	char target[PATH_MAX];
+
+	(void)snprintf(target, sizeof(target), LINK_PREFIX "%s", label);
+	if (symlinkat(target, links, hex + 2) == 0 || faccessat(links, hex + 2, F_OK, 0) == 0)
+		return 0;
+	unlinkat(links, hex + 2, 0); /* it leads nowhere */
+	return symlinkat(target, links, hex + 2) < 0 && errno != EEXIST ? -errno : 0;
+}
+
+static int add_entry(struct id_cache *cache, const char *hex, enum cache_entry entry,
+		     const char *path, int fd, uint64_t *claimed)
 {
 	AUTO(buf_done) struct buf label = { 0 };
 	AUTO_CLOSE int root = make_folders(AT_FDCWD, cache->folder, 0);
+	char links_path[16];
 
 	TRY(root);
-	make_label(&label, path, hex);
+	(void)snprintf(links_path, sizeof(links_path), ".build-id/%.2s", hex);
+
+	AUTO_CLOSE int links = make_folders(root, links_path, O_NOFOLLOW);
+
+	TRY(links);
+	if (entry != CACHE_KALLSYMS)
+		TRY(find_label(links, hex, &label));
+	if (!label.size)
+		make_label(&label, path, hex);
 	if (label.failed)
 		return -ENOMEM;
 
 	AUTO_CLOSE int folder = make_folders(root, buf_text(&label), O_NOFOLLOW);
 
 	TRY(folder);
-	TRY(store(cache, folder, name, fd, claimed));
-	return link_entry(root, hex, buf_text(&label));
+	TRY(store(cache, folder, entry_names[entry], fd, claimed));
+	return link_entry(links, hex, buf_text(&label));
 }
 
-int id_cache_add(struct id_cache *cache, const struct build_id *id, const char *name,
+int id_cache_add(struct id_cache *cache, const struct build_id *id, enum cache_entry entry,
 		 const char *path, int fd)
 {
 	struct stat status;
@@ -296,7 +374,8 @@ int id_cache_add(struct id_cache *cache, const struct build_id *id, const char *
 		return -errno;
 	TRY(claim(cache, &claimed, (uint64_t)status.st_size));
 
-	int rc = add_entry(cache, build_id_format(id).text, name, path, fd, &claimed);
+	int rc = add_entry(cache, build_id_format(id).text, entry_to_fill(cache, id, entry), path,
+			   fd, &claimed);
 
 	if (rc < 0)
 		give_back(cache, claimed);

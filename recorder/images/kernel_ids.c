@@ -1,12 +1,9 @@
 #include "recorder/images/kernel_ids.h"
 
 #include <fcntl.h>
-#include <string.h>
 
 #include "recorder/host/privilege.h"
-
-#define KERNEL_PATH "[kernel.kallsyms]"
-#define VDSO_PATH "[vdso]"
+#include "recorder/images/elf_file.h"
 
 /* The kernel takes 50 ms to list its symbols. A shorter capture than this leaves the copy to a
  * later one; until the next boot readers find the same symbols in /proc. */
@@ -19,8 +16,7 @@ static int take_vmlinux(struct kernel_ids *ids, const char *path, struct error *
 
 	if (fd < 0)
 		return error_set(err, errno, "--vmlinux: cannot open %s", path);
-	if (elf_build_id(fd, &id) < 0 ||
-	    (ids->kernel.size && memcmp(&id, &ids->kernel, sizeof(id)) != 0)) {
+	if (elf_build_id(fd, &id) < 0 || (ids->kernel.size && !build_id_equal(&id, &ids->kernel))) {
 		int rc = error_usage(err, "--vmlinux: %s is not the running kernel", path);
 
 		error_hint(err, "give the uncompressed image whose build id is %s",
@@ -28,12 +24,12 @@ static int take_vmlinux(struct kernel_ids *ids, const char *path, struct error *
 		return rc;
 	}
 	ids->kernel = id;
-	images_copy(ids->images, &id, "elf", KERNEL_PATH, fd_take(&fd));
+	image_table_copy(ids->images, &id, CACHE_ELF, KERNEL_PATH, fd_take(&fd));
 	return 0;
 }
 
 int kernel_ids_init(struct kernel_ids *ids, const struct kernel_ids_setup *setup,
-		    struct images *images, struct error *err)
+		    struct image_table *images, struct error *err)
 {
 	const struct id_cache *cache = images->cache;
 	AUTO_CLOSE int vdso = setup->vdso ? elf_open_vdso() : -1;
@@ -43,12 +39,12 @@ int kernel_ids_init(struct kernel_ids *ids, const struct kernel_ids_setup *setup
 	if (setup->vmlinux)
 		TRY(take_vmlinux(ids, setup->vmlinux, err));
 	if (cache && setup->symbols && ids->kernel.size &&
-	    !id_cache_has(cache, &ids->kernel, "kallsyms"))
+	    !id_cache_has(cache, &ids->kernel, CACHE_KALLSYMS))
 		ids->kallsyms_due =
 			clock_ns(CLOCK_MONOTONIC) + (setup->cache_asked ? 0 : KALLSYMS_AFTER_NS);
 	if (vdso >= 0 && elf_build_id(vdso, &ids->vdso) == 0 && cache &&
-	    !id_cache_has(cache, &ids->vdso, "vdso"))
-		images_copy(images, &ids->vdso, "vdso", VDSO_PATH, fd_take(&vdso));
+	    !id_cache_has(cache, &ids->vdso, CACHE_VDSO))
+		image_table_copy(images, &ids->vdso, CACHE_VDSO, VDSO_PATH, fd_take(&vdso));
 	return 0;
 }
 
@@ -62,7 +58,7 @@ void kernel_ids_copy_if_due(struct kernel_ids *ids)
 	int fd = open("/proc/kallsyms", O_RDONLY | O_CLOEXEC);
 
 	privilege_lower(PRIVILEGE_KERNEL_SYMBOLS);
-	images_copy(ids->images, &ids->kernel, "kallsyms", KERNEL_PATH, fd);
+	image_table_copy(ids->images, &ids->kernel, CACHE_KALLSYMS, KERNEL_PATH, fd);
 }
 
 bool kernel_ids_have_news(const struct kernel_ids *ids)

@@ -3,7 +3,7 @@
  * All is read from the kernel's memory, so the draining thread may make these calls. */
 #pragma once
 #include "recorder/host/modules.h"
-#include "recorder/images/images.h"
+#include "recorder/images/image_table.h"
 
 struct kernel_ids_setup {
 	bool vdso;           /* list it */
@@ -14,7 +14,7 @@ struct kernel_ids_setup {
 };
 
 struct kernel_ids {
-	struct images *images;
+	struct image_table *images;
 	struct modules *modules;
 	struct build_id kernel, vdso;
 	uint64_t kallsyms_due; /* or 0 */
@@ -23,7 +23,7 @@ struct kernel_ids {
 
 /* `images` and the setup's modules are borrowed. */
 int kernel_ids_init(struct kernel_ids *ids, const struct kernel_ids_setup *setup,
-		    struct images *images, struct error *err);
+		    struct image_table *images, struct error *err);
 
 /* Call it each round, and at the end. */
 void kernel_ids_copy_if_due(struct kernel_ids *ids);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/shortage.h"
-#include "recorder/images/locate.h"
+#include "recorder/images/elf_file.h"
 #include "recorder/profile/xz.h"
 
 #define TABLES_SIZE_MAX (2 * GIB)
@@ -118,29 +118,12 @@ static const Elf_Data *find_contents(Elf *elf, const char *name)
 	return NULL;
 }
 
-static struct debug_link read_debug_link(Elf *elf)
-{
-	const Elf_Data *data = find_contents(elf, ".gnu_debuglink");
-	struct debug_link link = { 0 };
-
-	if (data && data->d_size >= 8 && memchr(data->d_buf, 0, data->d_size - 4)) {
-		link.name = data->d_buf;
-		memcpy(&link.checksum, link.name + data->d_size - 4, 4);
-	}
-	return link;
-}
-
 /* Returns whether there is one, with symbols. */
-static bool add_debug_file(Elf *elf, int fd, const char *path, const char *cache,
-			   struct symbols *table)
+static bool add_debug_file(int fd, const struct image_ref *ref, struct symbols *table)
 {
-	struct build_id id = { 0 };
-	struct debug_link link = read_debug_link(elf);
-
 	note_shortage();
-	elf_build_id(fd, &id);
 
-	AUTO_CLOSE int debug_fd = locate_debug_file(path, &id, link, cache);
+	AUTO_CLOSE int debug_fd = image_open_debug(ref, fd, ".symtab");
 	AUTO(elf_release) Elf *debug = NULL;
 
 	return debug_fd >= 0 && open_elf(debug_fd, &debug) == 0 &&
@@ -171,7 +154,7 @@ static void read_segments(Elf *elf, struct elf_symbols *symbols)
 						       header.p_vaddr };
 }
 
-int elf_symbols_read(struct elf_symbols *symbols, int fd, const char *path, const char *cache)
+int elf_symbols_read(struct elf_symbols *symbols, int fd, const struct image_ref *ref)
 {
 	elf_version(EV_CURRENT);
 	errno = 0;
@@ -181,7 +164,7 @@ int elf_symbols_read(struct elf_symbols *symbols, int fd, const char *path, cons
 	TRY(open_elf(fd, &elf));
 	read_segments(elf, symbols);
 	if (!add_section(elf, SHT_SYMTAB, &symbols->table) &&
-	    !add_debug_file(elf, fd, path, cache, &symbols->table))
+	    !add_debug_file(fd, ref, &symbols->table))
 		add_packed_image(elf, &symbols->table);
 	add_section(elf, SHT_DYNSYM, &symbols->table);
 	symbols_sort(&symbols->table);

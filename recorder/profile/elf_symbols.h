@@ -3,7 +3,7 @@
 #pragma once
 #include <gelf.h>
 
-#include "common/elf_file.h"
+#include "recorder/images/image.h"
 #include "recorder/profile/symbols.h"
 
 #define CODE_SEGMENTS_MAX 16
@@ -18,10 +18,9 @@ struct elf_symbols {
 	size_t segment_count;
 };
 
-/* Reads the image in `fd`, and its separate debug file, which is looked for by build id and
- * around `path`. `cache` may be NULL. Returns 0, -ENOEXEC, or -EFBIG for tables that are too large
- * or lie outside the file. */
-int elf_symbols_read(struct elf_symbols *symbols, int fd, const char *path, const char *cache);
+/* Reads the image in `fd`, which `ref` led to, and its debug file. Returns 0, -ENOEXEC, or -EFBIG
+ * for tables that are too large or lie outside the file. */
+int elf_symbols_read(struct elf_symbols *symbols, int fd, const struct image_ref *ref);
 
 /* The name at an offset in the file, or NULL. */
 const char *elf_symbols_find(const struct elf_symbols *symbols, uint64_t offset, bool is_return);

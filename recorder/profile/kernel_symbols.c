@@ -2,8 +2,9 @@
 
 #include <string.h>
 
-#include "common/file.h"
-#include "recorder/images/locate.h"
+#include "common/shortage.h"
+#include "recorder/images/elf_file.h"
+#include "recorder/images/id_cache.h"
 #include "recorder/profile/symbols.h"
 
 #define LIVE_LIST "/proc/kallsyms"
@@ -125,11 +126,12 @@ static enum gap find_in_core(const struct kallsyms *list, const struct kernel_id
 
 static bool is_loaded_build(const struct kernel_module *module)
 {
-	AUTO(buf_done) struct buf note = { 0 };
+	AUTO_FREE char *name = strndup(module->name + 1, strlen(module->name) - 2);
+	struct build_id id;
 
-	return file_read(&note, "/sys/module/%.*s/notes/.note.gnu.build-id",
-			 (int)strlen(module->name) - 2, module->name + 1) == 0 &&
-	       note.size && memmem(note.data, note.size, module->id.bytes, module->id.size);
+	if (!name)
+		shortage_note(-ENOMEM);
+	return name && elf_module_build_id(name, &id) == 0 && build_id_equal(&id, &module->id);
 }
 
 /* A module is laid out anew each time it is loaded, so only a list of the same load will do. */
@@ -152,7 +154,7 @@ static bool is_running(struct kernel_symbols *symbols, const struct kernel_ident
 
 	if (!live || !kernel->id.size)
 		return kernel->same_release;
-	return !memcmp(live->id.bytes, kernel->id.bytes, sizeof(live->id.bytes));
+	return build_id_equal(&live->id, &kernel->id);
 }
 
 enum gap kernel_symbols_find(struct kernel_symbols *symbols, const struct kernel_identity *kernel,
@@ -161,10 +163,11 @@ enum gap kernel_symbols_find(struct kernel_symbols *symbols, const struct kernel
 	if (!kernel->text)
 		return GAP_KERNEL_HIDDEN;
 
-	AUTO(buf_done) struct buf path = { 0 };
+	struct id_cache_path path =
+		id_cache_path(symbols->cache ?: "", &kernel->id, CACHE_KALLSYMS);
 	bool running = is_running(symbols, kernel);
 	const char *live = running ? LIVE_LIST : "";
-	const char *copy = locate_in_cache(&path, symbols->cache, &kernel->id, "kallsyms");
+	const char *copy = symbols->cache && kernel->id.size ? path.text : "";
 	/* The copy is much faster to read, but its modules may be those of an earlier boot. */
 	const struct kallsyms *list = read_list(symbols, module ? live : copy)
 					      ?: read_list(symbols, module ? copy : live);

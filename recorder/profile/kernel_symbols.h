@@ -1,7 +1,7 @@
 /* recorder/profile/kernel_symbols.h: the names in a kernel and its modules, from kallsyms: the
  * running kernel's, or a copy in the build-id cache. Each list is read when it is first needed. */
 #pragma once
-#include "common/elf_file.h"
+#include "common/image_id.h"
 #include "recorder/profile/labels.h"
 
 /* What a capture says of its kernel. */

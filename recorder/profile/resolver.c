@@ -3,14 +3,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/utsname.h>
 
-#include "common/feature_parse.h"
-#include "recorder/images/locate.h"
+#include "recorder/images/id_cache.h"
 #include "recorder/profile/demangle.h"
 #include "recorder/profile/elf_symbols.h"
 
-#define KERNEL_PATH "[kernel.kallsyms]"
 #define KERNEL_NAME "[kernel]"
 #define MODULE_NAME_SIZE 64
 
@@ -23,27 +20,20 @@ struct named_code {
 
 void resolver_init(struct resolver *resolver, struct labels *labels, const char *cache)
 {
-	const char *home = getenv("HOME");
-
 	*resolver = (struct resolver){ labels };
-	if (cache)
-		buf_printf(&resolver->cache, "%s", cache);
-	else if (home && *home)
-		buf_printf(&resolver->cache, "%s/.debug", home);
+	resolver->catalog.cache = id_cache_folder(&resolver->cache, cache);
 	resolver->failed = resolver->cache.failed;
-	resolver->kernel_symbols.cache = resolver_cache(resolver);
+	resolver->kernel_symbols.cache = resolver->catalog.cache;
 }
 
 const char *resolver_cache(struct resolver *resolver)
 {
-	return resolver->cache.size ? buf_text(&resolver->cache) : NULL;
+	return resolver->catalog.cache;
 }
 
 static void forget_capture(struct resolver *resolver)
 {
-	hashmap_for_each(slot, &resolver->ids)
-		free(slot->value);
-	hashmap_done(&resolver->ids);
+	image_catalog_done(&resolver->catalog);
 	space_release(&resolver->pool, &resolver->modules);
 	space_release(&resolver->pool, &resolver->kernel_code);
 	resolver->kernel = (struct kernel_identity){ 0 };
@@ -65,44 +55,23 @@ void resolver_done(struct resolver *resolver)
 	buf_done(&resolver->name);
 }
 
-static uint64_t key_of_path(const char *path)
+static void note_listed_ids(struct resolver *resolver, int rc)
 {
-	return hash_bytes(path, image_path_length(path));
-}
+	struct build_id kernel = image_catalog_id(&resolver->catalog, KERNEL_PATH);
 
-static void take_build_ids(struct resolver *resolver, struct feature_cursor cursor)
-{
-	for (struct feature_build_id entry; feature_take_build_id(&cursor, &entry);) {
-		union file_identity identity = { .build_id_size =
-							 MIN(entry.size, BUILD_ID_SIZE_MAX) };
-		union file_identity *copy = malloc(sizeof(*copy));
-		uint64_t key = key_of_path(entry.path);
-
-		memcpy(identity.build_id, entry.id, identity.build_id_size);
-		if (!strcmp(entry.path, KERNEL_PATH))
-			resolver->kernel.id = identity_build_id(&identity);
-		free(hashmap_remove(&resolver->ids, key));
-		if (copy && hashmap_put(&resolver->ids, key, copy) == 0) {
-			*copy = identity;
-		} else {
-			free(copy);
-			resolver->failed = true;
-		}
-	}
+	resolver->failed |= rc < 0;
+	if (kernel.size)
+		resolver->kernel.id = kernel;
 }
 
 void resolver_begin(struct resolver *resolver, struct profile *profile,
 		    const struct features *features, uint64_t written_at)
 {
-	const char *release = features_string(features, FEATURE_OSRELEASE);
-	struct utsname host = { 0 };
-
 	forget_capture(resolver);
-	uname(&host);
 	resolver->profile = profile;
-	resolver->written_at = written_at;
-	resolver->kernel.same_release = release && !strcmp(release, host.release);
-	take_build_ids(resolver, feature_cursor(features, FEATURE_BUILD_ID));
+	resolver->catalog.written_at = written_at;
+	note_listed_ids(resolver, image_catalog_read_features(&resolver->catalog, features));
+	resolver->kernel.same_release = resolver->catalog.same_kernel;
 }
 
 static void map_kernel(struct resolver *resolver, const struct perf_event_header *record)
@@ -119,7 +88,7 @@ static void map_kernel(struct resolver *resolver, const struct perf_event_header
 	resolver->kernel.text = first->offset;
 	resolver->kernel.from_stext = !strcmp(path + strlen(KERNEL_PATH), "_stext");
 	if (record->type == PERF_RECORD_MMAP2 && (record->misc & PERF_RECORD_MISC_MMAP_BUILD_ID))
-		resolver->kernel.id = identity_build_id((const void *)&second->major);
+		resolver->kernel.id = image_ref_of_record(second).id;
 }
 
 static void map_kernel_code(struct resolver *resolver, const struct ksymbol_record *symbol)
@@ -144,8 +113,7 @@ bool resolver_apply(struct resolver *resolver, const struct schema_event *event,
 	bool is_mapping = record->type == PERF_RECORD_MMAP || record->type == PERF_RECORD_MMAP2;
 
 	if (record->type == RECORD_HEADER_BUILD_ID)
-		take_build_ids(resolver,
-			       (struct feature_cursor){ (const uint8_t *)record, record->size });
+		note_listed_ids(resolver, image_catalog_read_record(&resolver->catalog, record));
 	else if (record->type == PERF_RECORD_KSYMBOL && record_is_whole(event, record))
 		map_kernel_code(resolver, (const void *)record);
 	else if (is_mapping && record_is_whole(event, record) &&
@@ -178,15 +146,10 @@ static uint32_t add_address(struct resolver *resolver, uint64_t address, bool ke
 							    GAP_NO_SIDEBAND, kernel });
 }
 
-static struct image_place place_in_capture(const struct resolver *resolver,
-					   const struct mapping *mapping)
+static struct image_ref image_of(const struct resolver *resolver, const struct mapping *mapping)
 {
-	const union file_identity *listed =
-		hashmap_get(&resolver->ids, key_of_path(mapping->file->path));
-	bool own = mapping->misc & PERF_RECORD_MISC_MMAP_BUILD_ID;
-
-	return (struct image_place){ listed && !own ? *listed : mapping->file->identity,
-				     listed || own, .mapped_by = resolver->written_at };
+	return image_catalog_ref(&resolver->catalog, mapping->file->path, mapping->misc,
+				 &mapping->file->identity);
 }
 
 static struct named_code *add_code(struct resolver *resolver, uint64_t key, const char *path)
@@ -204,7 +167,12 @@ static struct named_code *add_code(struct resolver *resolver, uint64_t key, cons
 
 static void warn_other_build(struct resolver *resolver, const char *path, const struct build_id *id)
 {
-	if (id->size)
+	if (build_id_equal(id, &build_id_unknown))
+		profile_warn(resolver->profile,
+			     "%s was replaced or gone before the recorder could tell which build "
+			     "ran, so its functions are unknown",
+			     path);
+	else if (id->size)
 		profile_warn(resolver->profile,
 			     "%s here is not the one that ran, whose build id is %s, so its "
 			     "functions are unknown",
@@ -218,24 +186,18 @@ static void warn_other_build(struct resolver *resolver, const char *path, const 
 
 static const struct named_code *get_image(struct resolver *resolver, const struct mapping *mapping)
 {
-	struct image_place place = place_in_capture(resolver, mapping);
-	const char *path = mapping->file->path, *cache = resolver_cache(resolver);
-	uint64_t key = mapped_file_key(&place.identity, path) +
-		       (!place.by_build_id && resolver->kernel.same_release);
+	struct image_ref ref = image_of(resolver, mapping);
+	uint64_t key = image_ref_key(&ref) + (!ref.id.size && ref.same_kernel);
 	struct named_code *code = hashmap_get(&resolver->images, key);
 
-	if (!code && (code = add_code(resolver, key, path))) {
-		AUTO_CLOSE int fd =
-			locate_image(path, &place, resolver->kernel.same_release, cache);
+	if (!code && (code = add_code(resolver, key, ref.path))) {
+		AUTO_CLOSE int fd = image_open(&ref);
 
-		code->rc = fd < 0 ? fd : elf_symbols_read(&code->symbols, fd, code->path, cache);
+		code->rc = fd < 0 ? fd : elf_symbols_read(&code->symbols, fd, &ref);
 		resolver->failed |= code->symbols.table.failed;
 	}
 	if (code && code->rc == -ESTALE && code->warned != resolver->profile) {
-		struct build_id id = identity_build_id(&place.identity);
-
-		id.size = place.by_build_id ? id.size : 0;
-		warn_other_build(resolver, code->path, &id);
+		warn_other_build(resolver, code->path, &ref.id);
 		code->warned = resolver->profile;
 	}
 	return code;
@@ -275,7 +237,7 @@ uint32_t resolve_user(struct resolver *resolver, const struct process *process, 
 	if (mapping->file->anonymous || !strncmp(path, "[anon:", strlen("[anon:")))
 		return add_generated(resolver);
 	/* The vDSO of a 32-bit program is not lrec's. */
-	if (*path != '/' && (strcmp(path, VDSO_NAME) != 0 || mapping->end <= UINT32_MAX))
+	if (*path != '/' && (strcmp(path, VDSO_PATH) != 0 || mapping->end <= UINT32_MAX))
 		return add_function(resolver, (struct label){ NULL, path, GAP_STRIPPED });
 
 	const struct named_code *code = get_image(resolver, mapping);
@@ -321,13 +283,10 @@ uint32_t resolve_kernel(struct resolver *resolver, uint64_t address)
 		return add_address(resolver, address, true);
 	mapping = space_find(resolver->modules, address);
 	if (mapping) {
-		struct image_place place = place_in_capture(resolver, mapping);
-
 		name_module(mapping->file->path, name);
 		label.detail = name;
 		module.start = mapping->start;
-		if (place.by_build_id)
-			module.id = identity_build_id(&place.identity);
+		module.id = image_of(resolver, mapping).id;
 	}
 	label.gap = kernel_symbols_find(&resolver->kernel_symbols, &resolver->kernel,
 					mapping ? &module : NULL, address, &label.name);

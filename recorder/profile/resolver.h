@@ -2,7 +2,7 @@
  * Symbols are read when an address first needs them, and are kept from one capture to the next.
  * One thread uses a resolver. */
 #pragma once
-#include "common/feature_set.h"
+#include "recorder/images/catalog.h"
 #include "recorder/profile/jit_map.h"
 #include "recorder/profile/kernel_symbols.h"
 #include "recorder/profile/profile.h"
@@ -19,8 +19,7 @@ struct resolver {
 
 	/* The rest is of the capture being read. */
 	struct profile *profile; /* for warnings */
-	uint64_t written_at;     /* by the wall clock, or 0 */
-	struct hashmap ids;      /* build ids, by the hash of a path */
+	struct image_catalog catalog;
 	struct kernel_identity kernel;
 	bool kernel_mapped;
 	struct mapping_pool pool;

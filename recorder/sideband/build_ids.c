@@ -12,7 +12,7 @@
 #define IMAGES_KEPT 4096 /* from one file to the next */
 
 /* Holds the horizon back until an image's id is known. */
-struct waiter {
+struct id_waiter {
 	struct image *image;
 	uint64_t horizon, deadline;
 	struct mmap2_record *record; /* to be written then, or NULL */
@@ -21,7 +21,7 @@ struct waiter {
 struct build_ids {
 	struct stage stage;
 	struct build_ids_setup setup;
-	struct images images;
+	struct image_table images;
 	bool hurried;
 	struct kernel_ids kernel;
 
@@ -29,7 +29,7 @@ struct build_ids {
 	struct hashmap paths; /* by hash: the first image to have it in this file */
 	uint64_t horizon;     /* the latest passed on */
 	uint64_t wall_offset; /* no less than the wall clock less the records' clock, or 0 */
-	struct waiter *waiters;
+	struct id_waiter *waiters;
 	size_t waiter_count, waiter_capacity;
 	struct buf out;
 };
@@ -42,7 +42,7 @@ static struct build_ids *ids_of(struct stage *stage)
 static bool add_waiter(struct build_ids *ids, struct image *image,
 		       const struct mmap2_record *record)
 {
-	struct waiter waiter = { image, ids->horizon, clock_ns(CLOCK_MONOTONIC) + WAIT_NS };
+	struct id_waiter waiter = { image, ids->horizon, clock_ns(CLOCK_MONOTONIC) + WAIT_NS };
 
 	if (ids->waiter_count == WAITING_MAX ||
 	    ARRAY_RESERVE(ids->waiters, ids->waiter_capacity, ids->waiter_count + 1) < 0)
@@ -62,72 +62,60 @@ void build_ids_note_time(struct build_ids *ids, uint64_t horizon)
 	ids->wall_offset = horizon ? clock_ns(CLOCK_REALTIME) - horizon : 0;
 }
 
-static bool is_file(const char *path)
-{
-	return path[0] == '/' && path[1] != '/';
-}
-
 void build_ids_note_mapping(void *context, uint32_t pid, const struct mapping *mapping,
 			    bool touched)
 {
 	struct build_ids *ids = context;
 	const struct mapped_file *file = mapping->file;
 
-	if ((!touched && !ids->setup.segmented) || !is_file(file->path))
+	if ((!touched && !ids->setup.segmented) || !image_path_is_file(file->path))
 		return;
 
-	struct image *image = images_get(&ids->images, file->key, file->path);
-	struct image_place place = { file->identity, mapping->misc & PERF_RECORD_MISC_MMAP_BUILD_ID,
-				     pid, mapping->start, mapping->end };
+	struct image_ref ref = image_ref_make(file->path, mapping->misc, &file->identity);
+	struct image *image = image_table_get(&ids->images, &ref);
 
 	if (!image) {
 		ids->images.stats.unread += touched && !ids->images.stats.unread;
 		return;
 	}
+	ref.pid = pid;
+	ref.start = mapping->start;
+	ref.end = mapping->end;
 	if (file->mapped_at && ids->wall_offset)
-		place.mapped_by = file->mapped_at + ids->wall_offset;
-	images_read(&ids->images, image, &place, touched);
-	if (!touched || image->touched_in == ids->file)
+		ref.mapped_by = file->mapped_at + ids->wall_offset;
+	image->is_new |= file->mapped_at != 0;
+	image_table_read(&ids->images, image, &ref, touched);
+	if (!touched || image->sampled_in == ids->file)
 		return;
-	image->touched_in = ids->file;
+	image->sampled_in = ids->file;
 	ids->images.changed = true;
 	if (ids->setup.pipe)
 		add_waiter(ids, image, NULL);
 }
 
-/* /proc does not show an inode's generation. */
-static bool is_same_file(const union file_identity *a, const union file_identity *b)
+/* The record's image, if it needs an id of its own: another in this file has had its path. */
+static struct image *find_second(struct build_ids *ids, const struct mmap2_record *record)
 {
-	return a->major == b->major && a->minor == b->minor && a->inode == b->inode &&
-	       (a->generation == b->generation || !a->generation || !b->generation);
-}
-
-/* The record's image, if another one in this file has had its path. */
-static struct image *find_contested(struct build_ids *ids, const struct mmap2_record *record)
-{
-	struct image_place place = { .by_build_id =
-					     record->header.misc & PERF_RECORD_MISC_MMAP_BUILD_ID,
-				     .pid = record->pid,
-				     .start = record->start,
-				     .end = record->start + record->length };
-
-	memcpy(&place.identity, (const char *)record + offsetof(struct mmap2_record, major),
-	       sizeof(place.identity));
-
-	uint64_t path_key = hash_bytes(record->path, strlen(record->path));
-	struct image *image = images_get(
-		&ids->images, mapped_file_key(&place.identity, record->path), record->path);
+	struct image_ref ref = image_ref_of_record(record);
+	uint64_t path_key = hash_bytes(record->path, image_path_length(record->path));
+	struct image *image = image_table_get(&ids->images, &ref);
 	const struct image *first = hashmap_get(&ids->paths, path_key);
 
-	if (image && image->state == IMAGE_UNREAD)
-		image->place = place;
 	if (image && !first)
 		hashmap_put(&ids->paths, path_key, image);
-	if (!image || !first || is_same_file(&first->place.identity, &place.identity))
+	if (!image || !first || first == image)
 		return NULL;
-	image->contested_in = ids->file;
-	images_read(&ids->images, image, &place, false);
+	image->second_in = ids->file;
+	if (ref.id.size)
+		return NULL;
+	image_table_read(&ids->images, image, &ref, false);
 	return image;
+}
+
+/* Whether the file that ran is out of reach, as against closed to lrec alone. */
+static bool is_gone(const struct image *image)
+{
+	return image->state == IMAGE_FAILED && (image->error == ESTALE || image->error == ENOENT);
 }
 
 static void write_mapping(struct build_ids *ids, const struct mmap2_record *record,
@@ -138,12 +126,8 @@ static void write_mapping(struct build_ids *ids, const struct mmap2_record *reco
 	if (!copy)
 		return;
 	memcpy(copy, record, record->header.size);
-	if (image->state != IMAGE_KNOWN)
-		return;
-	copy->header.misc |= PERF_RECORD_MISC_MMAP_BUILD_ID;
-	copy->build_id_size = image->id.size;
-	memset(copy->reserved, 0, sizeof(copy->reserved));
-	memcpy(copy->build_id, image->id.bytes, sizeof(copy->build_id));
+	if (image->id.size || is_gone(image))
+		mmap2_set_build_id(copy, image->id.size ? &image->id : &build_id_unknown);
 }
 
 static int pass_on(struct build_ids *ids, struct error *err)
@@ -168,23 +152,23 @@ static int ids_records(struct stage *stage, const void *data, size_t size, struc
 
 		if (record->type == PERF_RECORD_MMAP2 &&
 		    task_table_takes(record_event(ids->setup.schema, record), record) &&
-		    (mapping->prot & PROT_EXEC) && is_file(mapping->path))
-			image = find_contested(ids, mapping);
+		    (mapping->prot & PROT_EXEC) && image_path_is_file(mapping->path))
+			image = find_second(ids, mapping);
 		if (!image)
 			buf_add(&ids->out, record, record->size);
-		else if (image->state != IMAGE_READING || !add_waiter(ids, image, mapping))
+		else if (!image_awaits_id(image) || !add_waiter(ids, image, mapping))
 			write_mapping(ids, mapping, image);
 	}
 	return pass_on(ids, err);
 }
 
-static void release(struct build_ids *ids, struct waiter *waiter)
+static void release(struct build_ids *ids, struct id_waiter *waiter)
 {
 	const struct image *image = waiter->image;
 
 	if (waiter->record)
 		write_mapping(ids, waiter->record, image);
-	else if (image->state == IMAGE_KNOWN && image->contested_in != ids->file)
+	else if (image->id.size && image->second_in != ids->file)
 		build_id_add_entry(&ids->out, &image->id, image->path, false, true);
 	free(waiter->record);
 }
@@ -194,13 +178,13 @@ static int release_waiters(struct build_ids *ids, uint64_t now, struct error *er
 {
 	size_t kept = 0;
 
-	images_collect(&ids->images);
+	image_table_collect(&ids->images);
 	if (ids->setup.pipe && kernel_ids_have_news(&ids->kernel))
 		kernel_ids_add(&ids->kernel, &ids->out, true);
 	for (size_t i = 0; i < ids->waiter_count; i++) {
-		struct waiter *waiter = &ids->waiters[i];
+		struct id_waiter *waiter = &ids->waiters[i];
 
-		if (waiter->image->state == IMAGE_READING && now < waiter->deadline)
+		if (image_awaits_id(waiter->image) && now < waiter->deadline)
 			ids->waiters[kept++] = *waiter;
 		else
 			release(ids, waiter);
@@ -225,9 +209,9 @@ static int ids_flush(struct stage *stage, struct error *err)
 
 	kernel_ids_copy_if_due(&ids->kernel);
 	if (ids->hurried)
-		images_wait(&ids->images, HURRIED_IDS_MS, 0);
+		image_table_wait(&ids->images, HURRIED_IDS_MS, 0);
 	else
-		images_wait(&ids->images, FLUSH_IDS_MS, FLUSH_COPIES_MS);
+		image_table_wait(&ids->images, FLUSH_IDS_MS, FLUSH_COPIES_MS);
 	TRY(release_waiters(ids, UINT64_MAX, err));
 	return stage_flush(stage->next, err);
 }
@@ -242,17 +226,17 @@ static int ids_segment(struct stage *stage, struct error *err)
 	ids->images.changed = true;
 	hashmap_clear(&ids->paths);
 	if (ids->images.by_key.count > IMAGES_KEPT)
-		images_forget(&ids->images);
+		image_table_forget(&ids->images);
 	return stage_segment(stage->next, err);
 }
 
-static void add_entries(const struct build_ids *ids, struct buf *body, bool contested)
+static void add_entries(const struct build_ids *ids, struct buf *body, bool second)
 {
 	hashmap_for_each(slot, &ids->images.by_key) {
 		const struct image *image = slot->value;
 
-		if (image->touched_in == ids->file && image->state == IMAGE_KNOWN &&
-		    contested == (image->contested_in == ids->file))
+		if (image->sampled_in == ids->file && image->id.size &&
+		    second == (image->second_in == ids->file))
 			build_id_add_entry(body, &image->id, image->path, false, false);
 	}
 }
@@ -266,11 +250,11 @@ bool build_ids_feature(struct build_ids *ids, struct features *features)
 {
 	if (ids->setup.pipe)
 		return false;
-	images_collect(&ids->images);
+	image_table_collect(&ids->images);
 	/* This may be the file's last chance, and an id takes microseconds. A read that is stuck
 	 * changes nothing, so it is waited for once. */
 	if (ids->setup.segmented && ids->images.wanted_reading && ids->images.changed)
-		images_wait(&ids->images, FILE_END_WAIT_MS, 0);
+		image_table_wait(&ids->images, FILE_END_WAIT_MS, 0);
 	if (!ids->images.changed && !kernel_ids_have_news(&ids->kernel) &&
 	    features_has(features, FEATURE_BUILD_ID))
 		return false;
@@ -295,7 +279,7 @@ int build_ids_new(const struct build_ids_setup *setup, struct stage *next, struc
 		return error_no_memory(err);
 	*ids = (struct build_ids){ { &ops, next }, *setup, .file = 1 };
 
-	int rc = images_init(&ids->images, setup->cache_folder, setup->cache_cap, err);
+	int rc = image_table_init(&ids->images, setup->cache_folder, setup->cache_cap, err);
 
 	if (rc == 0)
 		rc = kernel_ids_init(&ids->kernel, &setup->kernel, &ids->images, err);
@@ -311,7 +295,7 @@ void build_ids_free(struct build_ids *ids)
 {
 	if (!ids)
 		return;
-	images_done(&ids->images);
+	image_table_done(&ids->images);
 	for (size_t i = 0; i < ids->waiter_count; i++)
 		free(ids->waiters[i].record);
 	free(ids->waiters);
@@ -325,7 +309,7 @@ struct stage *build_ids_stage(struct build_ids *ids)
 	return &ids->stage;
 }
 
-const struct images *build_ids_images(const struct build_ids *ids)
+const struct image_table *build_ids_images(const struct build_ids *ids)
 {
 	return &ids->images;
 }

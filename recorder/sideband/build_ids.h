@@ -36,4 +36,4 @@ void build_ids_hurry(struct build_ids *ids, bool hurried);
 /* Brings the feature up to date, and returns whether it changed. */
 bool build_ids_feature(struct build_ids *ids, struct features *features);
 
-const struct images *build_ids_images(const struct build_ids *ids);
+const struct image_table *build_ids_images(const struct build_ids *ids);

@@ -230,7 +230,6 @@ static bool decide_pruning(const struct sideband *sideband)
 static int find_cache(struct sideband *sideband, struct error *err)
 {
 	const struct sideband_options *options = sideband->setup.options;
-	const char *home = getenv("HOME");
 
 	/* A capture that runs for weeks would fill it with every build that it ever saw. */
 	if (options->no_buildid_cache == CHOICE_YES ||
@@ -238,11 +237,7 @@ static int find_cache(struct sideband *sideband, struct error *err)
 		return 0;
 	if (options->buildid_dir && !*options->buildid_dir)
 		return error_usage(err, "--buildid-dir needs a folder's name");
-	if (options->buildid_dir)
-		buf_printf(&sideband->cache_folder, "%s", options->buildid_dir);
-	else if (home && *home)
-		buf_printf(&sideband->cache_folder, "%s/.debug", home);
-	else
+	if (!id_cache_folder(&sideband->cache_folder, options->buildid_dir))
 		notice_verbose("there is no build-id cache, because HOME is not set");
 	return sideband->cache_folder.failed ? error_no_memory(err) : 0;
 }
@@ -449,10 +444,10 @@ bool sideband_needs_prompt_drain(const struct sideband *sideband)
 	if (!sideband->build_ids || !(sideband->written & SIDEBAND_MMAP))
 		return false;
 
-	const struct images *images = build_ids_images(sideband->build_ids);
+	const struct image_table *images = build_ids_images(sideband->build_ids);
 
 	/* Only a whole machine is recorded for so long that the wake-ups add up. */
-	return sideband->setup.target->kind != TARGET_CPUS || images->elusive ||
+	return sideband->setup.target->kind != TARGET_CPUS || images->off_path ||
 	       clock_ns(CLOCK_MONOTONIC_COARSE) - images->met_at < SETTLED_AFTER_NS;
 }
 
@@ -481,8 +476,8 @@ static const char *cause_text(int error)
 
 static void report_images(const struct sideband *sideband)
 {
-	const struct images *images = build_ids_images(sideband->build_ids);
-	struct image_stats stats = images_stats(images);
+	const struct image_table *images = build_ids_images(sideband->build_ids);
+	struct image_stats stats = image_table_stats(images);
 	size_t said = 0;
 
 	if (stats.unread)
@@ -553,9 +548,9 @@ void sideband_report(const struct sideband *sideband)
 		report_images(sideband);
 }
 
-static json_t *images_summary(const struct images *images)
+static json_t *images_summary(const struct image_table *images)
 {
-	struct image_stats stats = images_stats(images);
+	struct image_stats stats = image_table_stats(images);
 	json_t *paths = json_array();
 
 	hashmap_for_each(slot, &images->by_key) {

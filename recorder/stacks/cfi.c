@@ -1,18 +1,13 @@
 #include "recorder/stacks/cfi.h"
 
-#include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
 
-#include "common/elf_file.h"
 #include "common/hashmap.h"
 #include "common/shortage.h"
 #include "recorder/stacks/arm64_vdso.h"
 #include "recorder/stacks/cfi_table.h"
 #include "recorder/stacks/layout.h"
 #include "recorder/stacks/rule_make.h"
-
-#define DEBUG_FOLDER "/usr/lib/debug/.build-id"
 
 #define ENTRY_REACH 128 /* the dynamic linker's start-up code is shorter than this */
 #define FUNCTION_ALIGNMENT_MAX 64
@@ -43,27 +38,6 @@ static int read_debug_frame(struct cfi *cfi, int fd, const struct layout *layout
 			      CFI_BYTES_MAX - cfi_table_bytes(cfi->eh_frame), &cfi->debug_frame);
 }
 
-/* Stripping moves .debug_frame into the file that a distribution's debug package installs. */
-static int read_debug_file(struct cfi *cfi, int image)
-{
-	char path[sizeof(DEBUG_FOLDER) + sizeof(struct build_id_text) + 16];
-	struct layout layout;
-	struct build_id id;
-
-	if (elf_build_id(image, &id) < 0)
-		return 0;
-
-	struct build_id_text hex = build_id_format(&id);
-
-	(void)snprintf(path, sizeof(path), DEBUG_FOLDER "/%.2s/%s.debug", hex.text, hex.text + 2);
-
-	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-
-	if (shortage_note(fd < 0 ? -errno : layout_read(fd, cfi->machine, &layout)) < 0)
-		return 0;
-	return read_debug_frame(cfi, fd, &layout);
-}
-
 static void note_code_without_cfi(struct cfi *cfi, int fd, bool is_vdso)
 {
 	const struct layout *layout = &cfi->layout;
@@ -85,8 +59,7 @@ static int read_image(struct cfi *cfi, int fd, bool is_vdso)
 	TRY(layout_read(fd, cfi->machine, &cfi->layout));
 	TRY(cfi_table_open(fd, cfi->machine, &layout->eh_frame, CFI_BYTES_MAX, &cfi->eh_frame));
 
-	int rc = layout->debug_frame.entries.in_file.size ? read_debug_frame(cfi, fd, layout)
-							  : read_debug_file(cfi, fd);
+	int rc = read_debug_frame(cfi, fd, layout);
 
 	if (shortage_note(rc) < 0 && !cfi->eh_frame)
 		return rc;
@@ -110,6 +83,18 @@ int cfi_open(int fd, const struct machine *machine, bool is_vdso, struct cfi **r
 	}
 	*ret = cfi;
 	return 0;
+}
+
+void cfi_add_debug_file(struct cfi *cfi, int fd)
+{
+	struct layout layout;
+
+	if (cfi->layout.debug_frame.entries.in_file.size ||
+	    shortage_note(layout_read(fd, cfi->machine, &layout)) < 0)
+		return;
+	shortage_note(read_debug_frame(cfi, fd, &layout));
+	if (has_cfi(cfi, cfi->entry.start))
+		cfi->entry.size = 0;
 }
 
 void cfi_free(struct cfi *cfi)

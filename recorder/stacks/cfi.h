@@ -13,6 +13,9 @@ struct cfi;
 int cfi_open(int fd, const struct machine *machine, bool is_vdso, struct cfi **ret);
 void cfi_free(struct cfi *cfi); /* takes NULL */
 
+/* Takes the .debug_frame that stripping moved into a debug file, before any rule is asked for. */
+void cfi_add_debug_file(struct cfi *cfi, int fd);
+
 /* The rule for the code at an offset in the file, which lasts until cfi_free(), or NULL without
  * memory. libdw is asked once for each offset, and the file is never read. */
 const struct rule *cfi_rule(struct cfi *cfi, uint64_t offset);

@@ -1,17 +1,15 @@
 #include "recorder/stacks/cfi_store.h"
 
-#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "common/shortage.h"
 
-#define VDSO_PATH "[vdso]"
 #define TRIES_MAX 8 /* through one process after another */
 #define BYTES_PER_IMAGE 256
 
-struct image {
+struct cfi_file {
 	uint64_t key;
 	struct cfi *cfi; /* or NULL */
 	struct edition edition;
@@ -24,58 +22,22 @@ struct image {
 };
 
 /* The worker uses only the job, so that it can be left behind. */
-struct load {
+struct cfi_job {
 	struct job job;
 	struct cfi_store *store;
-	struct image *image;
+	struct cfi_file *image;
 	const struct machine *machine;
-	struct image_place place;
-	bool same_kernel, has_edition;
+	struct image_ref *ref;
+	bool has_edition;
 	struct edition edition;
 	struct cfi *cfi;
 	int rc;
-	char cached[PATH_MAX]; /* where the build-id cache would have it, or empty */
-	char path[];
 };
-
-static bool is_vdso(const char *path)
-{
-	return !strcmp(path, VDSO_PATH);
-}
-
-static struct build_id id_of(const union file_identity *identity)
-{
-	struct build_id id = { MIN(identity->build_id_size, BUILD_ID_SIZE_MAX) };
-
-	memcpy(id.bytes, identity->build_id, id.size);
-	return id;
-}
-
-static int open_vdso(const struct load *load)
-{
-	AUTO_CLOSE int fd = elf_open_vdso();
-	struct build_id own, wanted = id_of(&load->place.identity);
-
-	TRY(fd);
-	if (!load->place.by_build_id)
-		return load->same_kernel ? fd_take(&fd) : -ESTALE;
-	if (elf_build_id(fd, &own) < 0 || memcmp(own.bytes, wanted.bytes, sizeof(own.bytes)) != 0)
-		return -ESTALE;
-	return fd_take(&fd);
-}
-
-static int open_file(const struct load *load)
-{
-	int fd = is_vdso(load->path) ? open_vdso(load) : image_open(&load->place, load->path);
-	int copy = fd < 0 && *load->cached ? image_open(&load->place, load->cached) : -1;
-
-	return copy >= 0 ? copy : fd;
-}
 
 static void run_load(struct job *job)
 {
-	struct load *load = CONTAINER_OF(job, struct load, job);
-	AUTO_CLOSE int fd = open_file(load);
+	struct cfi_job *load = CONTAINER_OF(job, struct cfi_job, job);
+	AUTO_CLOSE int fd = image_open(load->ref);
 	struct stat status;
 
 	if (fd < 0 || fstat(fd, &status) < 0) {
@@ -89,20 +51,25 @@ static void run_load(struct job *job)
 		return;
 	load->has_edition = false;
 	load->edition = edition;
-	load->rc = cfi_open(fd, load->machine, is_vdso(load->path), &load->cfi);
+	load->rc = cfi_open(fd, load->machine, !strcmp(load->ref->path, VDSO_PATH), &load->cfi);
+
+	AUTO_CLOSE int debug = load->rc < 0 ? -1 : image_open_debug(load->ref, fd, ".debug_frame");
+
+	if (debug >= 0)
+		cfi_add_debug_file(load->cfi, debug);
 }
 
 /* A JIT may keep its code in a file, or in shared memory that looks like one. */
-static bool holds_jit_code(const struct load *load)
+static bool holds_jit_code(const struct cfi_job *load)
 {
-	return load->rc == -ENOEXEC || !strncmp(load->path, "/memfd:", strlen("/memfd:"));
+	return load->rc == -ENOEXEC || !strncmp(load->ref->path, "/memfd:", strlen("/memfd:"));
 }
 
-static void note_unreadable(struct cfi_store_stats *stats, const struct load *load)
+static void note_unreadable(struct cfi_store_stats *stats, const struct cfi_job *load)
 {
 	struct unreadable_file file = { .error = -load->rc };
 
-	(void)snprintf(file.path, sizeof(file.path), "%s", load->path);
+	(void)snprintf(file.path, sizeof(file.path), "%s", load->ref->path);
 	for (size_t i = 0; i < stats->unreadable_count; i++)
 		if (!strcmp(stats->unreadable[i].path, file.path))
 			return;
@@ -112,8 +79,9 @@ static void note_unreadable(struct cfi_store_stats *stats, const struct load *lo
 
 static void finish_load(struct job *job)
 {
-	AUTO_FREE struct load *load = CONTAINER_OF(job, struct load, job);
-	struct image *image = load->image;
+	AUTO_FREE struct cfi_job *load = CONTAINER_OF(job, struct cfi_job, job);
+	AUTO_FREE struct image_ref *ref = load->ref;
+	struct cfi_file *image = load->image;
 
 	image->loading = false;
 	shortage_note(load->rc);
@@ -129,45 +97,26 @@ static void finish_load(struct job *job)
 		note_unreadable(&load->store->stats, load);
 }
 
-static uint64_t path_key(const char *path)
-{
-	return hash_bytes(path, image_path_length(path));
-}
-
-static struct image_place place_of(const struct cfi_store *store, uint32_t pid,
-				   const struct mapping *mapping)
+static struct image_ref *image_of(const struct cfi_store *store, uint32_t pid,
+				  const struct mapping *mapping)
 {
 	const struct mapped_file *file = mapping->file;
-	const union file_identity *expected = hashmap_get(&store->ids, path_key(file->path));
-	/* No process has the id 0, so a capture's own pids lead to nothing on this host. */
-	struct image_place place = { file->identity, mapping->misc & PERF_RECORD_MISC_MMAP_BUILD_ID,
-				     store->live ? pid : 0, mapping->start, mapping->end };
+	struct image_ref ref =
+		image_catalog_ref(&store->catalog, file->path, mapping->misc, &file->identity);
 
-	if (expected && !place.by_build_id) {
-		place.identity = *expected;
-		place.by_build_id = true;
-	}
+	ref.pid = store->live ? pid : 0;
+	ref.start = mapping->start;
+	ref.end = mapping->end;
 	if (file->mapped_at && store->wall_offset)
-		place.mapped_by = file->mapped_at + store->wall_offset;
-	return place;
+		ref.mapped_by = file->mapped_at + store->wall_offset;
+	return image_ref_copy(&ref);
 }
 
-static void name_cached_copy(const struct cfi_store *store, struct load *load)
-{
-	struct build_id id = id_of(&load->place.identity);
-	struct build_id_text hex = build_id_format(&id);
-
-	if (store->cache_folder && load->place.by_build_id)
-		(void)snprintf(load->cached, sizeof(load->cached), "%s/.build-id/%.2s/%s/%s",
-			       store->cache_folder, hex.text, hex.text + 2,
-			       is_vdso(load->path) ? "vdso" : "elf");
-}
-
-static void begin_load(struct cfi_store *store, struct image *image, uint32_t pid,
+static void begin_load(struct cfi_store *store, struct cfi_file *image, uint32_t pid,
 		       const struct mapping *mapping)
 {
-	size_t size = strlen(mapping->file->path) + 1;
-	struct load *load = malloc(sizeof(*load) + size);
+	AUTO_FREE struct image_ref *ref = image_of(store, pid, mapping);
+	struct cfi_job *load = ref ? malloc(sizeof(*load)) : NULL;
 
 	image->tries++;
 	image->tried_pid = pid;
@@ -177,22 +126,19 @@ static void begin_load(struct cfi_store *store, struct image *image, uint32_t pi
 		image->error = image->cfi ? 0 : ENOMEM;
 		return;
 	}
-	*load = (struct load){ .job = { run_load, finish_load },
-			       .store = store,
-			       .image = image,
-			       .machine = store->machine,
-			       .place = place_of(store, pid, mapping),
-			       .same_kernel = store->same_kernel,
-			       .has_edition = image->cfi,
-			       .edition = image->edition };
-	memcpy(load->path, mapping->file->path, size);
-	name_cached_copy(store, load);
+	*load = (struct cfi_job){ .job = { run_load, finish_load },
+				  .store = store,
+				  .image = image,
+				  .machine = store->machine,
+				  .ref = TAKE(ref),
+				  .has_edition = image->cfi,
+				  .edition = image->edition };
 	image->loading = true;
 	worker_submit(store->worker, &load->job);
 }
 
 /* A file that the look at editions could not vouch for is opened, and read only if it differs. */
-static bool needs_load(const struct cfi_store *store, const struct image *image, uint32_t pid,
+static bool needs_load(const struct cfi_store *store, const struct cfi_file *image, uint32_t pid,
 		       const struct mapped_file *file)
 {
 	if (!image->tries)
@@ -203,9 +149,9 @@ static bool needs_load(const struct cfi_store *store, const struct image *image,
 	       (image->error && pid != image->tried_pid && image->tries < TRIES_MAX);
 }
 
-static struct image *add_image(struct cfi_store *store, uint64_t key)
+static struct cfi_file *add_image(struct cfi_store *store, uint64_t key)
 {
-	AUTO_FREE struct image *image = calloc(1, sizeof(*image));
+	AUTO_FREE struct cfi_file *image = calloc(1, sizeof(*image));
 
 	if (!image || hashmap_put(&store->images, key, image) < 0) {
 		shortage_note(-ENOMEM);
@@ -221,10 +167,11 @@ enum walk_end cfi_store_find(struct cfi_store *store, uint32_t pid, const struct
 	const struct mapped_file *file = mapping->file;
 
 	*ret = NULL;
-	if (file->anonymous || (file->path[0] != '/' && !is_vdso(file->path)))
+	if (file->anonymous || (file->path[0] != '/' && strcmp(file->path, VDSO_PATH) != 0))
 		return WALK_GOES_ON;
 
-	struct image *image = hashmap_get(&store->images, file->key) ?: add_image(store, file->key);
+	struct cfi_file *image =
+		hashmap_get(&store->images, file->key) ?: add_image(store, file->key);
 
 	if (!image)
 		return WALK_UNREADABLE;
@@ -248,7 +195,8 @@ void cfi_store_note_mapping(struct cfi_store *store, const struct mmap2_record *
 	if (!store->live || !(record->prot & PROT_EXEC) || record->path[0] != '/')
 		return;
 
-	struct image *image = hashmap_get(&store->images, mapped_file_key(identity, record->path));
+	struct cfi_file *image =
+		hashmap_get(&store->images, mapped_file_key(identity, record->path));
 
 	store->editions.newest = MAX(store->editions.newest, time);
 	if (image && image->cfi && !image->listed)
@@ -258,7 +206,7 @@ void cfi_store_note_mapping(struct cfi_store *store, const struct mmap2_record *
 static void note_edition(struct editions *editions, uint64_t key, const struct edition *found,
 			 uint64_t after)
 {
-	struct image *image =
+	struct cfi_file *image =
 		hashmap_get(&CONTAINER_OF(editions, struct cfi_store, editions)->images, key);
 
 	if (!image)
@@ -273,28 +221,12 @@ void cfi_store_check_mapped(struct cfi_store *store)
 	editions_look(&store->editions, store->worker, note_edition);
 }
 
-int cfi_store_expect(struct cfi_store *store, const char *path, const uint8_t *id, size_t size)
-{
-	union file_identity *identity = hashmap_get(&store->ids, path_key(path));
-
-	if (!identity) {
-		identity = malloc(sizeof(*identity));
-		if (!identity || hashmap_put(&store->ids, path_key(path), identity) < 0) {
-			free(identity);
-			return -ENOMEM;
-		}
-	}
-	*identity = (union file_identity){ .build_id_size = (uint8_t)MIN(size, BUILD_ID_SIZE_MAX) };
-	memcpy(identity->build_id, id, identity->build_id_size);
-	return 0;
-}
-
-static size_t image_bytes(const struct image *image)
+static size_t image_bytes(const struct cfi_file *image)
 {
 	return BYTES_PER_IMAGE + (image->cfi ? cfi_bytes(image->cfi) : 0);
 }
 
-static void image_free(struct image *image)
+static void image_free(struct cfi_file *image)
 {
 	cfi_free(image->cfi);
 	free(image);
@@ -302,7 +234,7 @@ static void image_free(struct image *image)
 
 static int compare_use(const void *left, const void *right)
 {
-	const struct image *const *a = left, *const *b = right;
+	const struct cfi_file *const *a = left, *const *b = right;
 
 	return ((*a)->used_by > (*b)->used_by) - ((*a)->used_by < (*b)->used_by);
 }
@@ -310,18 +242,18 @@ static int compare_use(const void *left, const void *right)
 /* The least recently used go first, and a quarter of the cap is freed, so that this stays rare. */
 static void evict(struct cfi_store *store, size_t bytes)
 {
-	AUTO_FREE struct image **idle = calloc(store->images.count, sizeof(struct image *));
+	AUTO_FREE struct cfi_file **idle = calloc(store->images.count, sizeof(struct cfi_file *));
 	size_t count = 0;
 
 	if (!idle)
 		return;
 	hashmap_for_each(slot, &store->images) {
-		struct image *image = slot->value;
+		struct cfi_file *image = slot->value;
 
 		if (!image->loading && image->used_by != store->walk_number)
 			idle[count++] = image;
 	}
-	qsort(idle, count, sizeof(struct image *), compare_use);
+	qsort(idle, count, sizeof(struct cfi_file *), compare_use);
 	for (size_t i = 0; i < count && bytes > store->cap / 4 * 3; i++) {
 		bytes -= image_bytes(idle[i]);
 		image_free(hashmap_remove(&store->images, idle[i]->key));
@@ -343,9 +275,7 @@ void cfi_store_done(struct cfi_store *store)
 {
 	hashmap_for_each(slot, &store->images)
 		image_free(slot->value);
-	hashmap_for_each(slot, &store->ids)
-		free(slot->value);
 	hashmap_done(&store->images);
-	hashmap_done(&store->ids);
+	image_catalog_done(&store->catalog);
 	editions_done(&store->editions);
 }

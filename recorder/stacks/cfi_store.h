@@ -2,10 +2,11 @@
  * A worker opens and reads each file. One thread makes all these calls, and none of them blocks. */
 #pragma once
 #include "common/worker.h"
-#include "recorder/images/image_open.h"
+#include "recorder/images/catalog.h"
 #include "recorder/stacks/cfi.h"
 #include "recorder/stacks/editions.h"
 #include "recorder/stacks/walk.h"
+#include "recorder/tasks/mappings.h"
 
 #define CFI_STORE_CAP (128 * MIB)
 #define UNREADABLE_NAMED 8
@@ -26,9 +27,8 @@ struct cfi_store {
 	const struct machine *machine;
 	struct worker *worker; /* the owner collects from it, between walks */
 	size_t cap;
-	bool live;                /* the mappings are this host's, now */
-	bool same_kernel;         /* so lrec's own vDSO serves where no build id says otherwise */
-	const char *cache_folder; /* perf's build-id cache, or NULL */
+	bool live; /* the mappings are this host's, now */
+	struct image_catalog catalog;
 
 	/* The owner keeps these up to date. */
 	uint64_t walk_number; /* what the latest walk has used is never evicted */
@@ -36,16 +36,12 @@ struct cfi_store {
 	uint64_t wall_offset; /* no less than the wall clock less the records' clock, or 0 */
 
 	struct hashmap images; /* by mapped_file_key() */
-	struct hashmap ids;    /* by the hash of a path */
 	struct editions editions;
 	struct cfi_store_stats stats;
 };
 
 /* Call it once the worker is idle, or will never be collected from again. */
 void cfi_store_done(struct cfi_store *store);
-
-/* From now on only a file with this build id will do for `path`. Returns 0 or -ENOMEM. */
-int cfi_store_expect(struct cfi_store *store, const char *path, const uint8_t *id, size_t size);
 
 /* Gives WALK_GOES_ON with the mapping's CFI, which is NULL for code that has no file; WALK_PENDING
  * while the worker is at it; or WALK_UNREADABLE. */

@@ -3,10 +3,8 @@
 #include <dwarf.h>
 #include <string.h>
 
-#include "common/elf_file.h"
 #include "common/file.h"
-
-#define NAMES_SIZE_MAX MIB
+#include "recorder/images/elf_file.h"
 
 uint64_t eh_index_target(const struct eh_index *index, uint64_t address)
 {
@@ -61,29 +59,6 @@ static void note_section(struct layout *layout, const char *name, const Elf64_Sh
 		layout->lazy_plt = section->sh_addr;
 }
 
-static int note_sections(struct layout *layout, int fd, const struct elf_headers *elf)
-{
-	if (elf->file.e_shstrndx >= elf->section_count)
-		return 0;
-
-	const Elf64_Shdr *table = &elf->sections[elf->file.e_shstrndx];
-
-	if (table->sh_size > NAMES_SIZE_MAX)
-		return -EFBIG;
-
-	AUTO_FREE char *names = calloc(1, table->sh_size + 1);
-
-	if (!names)
-		return -ENOMEM;
-	if (file_read_at(fd, names, table->sh_size, table->sh_offset) < 0)
-		return 0;
-	for (size_t i = 0; i < elf->section_count; i++)
-		if (elf->sections[i].sh_type != SHT_NOBITS &&
-		    elf->sections[i].sh_name < table->sh_size)
-			note_section(layout, names + elf->sections[i].sh_name, &elf->sections[i]);
-	return 0;
-}
-
 /* Without section headers, the index tells where .eh_frame starts, and its segment bounds it. */
 static void find_eh_frame(struct cfi_source *source, int fd, const struct elf_headers *elf)
 {
@@ -119,8 +94,10 @@ int layout_read(int fd, const struct machine *machine, struct layout *ret)
 
 	bool dynamic = note_segments(ret, &elf);
 
-	elf_read_sections(fd, &elf);
-	TRY(note_sections(ret, fd, &elf));
+	TRY(elf_read_sections(fd, &elf));
+	for (size_t i = 0; i < elf.section_count; i++)
+		if (elf.sections[i].sh_type != SHT_NOBITS)
+			note_section(ret, elf_name_of(&elf, &elf.sections[i]), &elf.sections[i]);
 	if (!dynamic)
 		ret->lazy_plt = 0;
 	if (!ret->eh_frame.entries.in_file.size)

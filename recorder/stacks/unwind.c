@@ -1,7 +1,6 @@
 #include <string.h>
-#include <sys/utsname.h>
 
-#include "common/feature_parse.h"
+#include "recorder/images/id_cache.h"
 #include "recorder/stacks/libdw.h"
 #include "recorder/stacks/unwinder.h"
 
@@ -73,11 +72,9 @@ static int prepare(struct unwinder *unwinder, const struct unwind_setup *setup, 
 	unwinder->store = (struct cfi_store){ .machine = setup->machine,
 					      .cap = setup->cfi_cap,
 					      .live = setup->live,
-					      .same_kernel = setup->same_kernel };
-	if (setup->cache_folder) {
-		buf_printf(&unwinder->cache_folder, "%s", setup->cache_folder);
-		unwinder->store.cache_folder = buf_text(&unwinder->cache_folder);
-	}
+					      .catalog.same_kernel = setup->same_kernel };
+	unwinder->store.catalog.cache =
+		id_cache_folder(&unwinder->cache_folder, setup->cache_folder);
 	if (unwinder->cache_folder.failed || make_schema(unwinder, setup->chosen) < 0)
 		return error_no_memory(err);
 	TRY(libdw_load(err));
@@ -109,32 +106,12 @@ int unwind_stage_open(const struct unwind_setup *setup, struct stage **ret, stru
 	return 0;
 }
 
-static bool is_this_kernel(const struct features *features)
-{
-	const char *release = features_string(features, FEATURE_OSRELEASE);
-	struct utsname host;
-
-	return release && uname(&host) == 0 && !strcmp(release, host.release);
-}
-
-static int expect_build_ids(struct cfi_store *store, const struct features *features)
-{
-	struct feature_cursor cursor = feature_cursor(features, FEATURE_BUILD_ID);
-
-	for (struct feature_build_id entry; feature_take_build_id(&cursor, &entry);)
-		TRY(cfi_store_expect(store, entry.path, entry.id, entry.size));
-	return 0;
-}
-
 int unwind_stage_new(const struct capture *capture, const char *cache_folder, struct stage **ret,
 		     struct error *err)
 {
 	const char *architecture = features_string(&capture->features, FEATURE_ARCH);
-	const char *home = getenv("HOME");
-	AUTO(buf_done) struct buf usual_folder = { 0 };
 	struct unwind_setup setup = { .schema = &capture->schema,
 				      .machine = machine_named(architecture),
-				      .same_kernel = is_this_kernel(&capture->features),
 				      .cache_folder = cache_folder,
 				      .cfi_cap = CFI_STORE_CAP,
 				      .queue_cap = OFFLINE_QUEUE_CAP };
@@ -145,13 +122,9 @@ int unwind_stage_new(const struct capture *capture, const char *cache_folder, st
 				   "cannot unwind %s: it is of %s, and lrec knows only x86-64 and "
 				   "arm64",
 				   capture->name, architecture);
-	if (!cache_folder && home && *home) {
-		buf_printf(&usual_folder, "%s/.debug", home);
-		setup.cache_folder = buf_text(&usual_folder);
-	}
 	TRY(unwind_stage_open(&setup, &stage, err));
-	if (usual_folder.failed ||
-	    expect_build_ids(&unwinder_of(stage)->store, &capture->features) < 0) {
+	if (image_catalog_read_features(&unwinder_of(stage)->store.catalog, &capture->features) <
+	    0) {
 		unwinder_free(stage);
 		return error_no_memory(err);
 	}

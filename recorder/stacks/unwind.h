@@ -44,7 +44,7 @@ struct unwind_setup {
 	const bool *chosen;          /* by index, the events to unwind; NULL for all that can be */
 	const struct machine *machine;
 	bool live, same_kernel;   /* as in struct cfi_store */
-	const char *cache_folder; /* or NULL */
+	const char *cache_folder; /* NULL: ~/.debug */
 	size_t cfi_cap;
 	size_t queue_cap; /* of the records that wait; past it, they wait no longer */
 

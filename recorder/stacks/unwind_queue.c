@@ -3,7 +3,6 @@
  * caller's thread, and gives way to draining. */
 #include <string.h>
 
-#include "common/feature_parse.h"
 #include "recorder/stacks/trim.h"
 #include "recorder/stacks/unwinder.h"
 
@@ -205,9 +204,6 @@ static int hold_sample(struct unwinder *unwinder, const struct schema_event *eve
 static int note_other(struct unwinder *unwinder, const struct schema_event *event,
 		      const struct perf_event_header *record, struct error *err)
 {
-	struct feature_cursor cursor = { (const uint8_t *)record, record->size };
-	struct feature_build_id entry;
-
 	if (task_table_takes(event, record)) {
 		uint64_t time = record_time(event, record);
 
@@ -215,8 +211,8 @@ static int note_other(struct unwinder *unwinder, const struct schema_event *even
 			cfi_store_note_mapping(&unwinder->store, (const void *)record, time);
 		return enqueue(unwinder, record, time, err);
 	}
-	if (record->type == RECORD_HEADER_BUILD_ID && feature_take_build_id(&cursor, &entry) &&
-	    cfi_store_expect(&unwinder->store, entry.path, entry.id, entry.size) < 0)
+	if (record->type == RECORD_HEADER_BUILD_ID &&
+	    image_catalog_read_record(&unwinder->store.catalog, record) < 0)
 		return error_no_memory(err);
 	return 0;
 }

@@ -2,20 +2,8 @@
  * A space is a persistent tree: a fork shares it whole, and a change copies one path through it.
  * One thread uses a pool and all its spaces. */
 #pragma once
-#include "common/format.h"
 #include "common/hashmap.h"
-
-/* What an MMAP2 record says of a file, byte for byte. */
-union file_identity {
-	struct {
-		uint32_t major, minor;
-		uint64_t inode, generation;
-	};
-	struct {
-		uint8_t build_id_size, reserved[3];
-		uint8_t build_id[BUILD_ID_SIZE_MAX];
-	};
-};
+#include "common/image_id.h"
 
 /* Shared by all mappings with the same path and identity, and freed with the last. */
 struct mapped_file {

@@ -48,7 +48,7 @@ static void read_as_image(int fd)
 	AUTO(buf_done) struct buf name = { 0 };
 	struct elf_symbols symbols = { 0 };
 
-	elf_symbols_read(&symbols, fd, "image", NULL);
+	elf_symbols_read(&symbols, fd, &(struct image_ref){ "image" });
 	for (size_t i = 0; i < symbols.table.count; i++)
 		demangle(&name, symbols_find(&symbols.table, symbols.table.items[i].start) ?: "");
 	symbols_done(&symbols.table);

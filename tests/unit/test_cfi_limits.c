@@ -1,8 +1,8 @@
 /* What a hostile ELF file can cost. Each case would take libdw or libelf gigabytes or hours. */
 #include <sys/resource.h>
 
-#include "common/elf_file.h"
 #include "made_image.h"
+#include "recorder/images/elf_file.h"
 #include "recorder/stacks/cfi_table.h"
 #include "recorder/stacks/fde.h"
 #include "unit.h"

@@ -1,4 +1,4 @@
-#include "common/elf_file.h"
+#include "recorder/images/elf_file.h"
 
 #include <link.h>
 #include <string.h>
@@ -10,19 +10,7 @@
 
 #define NOTES_SIZE_MAX (64 * KIB)
 #define NOTE_AREAS_MAX 32
-#define MISC_BUILD_ID_SIZE 0x8000
-
-struct build_id_text build_id_format(const struct build_id *id)
-{
-	static const char digits[] = "0123456789abcdef";
-	struct build_id_text result = { 0 };
-
-	for (size_t i = 0; i < id->size; i++) {
-		result.text[2 * i] = digits[id->bytes[i] >> 4];
-		result.text[2 * i + 1] = digits[id->bytes[i] & 15];
-	}
-	return result;
-}
+#define NAMES_SIZE_MAX MIB
 
 static bool is_narrow(const Elf64_Ehdr *header)
 {
@@ -77,7 +65,7 @@ int elf_read_segments(int fd, struct elf_headers *ret)
 	return 0;
 }
 
-void elf_read_sections(int fd, struct elf_headers *headers)
+static void read_section_table(int fd, struct elf_headers *headers)
 {
 	const Elf64_Ehdr *file = &headers->file;
 
@@ -96,10 +84,73 @@ void elf_read_sections(int fd, struct elf_headers *headers)
 	}
 }
 
+int elf_read_sections(int fd, struct elf_headers *headers)
+{
+	read_section_table(fd, headers);
+	if (headers->file.e_shstrndx >= headers->section_count)
+		return 0;
+
+	const Elf64_Shdr *table = &headers->sections[headers->file.e_shstrndx];
+
+	if (table->sh_size > NAMES_SIZE_MAX)
+		return -EFBIG;
+	headers->names = calloc(1, table->sh_size + 1);
+	if (!headers->names)
+		return shortage_note(-ENOMEM);
+	if (file_read_at(fd, headers->names, table->sh_size, table->sh_offset) == 0)
+		headers->names_size = table->sh_size;
+	return 0;
+}
+
+const char *elf_name_of(const struct elf_headers *headers, const Elf64_Shdr *section)
+{
+	return section->sh_name < headers->names_size ? headers->names + section->sh_name : "";
+}
+
 void elf_headers_done(struct elf_headers *headers)
 {
 	free(headers->segments);
 	free(headers->sections);
+	free(headers->names);
+}
+
+/* The header of the section of that name, or one of the type SHT_NULL. */
+static Elf64_Shdr find_section(int fd, const char *name)
+{
+	AUTO(elf_headers_done) struct elf_headers elf;
+
+	if (elf_read_segments(fd, &elf) == 0)
+		elf_read_sections(fd, &elf);
+	for (size_t i = 0; i < elf.section_count; i++)
+		if (!strcmp(elf_name_of(&elf, &elf.sections[i]), name))
+			return elf.sections[i];
+	return (Elf64_Shdr){ 0 };
+}
+
+bool elf_has_section(int fd, const char *name)
+{
+	Elf64_Shdr section = find_section(fd, name);
+
+	return section.sh_size && section.sh_type != SHT_NOBITS;
+}
+
+bool elf_is_debug_only(int fd)
+{
+	return find_section(fd, ".text").sh_type == SHT_NOBITS;
+}
+
+/* The section holds a name, padding and the CRC. */
+struct elf_debug_link elf_debug_link(int fd)
+{
+	Elf64_Shdr section = find_section(fd, ".gnu_debuglink");
+	struct elf_debug_link link = { 0 };
+	uint64_t size = section.sh_size - sizeof(link.crc);
+
+	if (size > sizeof(link.name) || file_read_at(fd, link.name, size, section.sh_offset) < 0 ||
+	    file_read_at(fd, &link.crc, sizeof(link.crc), section.sh_offset + size) < 0 ||
+	    !memchr(link.name, 0, size) || strchr(link.name, '/'))
+		link.name[0] = '\0';
+	return link;
 }
 
 static bool find_in_notes(const uint8_t *notes, size_t size, size_t alignment, struct build_id *ret)
@@ -115,8 +166,7 @@ static bool find_in_notes(const uint8_t *notes, size_t size, size_t alignment, s
 			break;
 		if (note.n_type == NT_GNU_BUILD_ID && note.n_descsz && note.n_namesz == 4 &&
 		    !memcmp(notes + name, "GNU", 4)) {
-			*ret = (struct build_id){ (uint8_t)MIN(note.n_descsz, BUILD_ID_SIZE_MAX) };
-			memcpy(ret->bytes, notes + body, ret->size);
+			*ret = build_id_make(notes + body, note.n_descsz);
 			return true;
 		}
 		at = align_up(body + note.n_descsz, alignment);
@@ -151,7 +201,7 @@ int elf_build_id(int fd, struct build_id *ret)
 		    find_at(fd, segment->p_offset, segment->p_filesz, segment->p_align, ret))
 			return 0;
 	}
-	elf_read_sections(fd, &elf);
+	read_section_table(fd, &elf);
 	for (size_t i = 0; i < elf.section_count; i++) {
 		const Elf64_Shdr *section = &elf.sections[i];
 
@@ -194,28 +244,4 @@ int elf_open_vdso(void)
 	TRY(file_write_at(fd, header,
 			  header->e_shoff + (size_t)header->e_shnum * header->e_shentsize, 0));
 	return fd_take(&fd);
-}
-
-void build_id_add_entry(struct buf *out, const struct build_id *id, const char *path, bool kernel,
-			bool as_record)
-{
-	struct {
-		struct perf_event_header header;
-		int32_t pid;
-		uint8_t bytes[BUILD_ID_SIZE_MAX], size, reserved[3];
-	} entry = { .pid = -1, .size = id->size };
-	size_t length = strlen(path), size = sizeof(entry) + align_up(length + 1, 8);
-
-	/* In the feature the path is padded; in a stream the record must be. */
-	if (as_record)
-		size = align_up(size, 8);
-	entry.header = (struct perf_event_header){
-		as_record ? RECORD_HEADER_BUILD_ID : 0,
-		MISC_BUILD_ID_SIZE | (kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER),
-		(uint16_t)size
-	};
-	memcpy(entry.bytes, id->bytes, id->size);
-	buf_add(out, &entry, sizeof(entry));
-	buf_add(out, path, length);
-	buf_add_zeros(out, size - sizeof(entry) - length);
 }

@@ -1,0 +1,71 @@
+#include "recorder/images/catalog.h"
+
+#include <sys/utsname.h>
+
+#include "common/feature_parse.h"
+
+void image_catalog_done(struct image_catalog *catalog)
+{
+	hashmap_for_each(slot, &catalog->ids)
+		free(slot->value);
+	hashmap_done(&catalog->ids);
+}
+
+static uint64_t path_key(const char *path)
+{
+	return hash_bytes(path, image_path_length(path));
+}
+
+/* The last entry for a path stands, as in perf. */
+static int read_entries(struct image_catalog *catalog, struct feature_cursor cursor)
+{
+	for (struct feature_build_id entry; feature_take_build_id(&cursor, &entry);) {
+		AUTO_FREE struct build_id *id = malloc(sizeof(*id));
+
+		free(hashmap_remove(&catalog->ids, path_key(entry.path)));
+		if (!id || hashmap_put(&catalog->ids, path_key(entry.path), id) < 0)
+			return -ENOMEM;
+		*TAKE(id) = build_id_make(entry.id, entry.size);
+	}
+	return 0;
+}
+
+int image_catalog_read_features(struct image_catalog *catalog, const struct features *features)
+{
+	const char *release = features_string(features, FEATURE_OSRELEASE);
+	struct utsname host;
+
+	catalog->same_kernel = release && uname(&host) == 0 && !strcmp(release, host.release);
+	return read_entries(catalog, feature_cursor(features, FEATURE_BUILD_ID));
+}
+
+int image_catalog_read_record(struct image_catalog *catalog, const struct perf_event_header *record)
+{
+	return read_entries(catalog,
+			    (struct feature_cursor){ (const uint8_t *)record, record->size });
+}
+
+struct build_id image_catalog_id(const struct image_catalog *catalog, const char *path)
+{
+	const struct build_id *id = hashmap_get(&catalog->ids, path_key(path));
+
+	return id ? *id : (struct build_id){ 0 };
+}
+
+struct image_ref image_catalog_ref(const struct image_catalog *catalog, const char *path,
+				   uint16_t misc, const union file_identity *identity)
+{
+	struct image_ref ref = image_ref_make(path, misc, identity);
+
+	if (!ref.id.size) {
+		struct build_id listed = image_catalog_id(catalog, path);
+
+		/* With a checksum, only an id that was read from this very file is listed. */
+		if (!ref.file.checksum || !build_id_equal(&listed, &build_id_unknown))
+			ref.id = listed;
+	}
+	ref.mapped_by = catalog->written_at;
+	ref.cache = catalog->cache;
+	ref.same_kernel = catalog->same_kernel;
+	return ref;
+}
