@@ -71,7 +71,8 @@ void advice_judge(struct resolver *resolver, const struct frame_source *source,
 	struct flaws *flaws = &resolver->profile->flaws;
 
 	flaws->judged++;
-	if (!source->process || !source->process->space || resolver->labels->failed)
+	if (!source->process || !source->process->space || resolver->failed ||
+	    resolver->labels->failed)
 		return;
 
 	const struct runtime *runtime = facts->script ? runtime_of(source->process) : NULL;

@@ -121,12 +121,18 @@ static uint32_t version_of(struct frame_namer *namer, struct process *process)
 	return notes->version;
 }
 
-static unsigned traits_of(const struct labels *labels, uint32_t id)
+/* Once memory has run out, an id may be of no label. The reading then fails at the round's end. */
+static const struct label *label_of(const struct frame_namer *namer, uint32_t id)
 {
-	if (labels->failed)
-		return 0;
+	static const struct label none = { "", "" };
+	const struct resolver *resolver = namer->resolver;
 
-	const struct label *label = label_at(labels, id);
+	return resolver->failed || resolver->labels->failed ? &none
+							    : label_at(resolver->labels, id);
+}
+
+static unsigned traits_of(const struct label *label)
+{
 	const struct known_function *known = label->kernel ? kernel_functions : user_functions;
 	unsigned traits = label->gap ? FRAME_UNNAMED : 0;
 
@@ -155,21 +161,19 @@ static void name_generated(struct frame_namer *namer, const struct process *proc
 		pid = process && process->parent && ++tried < ANCESTORS_MAX ? process->parent
 									    : maker;
 	}
-	frame->traits =
-		traits_of(namer->resolver->labels, frame->label) | (reused ? FRAME_REUSED : 0);
+	frame->traits = traits_of(label_of(namer, frame->label)) | (reused ? FRAME_REUSED : 0);
 }
 
 static struct named_frame name_user(struct frame_namer *namer, struct process *process,
 				    uint64_t address, bool is_return)
 {
-	const struct labels *labels = namer->resolver->labels;
-	struct named_frame frame = { resolve_user(namer->resolver, process, address, is_return) };
+	uint32_t id = resolve_user(namer->resolver, process, address, is_return);
+	const struct label *label = label_of(namer, id);
+	struct named_frame frame = { id, traits_of(label) };
 
-	frame.traits = traits_of(labels, frame.label);
-	if (labels->failed || !process)
+	if (!process)
 		return frame;
 
-	const struct label *label = label_at(labels, frame.label);
 	struct frame_notes *notes = process_notes(process);
 
 	notes->runtime = notes->runtime ?: runtime_of_file(label->detail);
@@ -191,7 +195,7 @@ static struct named_frame name_in_part(struct frame_namer *namer, const struct c
 			? resolve_kernel(namer->resolver, address - is_return)
 			: labels_add(labels, (struct label){ UNKNOWN_NAME, "[guest]", GAP_GUEST });
 
-	return (struct named_frame){ label, traits_of(labels, label) };
+	return (struct named_frame){ label, traits_of(label_of(namer, label)) };
 }
 
 /* A return address is named for the call before it, which may have been the last instruction of
@@ -201,11 +205,10 @@ __attribute__((noinline)) static struct named_frame name_afresh(struct frame_nam
 								const struct chain_part *part,
 								uint64_t address, bool is_return)
 {
-	const struct labels *labels = namer->resolver->labels;
 	struct named_frame frame = name_in_part(namer, part, address, false);
 
-	if (!is_return || (frame.traits & FRAME_TRAMPOLINE) || labels->failed ||
-	    label_at(labels, frame.label)->gap == GAP_NO_SIDEBAND)
+	if (!is_return || (frame.traits & FRAME_TRAMPOLINE) ||
+	    label_of(namer, frame.label)->gap == GAP_NO_SIDEBAND)
 		return frame;
 	return name_in_part(namer, part, address, true);
 }
