@@ -1,6 +1,7 @@
 """`lrec profile` on generated code: JIT maps as runtimes write them."""
 import os
 import random
+import struct
 from collections import Counter
 from pathlib import Path
 
@@ -106,6 +107,19 @@ def test_memory_that_a_child_mapped_is_not_in_its_parents_map(lrec, jit_map):
             + made.mmap(PID + 1, 0x1000, 0x1000, "//anon", time=3), pid=PID + 1)
     jit_map().write_text("1000 10 of_the_parent\n")
     assert column(lrec, "self") == {"[unknown]": 1}
+
+
+def test_injected_code_with_no_build_ids(lrec, shell, workload, scratch):
+    """As perf 7.2 writes it. Each file's mapping has a generation of 1, whatever the inode's is."""
+    needs.recording()
+    needs.program("perf")
+    lrec("-k", 1, "-e", "cpu-clock:u", workload("jit"))
+    shell.run("perf", "inject", "--jit", "-i", "perf.data", "-o", "jit.data")
+    data = (scratch / "jit.data").read_bytes()
+    features_at = sum(struct.unpack_from("=QQ", data, 40))
+    (scratch / "jit.data").write_bytes(data[:features_at]
+                                       + data[features_at:].replace(b"jitted-", b"absent-"))
+    assert next(iter(rows(lrec, "jit.data"))) == "jitted_loop"
 
 
 @pytest.mark.parametrize("has_map", [False, True])
