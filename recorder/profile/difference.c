@@ -3,15 +3,15 @@
 #include <math.h>
 #include <stdio.h>
 
-struct subject subject_of(const struct view *view, const struct profile_event *event)
+struct event_pair pair_event(const struct view *view, const struct profile_event *event)
 {
-	struct subject subject = { view->profile->labels, event,
+	struct event_pair pair = { view->profile->labels, event,
 				   view->base ? profile_find_event(view->base, event->name) : NULL,
 				   1 };
 
-	if (view->normalize && subject.base && subject.base->weight && event->weight)
-		subject.scale = (double)event->weight / (double)subject.base->weight;
-	return subject;
+	if (view->normalize && pair.base && pair.base->weight && event->weight)
+		pair.scale = (double)event->weight / (double)pair.base->weight;
+	return pair;
 }
 
 static int add_functions(struct matcher *match, enum match_side side,
@@ -23,18 +23,18 @@ static int add_functions(struct matcher *match, enum match_side side,
 	return 0;
 }
 
-int subject_match(const struct subject *subject, struct matcher *match)
+int pair_match(const struct event_pair *pair, struct matcher *match)
 {
-	if (!subject->base)
+	if (!pair->base)
 		return 0;
-	TRY(add_functions(match, MATCH_BASE, subject->base));
-	TRY(add_functions(match, MATCH_NOW, subject->now));
+	TRY(add_functions(match, MATCH_BASE, pair->base));
+	TRY(add_functions(match, MATCH_NOW, pair->now));
 	return match_finish(match);
 }
 
-double subject_change_percent(const struct subject *subject, double change)
+double pair_change_percent(const struct event_pair *pair, double change)
 {
-	return percent_of(change / subject->scale, subject->base->weight);
+	return percent_of(change / pair->scale, pair->base->weight);
 }
 
 struct unit_text format_weight(bool in_ns, double weight, bool with_sign)

@@ -9,20 +9,20 @@ struct weights {
 };
 
 /* Pairs an event with the base's event of the same name, if there is one. */
-struct subject subject_of(const struct view *view, const struct profile_event *event);
+struct event_pair pair_event(const struct view *view, const struct profile_event *event);
 
 /* Matches the functions of the two events. With no base, it leaves `match` empty. Returns 0 or
  * -ENOMEM. */
-int subject_match(const struct subject *subject, struct matcher *match);
+int pair_match(const struct event_pair *pair, struct matcher *match);
 
-static inline double subject_change(const struct subject *subject, uint64_t base, uint64_t now)
+static inline double pair_change(const struct event_pair *pair, uint64_t base, uint64_t now)
 {
-	return (double)now - subject->scale * (double)base;
+	return (double)now - pair->scale * (double)base;
 }
 
 /* A change as a percentage of the whole base, so that the changes in Self add up to that of the
  * whole. It is 0 for an empty base. */
-double subject_change_percent(const struct subject *subject, double change);
+double pair_change_percent(const struct event_pair *pair, double change);
 
 /* A weight, or with `with_sign` a change of one: a count, or a time. */
 struct unit_text format_weight(bool in_ns, double weight, bool with_sign);

@@ -17,7 +17,7 @@
 #define NARROWEST 1e-4 /* of the whole */
 
 struct picture {
-	const struct subject *subject;
+	const struct event_pair *pair;
 	struct tree tree;
 	uint32_t depth;
 	size_t omitted;
@@ -37,7 +37,7 @@ static bool is_drawn(const struct picture *picture, const struct node *node)
 
 static double self_change(const struct picture *picture, const struct node *node)
 {
-	return subject_change(picture->subject, node->base.self, node->now.self);
+	return pair_change(picture->pair, node->base.self, node->now.self);
 }
 
 static void survey(struct picture *picture)
@@ -58,7 +58,7 @@ static void add_fill(const struct picture *picture, const struct node *node, con
 	unsigned shade = (unsigned)(hash_bytes(name, strlen(name)) % 50);
 	unsigned red = 245, green = 160 + shade, blue = 70 + shade;
 
-	if (picture->subject->base) {
+	if (picture->pair->base) {
 		double change = self_change(picture, node);
 		unsigned depth =
 			change ? (unsigned)(125 * fabs(change) / picture->largest_change) : 0;
@@ -77,14 +77,14 @@ static void add_fill(const struct picture *picture, const struct node *node, con
 static void add_figures(const struct picture *picture, const char *word, uint64_t base,
 			uint64_t now)
 {
-	const struct subject *subject = picture->subject;
-	bool in_ns = subject->now->in_ns;
+	const struct event_pair *pair = picture->pair;
+	bool in_ns = pair->now->in_ns;
 
 	buf_printf(picture->out, "%s %s (%.2f%%", word,
 		   format_weight(in_ns, (double)now, false).text, 100 * share_of(picture, now));
-	if (subject->base)
+	if (pair->base)
 		buf_printf(picture->out, "; %s",
-			   format_weight(in_ns, subject_change(subject, base, now), true).text);
+			   format_weight(in_ns, pair_change(pair, base, now), true).text);
 	buf_printf(picture->out, ")");
 }
 
@@ -137,8 +137,8 @@ static void add_nodes(const struct picture *picture)
 
 static void add_head(const struct picture *picture, unsigned height)
 {
-	const struct subject *subject = picture->subject;
-	const struct profile_event *event = subject->now;
+	const struct event_pair *pair = picture->pair;
+	const struct profile_event *event = pair->now;
 	struct buf *out = picture->out;
 
 	buf_printf(out,
@@ -156,14 +156,14 @@ static void add_head(const struct picture *picture, unsigned height)
 	buf_printf(out, ": %s in %s samples",
 		   format_weight(event->in_ns, (double)event->weight, false).text,
 		   format_count(event->samples).text);
-	if (subject->base)
+	if (pair->base)
 		buf_printf(out, ", against %s",
-			   format_weight(event->in_ns, (double)subject->base->weight, false).text);
+			   format_weight(event->in_ns, (double)pair->base->weight, false).text);
 	buf_printf(out,
 		   "</text>\n<text x=\"%d\" y=\"46\" fill=\"#555\">Width is Total; callees are on "
 		   "top. %s",
 		   MARGIN,
-		   subject->base
+		   pair->base
 			   ? "Red grew in Self, blue shrank. Stacks that are gone have no width."
 			   : "Orange is user code, blue the kernel, grey a task or unknown code.");
 	if (picture->omitted)
@@ -172,12 +172,12 @@ static void add_head(const struct picture *picture, unsigned height)
 	buf_printf(out, "</text>\n");
 }
 
-void view_flame_graph(const struct subject *subject, struct buf *out)
+void view_flame_graph(const struct event_pair *pair, struct buf *out)
 {
-	struct picture picture = { subject, .out = out };
+	struct picture picture = { pair, .out = out };
 
 	/* Two builds of a program may have two names. */
-	out->failed |= tree_make(&picture.tree, subject, !subject->base) < 0;
+	out->failed |= tree_make(&picture.tree, pair, !pair->base) < 0;
 	survey(&picture);
 
 	unsigned height = ABOVE + (picture.depth + 1) * ROW + BELOW;

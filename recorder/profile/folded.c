@@ -16,14 +16,13 @@ static void add_frame(struct buf *line, const char *name)
 	line->failed |= printable.failed;
 }
 
-void view_folded(const struct subject *subject, struct buf *out)
+void view_folded(const struct event_pair *pair, struct buf *out)
 {
 	AUTO(tree_done) struct tree tree = { 0 };
 	AUTO(buf_done) struct buf line = { 0 };
 	AUTO_FREE size_t *ends = calloc(STACK_DEPTH_MAX + 2, sizeof(*ends)); /* by depth */
 
-	if (!ends ||
-	    tree_make(&tree, &(struct subject){ subject->labels, subject->now }, true) < 0) {
+	if (!ends || tree_make(&tree, &(struct event_pair){ pair->labels, pair->now }, true) < 0) {
 		out->failed = true;
 		return;
 	}

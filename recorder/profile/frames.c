@@ -134,9 +134,9 @@ static const struct label *label_of(const struct frame_namer *namer, uint32_t id
 static unsigned traits_of(const struct label *label)
 {
 	const struct known_function *known = label->kernel ? kernel_functions : user_functions;
-	unsigned traits = label->gap ? FRAME_UNNAMED : 0;
+	unsigned traits = label->unknown ? FRAME_UNNAMED : 0;
 
-	if (label->gap == GAP_UNMAPPED)
+	if (label->unknown == UNKNOWN_UNMAPPED)
 		traits |= FRAME_NO_CODE;
 	/* perf inject --jit makes a file of each function. */
 	if (!strcmp(label->detail, JIT_NAME) || !strncmp(path_tail(label->detail), "jitted-", 7))
@@ -177,7 +177,7 @@ static struct named_frame name_user(struct frame_namer *namer, struct process *p
 	struct frame_notes *notes = process_notes(process);
 
 	notes->runtime = notes->runtime ?: runtime_of_file(label->detail);
-	if (label->gap == GAP_NO_JIT_MAP)
+	if (label->unknown == UNKNOWN_NO_JIT_MAP)
 		name_generated(namer, process, address - is_return, &frame);
 	return frame;
 }
@@ -190,10 +190,10 @@ static struct named_frame name_in_part(struct frame_namer *namer, const struct c
 	if (part->marker == PERF_CONTEXT_USER)
 		return name_user(namer, part->process, address, is_return);
 
-	uint32_t label =
-		part->marker == PERF_CONTEXT_KERNEL
-			? resolve_kernel(namer->resolver, address - is_return)
-			: labels_add(labels, (struct label){ UNKNOWN_NAME, "[guest]", GAP_GUEST });
+	uint32_t label = part->marker == PERF_CONTEXT_KERNEL
+				 ? resolve_kernel(namer->resolver, address - is_return)
+				 : labels_add(labels, (struct label){ UNKNOWN_NAME, "[guest]",
+								      UNKNOWN_GUEST });
 
 	return (struct named_frame){ label, traits_of(label_of(namer, label)) };
 }
@@ -208,7 +208,7 @@ __attribute__((noinline)) static struct named_frame name_afresh(struct frame_nam
 	struct named_frame frame = name_in_part(namer, part, address, false);
 
 	if (!is_return || (frame.traits & FRAME_TRAMPOLINE) ||
-	    label_of(namer, frame.label)->gap == GAP_NO_SIDEBAND)
+	    label_of(namer, frame.label)->unknown == UNKNOWN_NO_SIDEBAND)
 		return frame;
 	return name_in_part(namer, part, address, true);
 }

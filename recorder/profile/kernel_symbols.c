@@ -112,16 +112,17 @@ static const struct kallsyms *read_list(struct kernel_symbols *symbols, const ch
 }
 
 /* KASLR moves the whole kernel by one distance. */
-static enum gap find_in_core(const struct kallsyms *list, const struct kernel_identity *kernel,
-			     uint64_t address, const char **ret)
+static enum unknown_cause find_in_core(const struct kallsyms *list,
+				       const struct kernel_identity *kernel, uint64_t address,
+				       const char **ret)
 {
 	uint64_t text = kernel->from_stext ? list->stext : list->text;
 
 	/* With no build id, only the same address shows that this is the same kernel. */
 	if (!text || (!kernel->id.size && text != kernel->text))
-		return GAP_OTHER_BUILD;
+		return UNKNOWN_OTHER_BUILD;
 	*ret = symbols_find(&list->core, address - kernel->text + text);
-	return *ret ? GAP_NONE : GAP_UNMAPPED;
+	return *ret ? KNOWN : UNKNOWN_UNMAPPED;
 }
 
 static bool is_loaded_build(const struct kernel_module *module)
@@ -135,17 +136,18 @@ static bool is_loaded_build(const struct kernel_module *module)
 }
 
 /* A module is laid out anew each time it is loaded, so only a list of the same load will do. */
-static enum gap find_in_module(const struct kallsyms *list, const struct kernel_module *module,
-			       uint64_t address, const char **ret)
+static enum unknown_cause find_in_module(const struct kallsyms *list,
+					 const struct kernel_module *module, uint64_t address,
+					 const char **ret)
 {
 	const struct module_symbols *found =
 		hashmap_get(&list->modules, hash_bytes(module->name, strlen(module->name)));
 
 	if (!found || found->lowest - module->start >= SMALLEST_PAGE ||
 	    (list->id.size && module->id.size && !is_loaded_build(module)))
-		return GAP_OTHER_BUILD;
+		return UNKNOWN_OTHER_BUILD;
 	*ret = symbols_find(&found->table, address);
-	return *ret ? GAP_NONE : GAP_STRIPPED;
+	return *ret ? KNOWN : UNKNOWN_STRIPPED;
 }
 
 static bool is_running(struct kernel_symbols *symbols, const struct kernel_identity *kernel)
@@ -157,11 +159,13 @@ static bool is_running(struct kernel_symbols *symbols, const struct kernel_ident
 	return build_id_equal(&live->id, &kernel->id);
 }
 
-enum gap kernel_symbols_find(struct kernel_symbols *symbols, const struct kernel_identity *kernel,
-			     const struct kernel_module *module, uint64_t address, const char **ret)
+enum unknown_cause kernel_symbols_find(struct kernel_symbols *symbols,
+				       const struct kernel_identity *kernel,
+				       const struct kernel_module *module, uint64_t address,
+				       const char **ret)
 {
 	if (!kernel->text)
-		return GAP_KERNEL_HIDDEN;
+		return UNKNOWN_KERNEL_HIDDEN;
 
 	struct id_cache_path path =
 		id_cache_path(symbols->cache ?: "", &kernel->id, CACHE_KALLSYMS);
@@ -173,7 +177,7 @@ enum gap kernel_symbols_find(struct kernel_symbols *symbols, const struct kernel
 					      ?: read_list(symbols, module ? copy : live);
 
 	if (!list)
-		return running ? GAP_KERNEL_HIDDEN : GAP_OTHER_BUILD;
+		return running ? UNKNOWN_KERNEL_HIDDEN : UNKNOWN_OTHER_BUILD;
 	return module ? find_in_module(list, module, address, ret)
 		      : find_in_core(list, kernel, address, ret);
 }

@@ -27,7 +27,8 @@ struct kernel_symbols {
 
 /* Gives the name at an address of the capture, or says why there is none. `module` is NULL for the
  * kernel itself. */
-enum gap kernel_symbols_find(struct kernel_symbols *symbols, const struct kernel_identity *kernel,
-			     const struct kernel_module *module, uint64_t address,
-			     const char **ret);
+enum unknown_cause kernel_symbols_find(struct kernel_symbols *symbols,
+				       const struct kernel_identity *kernel,
+				       const struct kernel_module *module, uint64_t address,
+				       const char **ret);
 void kernel_symbols_done(struct kernel_symbols *symbols);

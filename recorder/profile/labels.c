@@ -13,7 +13,8 @@ const char *path_tail(const char *path)
 
 static bool is_same(const struct label *a, const struct label *b)
 {
-	return a->gap == b->gap && !strcmp(a->name, b->name) && !strcmp(a->detail, b->detail);
+	return a->unknown == b->unknown && !strcmp(a->name, b->name) &&
+	       !strcmp(a->detail, b->detail);
 }
 
 static struct label *insert(struct labels *labels, uint64_t key, const struct label *wanted)
@@ -55,7 +56,7 @@ static uint32_t find_title(struct labels *labels, const struct label *label)
 	char name[sizeof(UNKNOWN_NAME) + NAME_MAX + 1];
 	bool is_new;
 
-	if (label->gap && *label->detail && !strcmp(label->name, UNKNOWN_NAME)) {
+	if (label->unknown && *label->detail && !strcmp(label->name, UNKNOWN_NAME)) {
 		(void)snprintf(name, sizeof(name), UNKNOWN_NAME " %s", path_tail(label->detail));
 		wanted.name = name;
 	}

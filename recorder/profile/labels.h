@@ -9,23 +9,23 @@
 #define JIT_NAME "[jit]" /* the file of generated code */
 
 /* Why code has no name. */
-enum gap {
-	GAP_NONE,
-	GAP_NO_SIDEBAND,
-	GAP_UNMAPPED,
-	GAP_NO_FILE,
-	GAP_OTHER_BUILD,
-	GAP_STRIPPED,
-	GAP_NO_JIT_MAP,
-	GAP_KERNEL_HIDDEN,
-	GAP_GUEST,
-	GAP_COUNT
+enum unknown_cause {
+	KNOWN,
+	UNKNOWN_NO_SIDEBAND,
+	UNKNOWN_UNMAPPED,
+	UNKNOWN_NO_FILE,
+	UNKNOWN_OTHER_BUILD,
+	UNKNOWN_STRIPPED,
+	UNKNOWN_NO_JIT_MAP,
+	UNKNOWN_KERNEL_HIDDEN,
+	UNKNOWN_GUEST,
+	UNKNOWN_CAUSES
 };
 
 struct label {
 	const char *name;
 	const char *detail; /* a function's file, a task's id, or "" */
-	enum gap gap;
+	enum unknown_cause unknown;
 	bool kernel;
 	uint32_t id;
 

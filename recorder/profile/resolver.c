@@ -125,7 +125,7 @@ bool resolver_apply(struct resolver *resolver, const struct schema_event *event,
 	return true;
 }
 
-/* `label.name` is a symbol, or NULL if there is a gap. */
+/* `label.name` is a symbol, or NULL if it is unknown. */
 static uint32_t add_function(struct resolver *resolver, struct label label)
 {
 	buf_clear(&resolver->name);
@@ -143,7 +143,7 @@ static uint32_t add_address(struct resolver *resolver, uint64_t address, bool ke
 
 	(void)snprintf(name, sizeof(name), "0x%" PRIx64, address);
 	return labels_add(resolver->labels, (struct label){ name, kernel ? KERNEL_NAME : "",
-							    GAP_NO_SIDEBAND, kernel });
+							    UNKNOWN_NO_SIDEBAND, kernel });
 }
 
 static struct image_ref image_of(const struct resolver *resolver, const struct mapping *mapping)
@@ -206,7 +206,7 @@ static const struct named_code *get_image(struct resolver *resolver, const struc
 /* Until resolve_jit() names it. */
 static uint32_t add_generated(struct resolver *resolver)
 {
-	return add_function(resolver, (struct label){ NULL, JIT_NAME, GAP_NO_JIT_MAP });
+	return add_function(resolver, (struct label){ NULL, JIT_NAME, UNKNOWN_NO_JIT_MAP });
 }
 
 bool resolve_jit(struct resolver *resolver, uint32_t pid, uint64_t address, uint32_t *ret,
@@ -230,7 +230,7 @@ uint32_t resolve_user(struct resolver *resolver, const struct process *process, 
 	const struct mapping *mapping = space_find(process->space, address - is_return);
 
 	if (!mapping)
-		return add_function(resolver, (struct label){ .gap = GAP_UNMAPPED });
+		return add_function(resolver, (struct label){ .unknown = UNKNOWN_UNMAPPED });
 
 	const char *path = mapping->file->path;
 
@@ -238,7 +238,7 @@ uint32_t resolve_user(struct resolver *resolver, const struct process *process, 
 		return add_generated(resolver);
 	/* The vDSO of a 32-bit program is not lrec's. */
 	if (*path != '/' && (strcmp(path, VDSO_PATH) != 0 || mapping->end <= UINT32_MAX))
-		return add_function(resolver, (struct label){ NULL, path, GAP_STRIPPED });
+		return add_function(resolver, (struct label){ NULL, path, UNKNOWN_STRIPPED });
 
 	const struct named_code *code = get_image(resolver, mapping);
 
@@ -251,9 +251,9 @@ uint32_t resolve_user(struct resolver *resolver, const struct process *process, 
 	struct label label = { elf_symbols_find(&code->symbols, offset, is_return), code->path };
 
 	if (code->rc)
-		label.gap = code->rc == -ESTALE ? GAP_OTHER_BUILD : GAP_NO_FILE;
+		label.unknown = code->rc == -ESTALE ? UNKNOWN_OTHER_BUILD : UNKNOWN_NO_FILE;
 	else if (!label.name)
-		label.gap = GAP_STRIPPED;
+		label.unknown = UNKNOWN_STRIPPED;
 	return add_function(resolver, label);
 }
 
@@ -288,10 +288,10 @@ uint32_t resolve_kernel(struct resolver *resolver, uint64_t address)
 		module.start = mapping->start;
 		module.id = image_of(resolver, mapping).id;
 	}
-	label.gap = kernel_symbols_find(&resolver->kernel_symbols, &resolver->kernel,
-					mapping ? &module : NULL, address, &label.name);
+	label.unknown = kernel_symbols_find(&resolver->kernel_symbols, &resolver->kernel,
+					    mapping ? &module : NULL, address, &label.name);
 	resolver->failed |= resolver->kernel_symbols.failed;
-	if (label.gap == GAP_OTHER_BUILD)
+	if (label.unknown == UNKNOWN_OTHER_BUILD)
 		warn_other_build(resolver, label.detail,
 				 mapping ? &module.id : &resolver->kernel.id);
 	return add_function(resolver, label);

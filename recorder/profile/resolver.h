@@ -47,7 +47,7 @@ uint32_t resolve_user(struct resolver *resolver, const struct process *process, 
 		      bool is_return);
 uint32_t resolve_kernel(struct resolver *resolver, uint64_t address);
 
-/* For an address that resolve_user() gave GAP_NO_JIT_MAP: returns whether the map of `pid` lists
- * it. `ret_reused` is as for jit_map_find(). */
+/* For an address that resolve_user() gave UNKNOWN_NO_JIT_MAP: returns whether the map of `pid`
+ * lists it. `ret_reused` is as for jit_map_find(). */
 bool resolve_jit(struct resolver *resolver, uint32_t pid, uint64_t address, uint32_t *ret,
 		 bool *ret_reused);

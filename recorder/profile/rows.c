@@ -3,25 +3,29 @@
 #include <math.h>
 #include <string.h>
 
-const struct gap_wording gap_wordings[GAP_COUNT] = {
-	[GAP_NO_SIDEBAND] = { "no_sideband", "the capture has no mappings for the code, as after "
-					     "--no-sideband" },
-	[GAP_UNMAPPED] = { "no_mapping", "the address is in no known code" },
-	[GAP_NO_FILE] = { "no_file",
-			  "the file cannot be read here, and is not in the build-id cache" },
-	[GAP_OTHER_BUILD] = { "other_build", "this host has another build, and the build-id cache "
-					     "lacks the right one" },
-	[GAP_STRIPPED] = { "no_symbol", "the file has no symbol there; install its debug symbols" },
-	[GAP_NO_JIT_MAP] = { "no_jit_map", "generated code that /tmp/perf-PID.map does not list" },
-	[GAP_KERNEL_HIDDEN] = { "kernel_hidden",
-				"kernel addresses are hidden from this user, or were "
-				"from the recorder; see kernel.kptr_restrict" },
-	[GAP_GUEST] = { "guest", "code of a virtual machine or hypervisor" },
+const struct unknown_wording unknown_wordings[UNKNOWN_CAUSES] = {
+	[UNKNOWN_NO_SIDEBAND] = { "no_sideband",
+				  "the capture has no mappings for the code, as after "
+				  "--no-sideband" },
+	[UNKNOWN_UNMAPPED] = { "no_mapping", "the address is in no known code" },
+	[UNKNOWN_NO_FILE] = { "no_file",
+			      "the file cannot be read here, and is not in the build-id cache" },
+	[UNKNOWN_OTHER_BUILD] = { "other_build",
+				  "this host has another build, and the build-id cache "
+				  "lacks the right one" },
+	[UNKNOWN_STRIPPED] = { "no_symbol",
+			       "the file has no symbol there; install its debug symbols" },
+	[UNKNOWN_NO_JIT_MAP] = { "no_jit_map",
+				 "generated code that /tmp/perf-PID.map does not list" },
+	[UNKNOWN_KERNEL_HIDDEN] = { "kernel_hidden",
+				    "kernel addresses are hidden from this user, or were "
+				    "from the recorder; see kernel.kptr_restrict" },
+	[UNKNOWN_GUEST] = { "guest", "code of a virtual machine or hypervisor" },
 };
 
 struct tabulation {
 	struct rows *rows;
-	const struct subject *subject;
+	const struct event_pair *pair;
 	enum grouping by;
 	enum ordering order;
 	struct matcher match; /* empty unless functions are compared */
@@ -49,7 +53,7 @@ static uint32_t renamed(struct labels *labels, uint32_t function, uint32_t match
 {
 	struct label label = *label_at(labels, function);
 
-	if (label.gap)
+	if (label.unknown)
 		return function;
 	label.name = label_at(labels, match)->name;
 	return labels_add(labels, label);
@@ -58,10 +62,10 @@ static uint32_t renamed(struct labels *labels, uint32_t function, uint32_t match
 /* Returns the place of the row that a label counts in, or 0 without memory. */
 static uint32_t find_place(struct tabulation *table, enum match_side side, uint32_t label)
 {
-	struct labels *labels = table->subject->labels;
+	struct labels *labels = table->pair->labels;
 	struct rows *rows = table->rows;
 	uint32_t shown = table->by == BY_FILE ? file_of(labels, label_at(labels, label)) : label;
-	uint32_t key = table->subject->base ? match_find(&table->match, side, shown)->id : shown;
+	uint32_t key = table->pair->base ? match_find(&table->match, side, shown)->id : shown;
 	uint32_t *place = place_at(table, key);
 
 	if (!place || ARRAY_RESERVE(rows->items, rows->capacity, rows->count + 1) < 0)
@@ -79,7 +83,7 @@ static int add_stacks(struct tabulation *table, const struct profile_event *even
 {
 	bool is_base = side == MATCH_BASE;
 	/* Labels that are added meanwhile are in no stack. */
-	AUTO_FREE uint32_t *known = calloc(table->subject->labels->count + 1, sizeof(*known));
+	AUTO_FREE uint32_t *known = calloc(table->pair->labels->count + 1, sizeof(*known));
 
 	if (!known)
 		return -ENOMEM;
@@ -104,10 +108,10 @@ static int add_stacks(struct tabulation *table, const struct profile_event *even
 	return 0;
 }
 
-static double measure(const struct subject *subject, const struct row *row, bool total)
+static double measure(const struct event_pair *pair, const struct row *row, bool total)
 {
-	return fabs(subject_change(subject, total ? row->base.total : row->base.self,
-				   total ? row->now.total : row->now.self));
+	return fabs(pair_change(pair, total ? row->base.total : row->base.self,
+				total ? row->now.total : row->now.self));
 }
 
 static int compare_rows(const void *left, const void *right, void *context)
@@ -117,8 +121,8 @@ static int compare_rows(const void *left, const void *right, void *context)
 
 	for (int pass = 0; pass < 2; pass++) {
 		bool total = (table->order == ORDER_TOTAL) != pass;
-		double first = measure(table->subject, a, total);
-		double second = measure(table->subject, b, total);
+		double first = measure(table->pair, a, total);
+		double second = measure(table->pair, b, total);
 
 		if (first != second)
 			return first > second ? -1 : 1;
@@ -126,20 +130,20 @@ static int compare_rows(const void *left, const void *right, void *context)
 	return strcmp(a->label->name, b->label->name) ?: strcmp(a->label->detail, b->label->detail);
 }
 
-int rows_make(struct rows *rows, const struct subject *subject, enum grouping by,
+int rows_make(struct rows *rows, const struct event_pair *pair, enum grouping by,
 	      enum ordering order)
 {
-	struct tabulation table = { rows, subject, by, order, { subject->labels } };
-	int rc = by == BY_SYMBOL ? subject_match(subject, &table.match) : 0;
+	struct tabulation table = { rows, pair, by, order, { pair->labels } };
+	int rc = by == BY_SYMBOL ? pair_match(pair, &table.match) : 0;
 
-	rc = rc ?: add_stacks(&table, subject->now, MATCH_NOW);
-	if (rc == 0 && subject->base)
-		rc = add_stacks(&table, subject->base, MATCH_BASE);
+	rc = rc ?: add_stacks(&table, pair->now, MATCH_NOW);
+	if (rc == 0 && pair->base)
+		rc = add_stacks(&table, pair->base, MATCH_BASE);
 	match_done(&table.match);
 	free(table.places);
 	if (rc == 0 && rows->count)
 		qsort_r(rows->items, rows->count, sizeof(*rows->items), compare_rows, &table);
-	return subject->labels->failed ? -ENOMEM : rc;
+	return pair->labels->failed ? -ENOMEM : rc;
 }
 
 void rows_done(struct rows *rows)
@@ -148,18 +152,18 @@ void rows_done(struct rows *rows)
 	*rows = (struct rows){ 0 };
 }
 
-int gaps_find(struct gaps *ret, const struct subject *subject)
+int unknowns_find(struct unknowns *ret, const struct event_pair *pair)
 {
 	AUTO(rows_done) struct rows rows = { 0 };
 
-	*ret = (struct gaps){ 0 };
-	TRY(rows_make(&rows, &(struct subject){ subject->labels, subject->now }, BY_SYMBOL,
+	*ret = (struct unknowns){ 0 };
+	TRY(rows_make(&rows, &(struct event_pair){ pair->labels, pair->now }, BY_SYMBOL,
 		      ORDER_SELF));
 	for (size_t i = 0; i < rows.count; i++) {
 		const struct row *row = &rows.items[i];
-		struct gap_share *share = &ret->causes[row->label->gap];
+		struct unknown_share *share = &ret->causes[row->label->unknown];
 
-		if (!row->label->gap)
+		if (!row->label->unknown)
 			continue;
 		ret->sum += row->now.self;
 		share->weight += row->now.self;

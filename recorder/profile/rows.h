@@ -16,21 +16,21 @@ struct rows {
 };
 
 /* Makes all the rows: the heaviest first, or with a base the most changed. Returns 0 or -ENOMEM. */
-int rows_make(struct rows *rows, const struct subject *subject, enum grouping by,
+int rows_make(struct rows *rows, const struct event_pair *pair, enum grouping by,
 	      enum ordering order);
 void rows_done(struct rows *rows);
 
 /* The weight of the samples whose own function has no name, by cause. */
-struct gaps {
+struct unknowns {
 	uint64_t sum;
-	struct gap_share {
+	struct unknown_share {
 		uint64_t weight;
 		const char *file; /* where most of it is, or "" */
-	} causes[GAP_COUNT];
+	} causes[UNKNOWN_CAUSES];
 };
 
-int gaps_find(struct gaps *ret, const struct subject *subject);
+int unknowns_find(struct unknowns *ret, const struct event_pair *pair);
 
-extern const struct gap_wording {
+extern const struct unknown_wording {
 	const char *key, *text;
-} gap_wordings[GAP_COUNT];
+} unknown_wordings[UNKNOWN_CAUSES];

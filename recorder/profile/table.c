@@ -22,7 +22,7 @@ static const struct {
 
 struct table_layout {
 	const struct view *view;
-	struct subject subject;
+	struct event_pair pair;
 	size_t detail_width; /* 0 for no such column */
 };
 
@@ -41,27 +41,28 @@ static void add_trouble(const struct profile *profile, const char *side, struct 
 			   format_count(profile->malformed).text);
 }
 
-static void add_gaps(const struct view *view, const struct profile *profile, const char *side,
-		     struct buf *out)
+static void add_unknowns(const struct view *view, const struct profile *profile, const char *side,
+			 struct buf *out)
 {
 	for (size_t i = 0; i < profile->event_count && view->by == BY_SYMBOL; i++) {
 		const struct profile_event *event = profile->events[i];
-		struct gaps gaps;
+		struct unknowns unknowns;
 
-		out->failed |= gaps_find(&gaps, &(struct subject){ profile->labels, event }) < 0;
-		if (!gaps.sum)
+		out->failed |= unknowns_find(&unknowns,
+					     &(struct event_pair){ profile->labels, event }) < 0;
+		if (!unknowns.sum)
 			continue;
 		buf_printf(out, "%sUnknown symbols: %.2f%% of ", side,
-			   percent_of((double)gaps.sum, event->weight));
+			   percent_of((double)unknowns.sum, event->weight));
 		text_add_printable(out, event->name);
-		for (enum gap gap = 0; gap < GAP_COUNT; gap++) {
-			const struct gap_share *share = &gaps.causes[gap];
+		for (enum unknown_cause cause = 0; cause < UNKNOWN_CAUSES; cause++) {
+			const struct unknown_share *share = &unknowns.causes[cause];
 
 			if (!share->weight)
 				continue;
 			buf_printf(out, "\n  %6.2f%%  %s",
 				   percent_of((double)share->weight, event->weight),
-				   gap_wordings[gap].text);
+				   unknown_wordings[cause].text);
 			if (*share->file == '/') {
 				buf_printf(out, " (most in ");
 				text_add_printable(out, share->file);
@@ -108,7 +109,7 @@ static void add_names(const struct table_layout *layout, const char *detail, con
 
 static void add_share(const struct table_layout *layout, const struct row *row, struct buf *out)
 {
-	uint64_t whole = layout->subject.now->weight;
+	uint64_t whole = layout->pair.now->weight;
 
 	buf_printf(out, "%7.2f%% %7.2f%% %10s", percent_of((double)row->now.total, whole),
 		   percent_of((double)row->now.self, whole), format_count(row->samples).text);
@@ -116,24 +117,24 @@ static void add_share(const struct table_layout *layout, const struct row *row, 
 
 static void add_change(const struct table_layout *layout, const struct row *row, struct buf *out)
 {
-	const struct subject *subject = &layout->subject;
-	bool in_ns = subject->now->in_ns;
-	double total = subject_change(subject, row->base.total, row->now.total);
-	double self = subject_change(subject, row->base.self, row->now.self);
+	const struct event_pair *pair = &layout->pair;
+	bool in_ns = pair->now->in_ns;
+	double total = pair_change(pair, row->base.total, row->now.total);
+	double self = pair_change(pair, row->base.self, row->now.self);
 
-	if (subject->base->weight)
-		buf_printf(out, "%+8.2f%% %+8.2f%%", subject_change_percent(subject, total),
-			   subject_change_percent(subject, self));
+	if (pair->base->weight)
+		buf_printf(out, "%+8.2f%% %+8.2f%%", pair_change_percent(pair, total),
+			   pair_change_percent(pair, self));
 	else
 		buf_printf(out, "%9s %9s", "new", "new");
 	buf_printf(out, " %14s %14s",
-		   format_weight(in_ns, subject->scale * (double)row->base.self, false).text,
+		   format_weight(in_ns, pair->scale * (double)row->base.self, false).text,
 		   format_weight(in_ns, (double)row->now.self, false).text);
 }
 
-static void add_heading(const struct subject *subject, struct buf *out)
+static void add_heading(const struct event_pair *pair, struct buf *out)
 {
-	const struct profile_event *now = subject->now, *base = subject->base;
+	const struct profile_event *now = pair->now, *base = pair->base;
 
 	buf_printf(out, "\n");
 	text_add_printable(out, now->name);
@@ -155,12 +156,12 @@ static void add_heading(const struct subject *subject, struct buf *out)
 
 static void add_event(const struct view *view, const struct profile_event *event, struct buf *out)
 {
-	struct table_layout layout = { view, subject_of(view, event) };
+	struct table_layout layout = { view, pair_event(view, event) };
 	const char *detail = headings[view->by].detail;
 	AUTO(rows_done) struct rows rows = { 0 };
 
-	add_heading(&layout.subject, out);
-	out->failed |= rows_make(&rows, &layout.subject, view->by, view->order) < 0;
+	add_heading(&layout.pair, out);
+	out->failed |= rows_make(&rows, &layout.pair, view->by, view->order) < 0;
 
 	size_t count = view->top ? MIN(view->top, rows.count) : rows.count;
 
@@ -172,7 +173,7 @@ static void add_event(const struct view *view, const struct profile_event *event
 		layout.detail_width =
 			MAX(layout.detail_width, width ? MAX(width, strlen(detail)) : 0);
 	}
-	if (layout.subject.base)
+	if (layout.pair.base)
 		buf_printf(out, "%9s %9s %14s %14s", "Total", "Self", "Self before", "Self now");
 	else
 		buf_printf(out, "%8s %8s %10s", "Total", "Self", "Samples");
@@ -180,7 +181,7 @@ static void add_event(const struct view *view, const struct profile_event *event
 	for (const struct row *row = rows.items; row < rows.items + count; row++) {
 		const struct label *label = row->label;
 
-		(layout.subject.base ? add_change : add_share)(&layout, row, out);
+		(layout.pair.base ? add_change : add_share)(&layout, row, out);
 		add_names(&layout, detail_of(label),
 			  view->by == BY_FILE && *label->detail ? label->detail : label->name, out);
 	}
@@ -225,10 +226,10 @@ void view_table(const struct view *view, struct buf *out)
 	size_t start = out->size;
 
 	add_trouble(profile, "", out);
-	add_gaps(view, profile, "", out);
+	add_unknowns(view, profile, "", out);
 	if (view->base) {
 		add_trouble(view->base, "(base) ", out);
-		add_gaps(view, view->base, "(base) ", out);
+		add_unknowns(view, view->base, "(base) ", out);
 	}
 	if (out->size > start)
 		buf_printf(out, "\n");

@@ -3,10 +3,10 @@
 #include "recorder/profile/event_names.h"
 #include "recorder/profile/rows.h"
 
-static json_t *describe_row(const struct subject *subject, const struct row *row, enum grouping by)
+static json_t *describe_row(const struct event_pair *pair, const struct row *row, enum grouping by)
 {
 	const struct label *label = row->label;
-	uint64_t whole = subject->now->weight;
+	uint64_t whole = pair->now->weight;
 	json_t *object = JSON_OBJECT({ "name", json_text(label->name) }, );
 
 	if (by <= BY_FILE)
@@ -19,50 +19,49 @@ static json_t *describe_row(const struct subject *subject, const struct row *row
 	json_set(&object, "total_percent", json_real(percent_of((double)row->now.total, whole)));
 	json_set(&object, "self_percent", json_real(percent_of((double)row->now.self, whole)));
 	json_set(&object, "samples", json_count(row->samples));
-	if (!subject->base)
+	if (!pair->base)
 		return object;
 	json_set(&object, "base_total", json_count(row->base.total));
 	json_set(&object, "base_self", json_count(row->base.self));
 	json_set(&object, "total_change",
-		 json_real(subject_change(subject, row->base.total, row->now.total)));
+		 json_real(pair_change(pair, row->base.total, row->now.total)));
 	json_set(&object, "self_change",
-		 json_real(subject_change(subject, row->base.self, row->now.self)));
+		 json_real(pair_change(pair, row->base.self, row->now.self)));
 	return object;
 }
 
-static json_t *describe_rows(const struct view *view, const struct subject *subject)
+static json_t *describe_rows(const struct view *view, const struct event_pair *pair)
 {
 	AUTO(rows_done) struct rows rows = { 0 };
-	json_t *array = rows_make(&rows, subject, view->by, view->order) < 0 ? NULL : json_array();
+	json_t *array = rows_make(&rows, pair, view->by, view->order) < 0 ? NULL : json_array();
 
 	for (size_t i = 0; i < rows.count && (!view->top || i < view->top); i++)
-		json_append(&array, describe_row(subject, &rows.items[i], view->by));
+		json_append(&array, describe_row(pair, &rows.items[i], view->by));
 	return array;
 }
 
-static json_t *describe_gaps(const struct subject *subject)
+static json_t *describe_unknowns(const struct event_pair *pair)
 {
-	struct gaps gaps;
-	json_t *object = gaps_find(&gaps, subject) < 0 ? NULL : json_object();
+	struct unknowns unknowns;
+	json_t *object = unknowns_find(&unknowns, pair) < 0 ? NULL : json_object();
 
-	for (enum gap gap = 0; gap < GAP_COUNT; gap++)
-		if (gaps.causes[gap].weight)
-			json_set(&object, gap_wordings[gap].key,
-				 json_count(gaps.causes[gap].weight));
+	for (enum unknown_cause cause = 0; cause < UNKNOWN_CAUSES; cause++)
+		if (unknowns.causes[cause].weight)
+			json_set(&object, unknown_wordings[cause].key,
+				 json_count(unknowns.causes[cause].weight));
 	return object;
 }
 
 static json_t *describe_event(const struct view *view, const struct profile_event *event)
 {
-	struct subject subject = subject_of(view, event);
+	struct event_pair pair = pair_event(view, event);
 
 	return JSON_OBJECT(
 		{ "name", json_text(event->name) },
 		{ "unit", json_string(event->in_ns ? "ns" : "events") },
 		{ "samples", json_count(event->samples) }, { "weight", json_count(event->weight) },
-		{ "base_weight", subject.base ? json_count(subject.base->weight) : json_null() },
-		{ "unknown", describe_gaps(&subject) },
-		{ "rows", describe_rows(view, &subject) }, );
+		{ "base_weight", pair.base ? json_count(pair.base->weight) : json_null() },
+		{ "unknown", describe_unknowns(&pair) }, { "rows", describe_rows(view, &pair) }, );
 }
 
 static json_t *describe_trouble(const struct profile *profile)

@@ -22,7 +22,7 @@ static struct node *get_child(struct tree *tree, struct node *parent, const stru
 			       .number = (uint32_t)tree->nodes.count,
 			       .depth = parent->depth + 1,
 			       .kernel = label->kernel,
-			       .unknown = label->gap != GAP_NONE };
+			       .unknown = label->unknown != KNOWN };
 	return node;
 }
 
@@ -74,14 +74,14 @@ static int link_children(struct tree *tree)
 	return 0;
 }
 
-int tree_make(struct tree *tree, const struct subject *subject, bool with_comm)
+int tree_make(struct tree *tree, const struct event_pair *pair, bool with_comm)
 {
-	AUTO(match_done) struct matcher match = { subject->labels };
+	AUTO(match_done) struct matcher match = { pair->labels };
 
-	TRY(subject_match(subject, &match));
-	TRY(add_event(tree, subject->now, &match, MATCH_NOW, with_comm));
-	if (subject->base)
-		TRY(add_event(tree, subject->base, &match, MATCH_BASE, with_comm));
+	TRY(pair_match(pair, &match));
+	TRY(add_event(tree, pair->now, &match, MATCH_NOW, with_comm));
+	if (pair->base)
+		TRY(add_event(tree, pair->base, &match, MATCH_BASE, with_comm));
 	return link_children(tree);
 }
 

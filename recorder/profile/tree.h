@@ -19,7 +19,7 @@ struct tree {
 };
 
 /* `with_comm` puts the task's name under each stack. Returns 0 or -ENOMEM. */
-int tree_make(struct tree *tree, const struct subject *subject, bool with_comm);
+int tree_make(struct tree *tree, const struct event_pair *pair, bool with_comm);
 void tree_done(struct tree *tree);
 
 /* The next node, parents first, or NULL. Without `descend`, those above this one are passed over.

@@ -11,7 +11,7 @@ enum ordering {
 };
 
 /* One event, and what it is compared with. */
-struct subject {
+struct event_pair {
 	struct labels *labels;
 	const struct profile_event *now;
 	const struct profile_event *base; /* or NULL */
@@ -32,8 +32,8 @@ struct view {
 void view_table(const struct view *view, struct buf *out);
 json_t *view_as_json(const struct view *view);
 
-void view_folded(const struct subject *subject, struct buf *out);
-void view_flame_graph(const struct subject *subject, struct buf *out);
+void view_folded(const struct event_pair *pair, struct buf *out);
+void view_flame_graph(const struct event_pair *pair, struct buf *out);
 void view_pprof(const struct profile *profile, const struct profile_event *event, struct buf *out);
 
 extern const char flame_graph_script[];

@@ -17,11 +17,11 @@ static void show(const struct view *view)
 
 	view_table(view, &out);
 	for (size_t i = 0; i < MIN(view->profile->event_count, 2); i++) {
-		struct subject subject = subject_of(view, view->profile->events[i]);
+		struct event_pair pair = pair_event(view, view->profile->events[i]);
 
-		view_folded(&subject, &out);
-		view_flame_graph(&subject, &out);
-		view_pprof(view->profile, subject.now, &out);
+		view_folded(&pair, &out);
+		view_flame_graph(&pair, &out);
+		view_pprof(view->profile, pair.now, &out);
 	}
 	if (!document || out.failed)
 		abort();

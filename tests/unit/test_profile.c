@@ -116,7 +116,7 @@ UNIT(random_stacks_add_up)
 	AUTO(tree_done) struct tree tree = { 0 };
 	AUTO_FREE struct stack *stack = stack_new();
 	struct profile_event *event = profile_add_event(&profile, "event");
-	struct subject subject = { &labels, event };
+	struct event_pair pair = { &labels, event };
 	struct weights expected[FUNCTIONS] = { 0 };
 	uint64_t seed = 1;
 
@@ -126,14 +126,14 @@ UNIT(random_stacks_add_up)
 	for (int i = 0; i < 5000; i++)
 		add_random_stack(event, stack, &seed, expected);
 	assert_in_range(event->stacks.count, 1000, 4000);
-	assert_int_equal(rows_make(&rows, &subject, BY_SYMBOL, ORDER_SELF), 0);
+	assert_int_equal(rows_make(&rows, &pair, BY_SYMBOL, ORDER_SELF), 0);
 	assert_int_equal(rows.count, FUNCTIONS);
 	for (size_t i = 0; i < rows.count; i++) {
 		assert_memory_equal(&rows.items[i].now, &expected[rows.items[i].label->id],
 				    sizeof(*expected));
 		assert_true(!i || rows.items[i - 1].now.self >= rows.items[i].now.self);
 	}
-	assert_int_equal(tree_make(&tree, &subject, true), 0);
+	assert_int_equal(tree_make(&tree, &pair, true), 0);
 	assert_int_equal(tree.root.now.total, event->weight);
 	for (const struct node *node = &tree.root; node; node = tree_next(node, true))
 		assert_adds_up(node);

@@ -115,11 +115,11 @@ static const json_t *stored_costs(const struct explainer *explainer, const struc
 	return NULL;
 }
 
-static int draw(const struct subject *subject, const char *path, struct error *err)
+static int draw(const struct event_pair *pair, const char *path, struct error *err)
 {
 	AUTO(buf_done) struct buf picture = { 0 };
 
-	view_flame_graph(subject, &picture);
+	view_flame_graph(pair, &picture);
 	if (picture.failed)
 		return error_no_memory(err);
 	return outfile_replace(path, 0666, picture.data, picture.size, err);
@@ -128,29 +128,29 @@ static int draw(const struct subject *subject, const char *path, struct error *e
 static int explain_figure(struct explainer *explainer, struct figure *figure, struct error *err)
 {
 	struct growth *growth = figure->growth;
-	struct subject subject = { explainer->resolver.labels, .scale = 1 };
+	struct event_pair pair = { explainer->resolver.labels, .scale = 1 };
 	AUTO(profile_done) struct profile now = { 0 };
 	AUTO(profile_done) struct profile base = { 0 };
 	json_auto_t *before = NULL;
 
 	TRY(read_capture(explainer, growth->capture, &now, err));
-	subject.now = now.events[0];
+	pair.now = now.events[0];
 	if (compares_with_versus(explainer)) {
 		AUTO_FREE char *path = make_path(explainer, figure, "base.data");
 
 		TRY(read_capture(explainer, path, &base, err));
-		subject.base = base.events[0];
-		before = growth_costs(subject.labels, subject.base);
+		pair.base = base.events[0];
+		before = growth_costs(pair.labels, pair.base);
 	}
-	growth->event = strdup(subject.now->name);
-	growth->in_ns = subject.now->in_ns;
-	growth->costs = growth_costs(subject.labels, subject.now);
-	if (!growth->event || !growth->costs || (subject.base && !before))
+	growth->event = strdup(pair.now->name);
+	growth->in_ns = pair.now->in_ns;
+	growth->costs = growth_costs(pair.labels, pair.now);
+	if (!growth->event || !growth->costs || (pair.base && !before))
 		return error_no_memory(err);
 	if (!explainer->saving &&
 	    growth_rank(growth, before ?: stored_costs(explainer, figure)) < 0)
 		return error_no_memory(err);
-	TRY(draw(&subject, growth->flame_graph, err));
+	TRY(draw(&pair, growth->flame_graph, err));
 	if (explainer->saving) {
 		figure->costs = json_incref(growth->costs);
 		growth_free(TAKE(figure->growth));

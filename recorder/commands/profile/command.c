@@ -106,12 +106,12 @@ static int export(enum export_kind kind, const char *path, const struct view *vi
 		  const struct profile_event *event, struct error *err)
 {
 	AUTO(buf_done) struct buf out = { 0 };
-	struct subject subject = subject_of(view, event);
+	struct event_pair pair = pair_event(view, event);
 
 	if (kind == EXPORT_PPROF)
 		view_pprof(view->profile, event, &out);
 	else
-		(kind == EXPORT_FOLDED ? view_folded : view_flame_graph)(&subject, &out);
+		(kind == EXPORT_FOLDED ? view_folded : view_flame_graph)(&pair, &out);
 	return out.failed ? error_no_memory(err)
 			  : outfile_replace(path, 0666, out.data, out.size, err);
 }
