@@ -1,7 +1,9 @@
 """`lrec profile` on generated code: JIT maps as runtimes write them."""
 import os
+import platform
 import random
 import struct
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -92,6 +94,28 @@ def test_a_forked_child_has_its_parents_code_and_its_own(lrec, jit_map):
     jit_map().write_text("1000 10 inherited\n1100 10 made_by_the_parent_later\n")
     jit_map(PID + 1).write_text("1100 10 own\n")
     assert column(lrec, "self") == {"inherited": 1, "own": 2}
+
+
+FORKING_JIT = """
+import ctypes, mmap, os, sys
+page = mmap.mmap(-1, 4096, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
+page.write(bytes.fromhex(sys.argv[1]))
+start = ctypes.addressof(ctypes.c_char.from_buffer(page))
+if not os.fork():
+    ctypes.CFUNCTYPE(None, ctypes.c_long)(start)(200_000_000)
+    os._exit(0)
+os.wait()
+print(os.getpid(), f"{start:x}")
+"""
+COUNT_DOWN = {"x86_64": "48ffcf 75fb c3", "aarch64": "000400f1 e1ffff54 c0035fd6"}
+
+
+def test_code_that_only_a_child_runs_keeps_its_maker_through_pruning(lrec, jit_map):
+    needs.recording()
+    pid, start = lrec("-e", "cpu-clock:u", sys.executable, "-c", FORKING_JIT,
+                      COUNT_DOWN[platform.machine()]).stdout.split()
+    jit_map(pid).write_text(f"{start} 10 count_down\n")
+    assert "count_down" in rows(lrec)
 
 
 def test_a_grandchild_has_the_code_of_each_ancestor(lrec, jit_map):
