@@ -84,7 +84,8 @@ static int open_outputs(struct session *session, struct error *err)
 {
 	const struct capture_settings *options = session->settings;
 
-	session->hooks = (struct hooks){ options->output.hook, &session->requests.signals };
+	TRY(hooks_open(&session->hooks, options->output.hook, &session->requests.signals,
+		       session->pipeline.loop, err));
 	/* A FIFO waits for its reader. */
 	signals_allow_death(&session->requests.signals, options->output.pipe);
 
@@ -279,7 +280,7 @@ void capture_result_done(struct capture_result *result)
 		return;
 	metrics_free(session->metrics);
 	pipeline_done(&session->pipeline);
-	hooks_abandon(&session->hooks);
+	hooks_done(&session->hooks);
 	loop_free(session->pipeline.loop);
 	counters_free(session->pipeline.counters);
 	plan_done(&session->plan);

@@ -9,30 +9,31 @@
 #include "common/units.h"
 #include "recorder/host/exit_status.h"
 #include "recorder/host/privilege.h"
+#include "recorder/output/hook_script.h"
 
-static bool uses_its_argument(const char *command)
+int hooks_open(struct hooks *hooks, const char *command, const struct signals *signals,
+	       struct loop *loop, struct error *err)
 {
-	static const char *const forms[] = { "$1", "${1", "$@", "${@", "$*", "${*" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(forms); i++)
-		if (strstr(command, forms[i]))
-			return true;
-	return false;
+	*hooks = (struct hooks){ .signals = signals, .loop = loop };
+	if (!command)
+		return 0;
+	if (!hook_script(command, &hooks->script))
+		notice("--on-segment: lrec cannot tell where this command takes the segment's "
+		       "path, "
+		       "so it runs as it is; write \"$1\" where the path belongs");
+	if (hooks->script.failed)
+		return error_no_memory(err);
+	TRY(worker_new("lrec-hook", &hooks->worker, err));
+	return loop_watch_worker(loop, hooks->worker, err);
 }
 
 /* The path is only ever an argument of the shell, never part of its text. */
-static pid_t spawn(const struct hooks *hooks, const char *path)
+static pid_t spawn(const struct hooks *hooks)
 {
-	AUTO(buf_done) struct buf script = { 0 };
 	AUTO(buf_done) struct buf argument = { 0 };
-	size_t length = strlen(hooks->command);
 
-	while (length && strchr(" \t\n", hooks->command[length - 1]))
-		length--;
-	buf_printf(&script, "%.*s%s", (int)length, hooks->command,
-		   uses_its_argument(hooks->command) ? "" : " \"$1\"");
-	buf_printf(&argument, "%s%s", *path == '-' ? "./" : "", path);
-	if (script.failed || argument.failed)
+	buf_printf(&argument, "%s%s", *hooks->running_path == '-' ? "./" : "", hooks->running_path);
+	if (argument.failed)
 		return -ENOMEM;
 
 	pid_t pid = fork();
@@ -47,8 +48,15 @@ static pid_t spawn(const struct hooks *hooks, const char *path)
 	setpgid(0, 0);
 	signals_restore(hooks->signals);
 	privilege_shed();
-	execl("/bin/sh", "sh", "-c", script.data, "lrec-hook", argument.data, NULL);
+	execl("/bin/sh", "sh", "-c", hooks->script.data, "lrec-hook", argument.data, NULL);
 	_exit(EXIT_NOT_FOUND);
+}
+
+static void run_spawn(struct job *job)
+{
+	struct hooks *hooks = CONTAINER_OF(job, struct hooks, job);
+
+	hooks->spawned = spawn(hooks);
 }
 
 static char *take_waiting(struct hooks *hooks, size_t index)
@@ -60,27 +68,37 @@ static char *take_waiting(struct hooks *hooks, size_t index)
 	return path;
 }
 
+static void finish_spawn(struct job *job);
+
 static void start_next(struct hooks *hooks)
 {
-	while (!hooks->pid && hooks->waiting_count) {
-		AUTO_FREE char *path = take_waiting(hooks, 0);
-		pid_t pid = spawn(hooks, path);
+	if (hooks->running_path || !hooks->waiting_count || hooks->abandoned)
+		return;
+	hooks->running_path = take_waiting(hooks, 0);
+	hooks->started_ns = clock_ns(CLOCK_MONOTONIC);
+	hooks->called_slow = false;
+	hooks->job = (struct job){ run_spawn, finish_spawn };
+	worker_submit(hooks->worker, &hooks->job);
+}
 
-		if (pid < 0) {
-			notice("cannot start the hook for %s: %s", path, strerror(-pid));
-			hooks->counts.failed++;
-			continue;
-		}
-		hooks->pid = pid;
-		hooks->running_path = TAKE(path);
-		hooks->started_ns = clock_ns(CLOCK_MONOTONIC);
-		hooks->called_slow = false;
+static void finish_spawn(struct job *job)
+{
+	struct hooks *hooks = CONTAINER_OF(job, struct hooks, job);
+
+	if (hooks->spawned > 0) {
+		hooks->pid = hooks->spawned;
+		hooks_reap(hooks); /* its SIGCHLD may have come first */
+		return;
 	}
+	notice("cannot start the hook for %s: %s", hooks->running_path, strerror(-hooks->spawned));
+	hooks->counts.failed++;
+	free(TAKE(hooks->running_path));
+	start_next(hooks);
 }
 
 void hooks_add(struct hooks *hooks, const char *path)
 {
-	if (!hooks->command)
+	if (!hooks->worker)
 		return;
 	hooks_reap(hooks);
 	if (hooks->pid && !hooks->called_slow) {
@@ -110,7 +128,7 @@ void hooks_add(struct hooks *hooks, const char *path)
 
 void hooks_forget(struct hooks *hooks, const char *path)
 {
-	if (hooks->pid && strcmp(hooks->running_path, path) == 0) {
+	if (hooks->running_path && strcmp(hooks->running_path, path) == 0) {
 		notice("%s was deleted before its hook had finished", path);
 		hooks->counts.deleted_first++;
 	}
@@ -144,6 +162,9 @@ void hooks_reap(struct hooks *hooks)
 
 void hooks_abandon(struct hooks *hooks)
 {
+	hooks->abandoned = true;
+	if (hooks->worker)
+		worker_wait(hooks->worker, -1);
 	if (hooks->pid)
 		notice("the hook for %s is still running as pid %d; leaving it",
 		       hooks->running_path, hooks->pid);
@@ -155,4 +176,13 @@ void hooks_abandon(struct hooks *hooks)
 		notice("the hook for %s was not run", path);
 		hooks->counts.skipped++;
 	}
+}
+
+void hooks_done(struct hooks *hooks)
+{
+	hooks_abandon(hooks);
+	if (hooks->worker)
+		loop_unwatch(hooks->loop, worker_fd(hooks->worker));
+	worker_free(hooks->worker);
+	buf_done(&hooks->script);
 }

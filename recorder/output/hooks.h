@@ -1,8 +1,10 @@
 /* recorder/output/hooks.h: running --on-segment on finished files, one at a time and in order.
- * Nothing here waits. What goes wrong with a hook is said and counted, and is never a failure. */
+ * A worker forks them. What goes wrong with a hook is said and counted, and is never a failure. */
 #pragma once
 #include <sys/types.h>
 
+#include "common/buf.h"
+#include "common/loop.h"
 #include "recorder/host/signals.h"
 
 #define HOOKS_WAITING_MAX 64 /* beyond this the oldest waiting segment goes without its hook */
@@ -13,19 +15,28 @@ struct hook_counts {
 	uint64_t deleted_first; /* segments deleted before their hook had run to its end */
 };
 
-/* Set the first two members, and zero the rest. */
+/* A zeroed struct runs none. */
 struct hooks {
-	const char *command; /* NULL for none */
+	struct buf script;
 	const struct signals *signals;
+	struct loop *loop;
+	struct worker *worker;
+	struct job job;
+	pid_t spawned; /* the job's result, or -errno */
 
 	char *waiting[HOOKS_WAITING_MAX];
 	size_t waiting_count;
-	pid_t pid; /* of the hook that is running, or 0 */
-	char *running_path;
+	pid_t pid;          /* of the hook that is running, or 0 */
+	char *running_path; /* set from before the fork */
 	uint64_t started_ns;
-	bool called_slow;
+	bool called_slow, abandoned;
 	struct hook_counts counts;
 };
+
+/* `command` may be NULL. On failure too, call hooks_done(). */
+int hooks_open(struct hooks *hooks, const char *command, const struct signals *signals,
+	       struct loop *loop, struct error *err);
+void hooks_done(struct hooks *hooks);
 
 void hooks_add(struct hooks *hooks, const char *path);
 
@@ -37,8 +48,8 @@ void hooks_reap(struct hooks *hooks);
 
 static inline bool hooks_busy(const struct hooks *hooks)
 {
-	return hooks->pid;
+	return hooks->running_path;
 }
 
-/* Leaves a running hook to itself and drops those that wait, saying so. Frees everything. */
+/* Leaves a running hook to itself and drops those that wait, saying so. */
 void hooks_abandon(struct hooks *hooks);

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import needs, perfdata
+from harness import needs, perfdata, wait_until
 from harness.production import Control, checkpointed_bytes, segments, start_ready
 from harness.scenes import FAULTS, summary
 
@@ -253,6 +253,48 @@ def test_the_hook_gets_each_complete_segment_as_an_argument(lrec, hook):
     assert not os.path.exists("run")
 
 
+NOTE = """#!/bin/sh
+printf '[%s]' "$@" >>args
+touch "noted"
+"""
+
+
+@pytest.mark.parametrize("hook, args", [
+    ("./note;", []), ("./note &", []), ("./note # it's a note", []), ("./note # of $1", []),
+    ("./note ; # one\n\n# two\n", []), ("true && ./note a &\n", ["a"]), ("./note; status=$?", []),
+    ("./note >log 2>&1;", []), ("./note &>log", []), ("./note a \\\n", ["a"]),
+    ("X=1 ./note a#b $# '; #' \\;", ["a#b", "1", "; #", ";"]),
+    ('./note "$(echo "a #b")" `echo c` $((1 << 2)) ${x:- #d}', ["a #b", "c", "4", "#d"]),
+    ("if true; then :; fi; ./note done", ["done"]), ('(./note "${1}") # as it is', []),
+    ('{ cmp -s - perf.data && ./note perf.data; } <', []), ("sh <<E\n./note $1\nE", [])])
+def test_the_path_is_the_last_argument_of_the_last_program(lrec, hook, args):
+    Path("note").write_text(NOTE)
+    Path("note").chmod(0o755)
+    done = lrec(*FAULTS, *SUMMARY, "--on-segment", hook, "true")
+    assert "hook" not in done.stderr and "--on-segment" not in done.stderr
+    wait_until(Path("noted").exists)
+    assert Path("args").read_text() == "".join(f"[{arg}]" for arg in [*args, "perf.data"])
+    assert summary()["segments"]["hooks_succeeded"] == 1
+
+
+@pytest.mark.parametrize("hook, output", [
+    ("eval 'echo $1 >out'", "perf.data\n"), ("(echo ran >out)", "ran\n"),
+    ("for path; do echo $path; done >out", "perf.data\n"), ("cat >out <<E\nran\nE", "ran\n")])
+def test_a_hook_with_no_place_for_the_path_runs_as_it_is_and_says_so(lrec, hook, output):
+    assert 'write "$1" where' in lrec(*FAULTS, "--on-segment", hook, "true").stderr
+    assert Path("out").read_text() == output
+
+
+@pytest.mark.parametrize("hook", ["true &&", "true |", "# nothing", "X=1", ">log"])
+def test_the_path_is_never_run(lrec, hook):
+    os.mkdir("bin")
+    Path("bin/perf.data").write_text("#!/bin/sh\ntouch ran\n")
+    Path("bin/perf.data").chmod(0o755)
+    done = lrec(*FAULTS, "--on-segment", hook, "true", env={"PATH": "bin:" + os.environ["PATH"]})
+    assert "failed" in done.stderr or 'write "$1" where' in done.stderr
+    assert not os.path.exists("ran")
+
+
 def test_a_failing_hook_is_reported_and_changes_nothing(lrec):
     done = lrec(*FAULTS, *SUMMARY, "--on-segment", 'test -s "$1" && exit 7', "true")
     assert "the hook for perf.data failed with status 7" in done.stderr
@@ -276,7 +318,9 @@ def test_hooks_cannot_pile_up(lrec):
     recorder = start_ready(lrec, *FAULTS, *SUMMARY, "--switch-output=10ms", "--on-segment",
                            'until test -e go; do sleep 0.05; done; : "$1"', "sleep", 60)
     recorder.wait_for(lambda: "goes without" in recorder.stderr)
-    children = Path(f"/proc/{recorder.pid}/task/{recorder.pid}/children").read_text().split()
+    children = [pid for task in Path(f"/proc/{recorder.pid}/task").iterdir()
+                if (task / "comm").read_text() in ("lrec\n", "lrec-hook\n")
+                for pid in (task / "children").read_text().split()]
     assert len(children) == 2
     Path("go").touch()
     recorder.stop()
