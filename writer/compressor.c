@@ -3,11 +3,9 @@
 #define BATCH_SIZE (512 * KIB)
 #define IDLE_BATCHES 2
 
-/* The caller's thread gives zstd one part in OWN_SHARE of its time, and OWN_BURST at a stretch. At
- * higher levels a single record can take longer than that. */
+/* The caller's thread gives zstd one part in OWN_SHARE of its time, and OWN_BURST at a stretch. */
 #define OWN_SHARE 4
 #define OWN_BURST (4 * NS_PER_MS)
-#define OWN_LEVEL_MOST 3
 
 struct zstd_thread {
 	struct worker *worker;
@@ -117,7 +115,7 @@ int compressor_new(struct loop *loop, const struct schema *schema,
 		return error_no_memory(err);
 	compressor->loop = loop;
 	compressor->options = *options;
-	compressor->options.workers_only |= count > 1 || options->level > OWN_LEVEL_MOST;
+	compressor->options.workers_only |= count > 1 || options->level > ENCODER_QUICK_LEVEL_MOST;
 	compressor->own = !compressor->options.workers_only;
 	compressor->thread_count = count;
 
@@ -278,6 +276,17 @@ int compressor_add(struct compressor *compressor, const struct iovec *pieces, si
 	}
 	compressor->backlog += in->size - before;
 	return in->size + RECORD_SIZE_MAX > BATCH_SIZE ? compressor_flush(compressor, 0) : 0;
+}
+
+void compressor_hurry(struct compressor *compressor)
+{
+	for (size_t i = 0; i < compressor->thread_count; i++)
+		encoder_hurry(compressor->threads[i].encoder);
+}
+
+bool compressor_is_busy(const struct compressor *compressor)
+{
+	return compressor->oldest;
 }
 
 void compressor_wait(struct compressor *compressor)

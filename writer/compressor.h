@@ -32,7 +32,13 @@ int compressor_add(struct compressor *compressor, const struct iovec *pieces, si
 /* Sends off all that was added. */
 int compressor_flush(struct compressor *compressor, int mark);
 
-/* Blocks until all that was sent off has been output. */
+/* See encoder_hurry(). */
+void compressor_hurry(struct compressor *compressor);
+
+/* Whether anything that was sent off has yet to be output. */
+bool compressor_is_busy(const struct compressor *compressor);
+
+/* Blocks until nothing has. */
 void compressor_wait(struct compressor *compressor);
 
 /* The bytes added and not yet output. */

@@ -1,5 +1,6 @@
 #include "writer/encoder.h"
 
+#include <stdatomic.h>
 #include <zstd.h>
 
 #include "common/record.h"
@@ -30,6 +31,8 @@ struct zstd_encoder {
 	const struct schema *schema;
 	ZSTD_CCtx *stream;
 	bool framed;
+	bool slow;           /* its level is above ENCODER_QUICK_LEVEL_MOST */
+	atomic_bool hurried; /* the only member that another thread sets */
 	uint64_t frame_size; /* of the input so far */
 	uint64_t busy_ns;
 
@@ -90,6 +93,7 @@ int encoder_new(const struct schema *schema, int level, bool framed, struct zstd
 		return error_no_memory(err);
 	encoder->schema = schema;
 	encoder->framed = framed;
+	encoder->slow = level > ENCODER_QUICK_LEVEL_MOST;
 	encoder->unit_most = SHORT_UNIT;
 	encoder->given = (ZSTD_outBuffer){ encoder->payload, sizeof(encoder->payload), 0 };
 
@@ -152,9 +156,14 @@ static int put(struct zstd_encoder *encoder, const uint8_t *data, size_t size, b
 		return compress(encoder, data, size, ZSTD_e_continue);
 
 	uint64_t start_ns = clock_ns(CLOCK_MONOTONIC);
-	bool ends_frame = encoder->framed || encoder->frame_size >= FRAME_SIZE;
+	bool speeds_up = encoder->slow && atomic_load(&encoder->hurried);
+	bool ends_frame = encoder->framed || speeds_up || encoder->frame_size >= FRAME_SIZE;
 
 	TRY(compress(encoder, data, size, ends_frame ? ZSTD_e_end : ZSTD_e_flush));
+	if (speeds_up) { /* the level can change only between frames */
+		ZSTD_CCtx_setParameter(encoder->stream, ZSTD_c_compressionLevel, 1);
+		encoder->slow = false;
+	}
 	encoder->frame_size = ends_frame ? 0 : encoder->frame_size + encoder->taken;
 	encoder->busy_ns += clock_ns(CLOCK_MONOTONIC) - start_ns;
 	/* A frame whose size zstd knows from the start needs smaller tables. */
@@ -224,6 +233,11 @@ int encoder_add_pieces(struct zstd_encoder *encoder, const struct iovec *pieces,
 	for (size_t i = 0; i < count; i++)
 		TRY(put(encoder, pieces[i].iov_base, pieces[i].iov_len, false, out));
 	return 0;
+}
+
+void encoder_hurry(struct zstd_encoder *encoder)
+{
+	atomic_store(&encoder->hurried, true);
 }
 
 bool encoder_may_continue(const struct perf_event_header *record)

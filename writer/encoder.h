@@ -10,6 +10,9 @@
 /* The most that one COMPRESSED record decodes to, as the feature must state it. */
 #define ENCODER_LARGEST_OUTPUT (128 * KIB)
 
+/* At higher levels a single record can take milliseconds. */
+#define ENCODER_QUICK_LEVEL_MOST 3
+
 struct zstd_encoder;
 
 /* A frame runs on over many records, unless `framed`. A reader has one decoder, so only framed
@@ -27,6 +30,9 @@ int encoder_add(struct zstd_encoder *encoder, const void *data, size_t size, boo
 /* Takes one sample, in pieces. */
 int encoder_add_pieces(struct zstd_encoder *encoder, const struct iovec *pieces, size_t count,
 		       struct buf *out);
+
+/* After the unit under way, a slow level gives way to level 1. Any thread may call this. */
+void encoder_hurry(struct zstd_encoder *encoder);
 
 /* Whether the output must not be cut after this record, since what it holds may go on in the next.
  */

@@ -4,6 +4,9 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
+/* What a pipe holds. A larger write could block for long, with no sign that its reader is alive. */
+#define PIPE_WRITE_MOST (64 * KIB)
+
 void spool_init(struct spool *spool, struct loop *loop)
 {
 	*spool = (struct spool){ .loop = loop, .fd = -1, .direct_fd = -1 };
@@ -95,6 +98,12 @@ static void start(struct spool *spool, struct spool_piece *piece)
 	if (piece->started || spool->fd < 0 || spool->failure ||
 	    (piece->ordered && piece != spool->first))
 		return;
+	if (piece->request.offset == LOOP_NO_OFFSET) {
+		size_t left = piece->request.size + piece->unrequested;
+
+		piece->request.size = MIN(left, PIPE_WRITE_MOST);
+		piece->unrequested = left - piece->request.size;
+	}
 	piece->direct = piece->direct && can_write_direct(spool);
 	piece->request.fd = piece->direct ? spool->direct_fd : spool->fd;
 	piece->started = true;
@@ -120,7 +129,10 @@ static bool take_result(struct spool *spool, struct spool_piece *piece, ssize_t 
 		spool_fail(spool, result < 0 ? (int)-result : EIO);
 		return false;
 	}
-	if (request->kind == LOOP_CALL || (size_t)result == request->size)
+	if (request->kind == LOOP_CALL)
+		return true;
+	spool->written += (size_t)result;
+	if ((size_t)result == request->size && !piece->unrequested)
 		return true;
 	request->data = (const char *)request->data + result;
 	request->size -= (size_t)result;
@@ -137,6 +149,7 @@ static void piece_done(struct loop_request *request, ssize_t result)
 
 	piece->started = false;
 	spool->in_flight--;
+	spool->completions++;
 	if (!take_result(spool, piece, result)) {
 		start(spool, piece);
 		return;
@@ -209,6 +222,16 @@ void spool_reserve(struct spool *spool, uint64_t offset, uint64_t size)
 	if (!spool->reserve_refused)
 		push_copy(spool, &(struct spool_piece){ .request = { LOOP_RESERVE, .size = size,
 								     .offset = offset } });
+}
+
+uint64_t spool_backlog(const struct spool *spool)
+{
+	uint64_t bytes = 0;
+
+	for (const struct spool_piece *piece = spool->first; piece; piece = piece->next)
+		if (piece->request.kind != LOOP_RESERVE)
+			bytes += piece->request.size + piece->unrequested;
+	return bytes;
 }
 
 int spool_settle(struct spool *spool)

@@ -18,7 +18,8 @@ struct spool_piece {
 	struct spool *spool;
 	struct spool_piece *next;
 	bool ordered, direct, started;
-	uint8_t *chunk; /* what it owns: a chunk, or bytes */
+	size_t unrequested; /* of a pipe: the bytes that follow the request's */
+	uint8_t *chunk;     /* what it owns: a chunk, or bytes */
 	struct buf bytes;
 	void (*succeeded)(struct spool_piece *piece); /* optional */
 };
@@ -30,6 +31,8 @@ struct spool {
 	bool direct_refused, reserve_refused;
 	struct spool_piece *first, *last;
 	size_t in_flight;
+	uint64_t completions;  /* of requests, whole or short */
+	uint64_t written;      /* bytes */
 	uint64_t queued_bytes; /* memory that the pieces hold */
 	int failure;           /* the first errno; no piece starts after it */
 	uint8_t *spare_chunks[SPARE_CHUNKS];
@@ -63,6 +66,9 @@ void spool_reserve(struct spool *spool, uint64_t offset, uint64_t size);
 
 /* Takes over a piece that heads its own malloc'd struct. */
 void spool_push(struct spool *spool, struct spool_piece *piece);
+
+/* The bytes that the pieces have yet to write. */
+uint64_t spool_backlog(const struct spool *spool);
 
 /* Runs the loop until no piece is in flight. Returns 0 or -errno. */
 int spool_settle(struct spool *spool);

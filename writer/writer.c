@@ -7,12 +7,14 @@
 
 #include "common/units.h"
 #include "writer/compressor.h"
+#include "writer/delivery.h"
 #include "writer/file_sink.h"
 #include "writer/layout.h"
 #include "writer/portable.h"
 
 #define PIPE_PIECE_SIZE (256 * KIB)
 #define SLACK_MOST (128 * KIB)
+#define OVERSHOOT_MOST (128 * KIB) /* what a source may hand over beyond writer_room() */
 #define COMPRESSION_ZSTD 1
 #define MARKER_DISTANCE (64 * KIB) /* readers hold about twice this; rare samples pay no marker */
 
@@ -39,7 +41,8 @@ struct writer {
 	struct compressor *compressor;
 	struct file_sink file;
 	struct buf pipe_bytes; /* not yet in the spool */
-	uint64_t pipe_size;
+	uint64_t pipe_size, pipe_opening_size;
+	struct delivery delivery;
 	uint32_t features_left_out;
 
 	uint64_t bytes_in, bytes_out; /* of records, before and after compression */
@@ -141,12 +144,27 @@ static void put_out(void *context, const void *data, size_t size, int mark, int 
 				&writer->file, &writer->features);
 		}
 	}
+	if (mark)
+		delivery_place_mark(&writer->delivery,
+				    writer->options.pipe ? writer->pipe_size : writer->file.end);
 	writer->checkpoint_asked &= mark != MARK_CHECKPOINT;
 	writer->finish_begun |= mark == MARK_FINISH;
 }
 
+/* How much of the output a reader would find if lrec ended now. */
+static uint64_t delivered_size(const struct writer *writer)
+{
+	const struct file_section *data = &writer->file.committed.data;
+
+	return writer->options.pipe ? writer->spool.written : data->offset + data->size;
+}
+
 static void put_mark(struct writer *writer, enum mark mark)
 {
+	if (mark)
+		delivery_add_mark(&writer->delivery, &writer->tally, delivered_size(writer));
+	if (writer->delivery.marks.failed)
+		spool_fail(&writer->spool, ENOMEM);
 	if (!writer->compressor)
 		put_out(writer, NULL, 0, mark, 0);
 	else if (compressor_flush(writer->compressor, mark) < 0)
@@ -176,7 +194,9 @@ static bool surely_fits(const struct writer *writer, uint64_t size, uint64_t sla
 	return writer_size(writer) + size + writer->ending_size + slack <= writer->limit;
 }
 
-/* Close to the limit, this waits for the compressor, since only that tells how much is left. */
+/* Close to the limit, this waits for the compressor, since only that tells how much is left. For a
+ * source that heeds writer_room(), the compressor then has no more than that source's last round.
+ */
 static bool fits(struct writer *writer, uint64_t size, uint64_t slack)
 {
 	if (!surely_fits(writer, size, slack) && writer->compressor &&
@@ -323,7 +343,8 @@ static int start_pipe(struct writer *writer, struct error *err)
 	}
 	writer->features_left_out =
 		layout_pipe_start(&writer->pipe_bytes, writer->schema, &writer->features);
-	writer->pipe_size = writer->pipe_bytes.size;
+	writer->pipe_size = writer->pipe_opening_size = writer->pipe_bytes.size;
+	flush_pipe(writer); /* so that every later piece holds whole, aligned records */
 	return 0;
 }
 
@@ -421,8 +442,12 @@ uint64_t writer_room(const struct writer *writer)
 {
 	uint64_t used = writer->spool.queued_bytes +
 			(writer->compressor ? compressor_backlog(writer->compressor) : 0);
+	uint64_t room = WRITER_MEMORY_CAP - MIN(used, WRITER_MEMORY_CAP);
 
-	return WRITER_MEMORY_CAP - MIN(used, WRITER_MEMORY_CAP);
+	while (room && writer->compressor && compressor_is_busy(writer->compressor) &&
+	       !surely_fits(writer, room + OVERSHOOT_MOST, SLACK_MOST))
+		room /= 2;
+	return room;
 }
 
 bool writer_has_news(const struct writer *writer)
@@ -475,6 +500,70 @@ int writer_wait(struct writer *writer, struct error *err)
 	return MIN(rc, 0);
 }
 
+void writer_hurry(struct writer *writer)
+{
+	if (writer->compressor)
+		compressor_hurry(writer->compressor);
+}
+
+uint64_t writer_backlog(const struct writer *writer)
+{
+	return spool_backlog(&writer->spool) +
+	       (writer->compressor ? compressor_backlog(writer->compressor) : 0);
+}
+
+uint64_t writer_progress(const struct writer *writer)
+{
+	return writer->spool.completions + writer->bytes_out;
+}
+
+void writer_cancel(struct writer *writer)
+{
+	spool_fail(&writer->spool, ECANCELED);
+}
+
+/* The first `written` bytes of these records are in the pipe. */
+static void untally_the_rest(struct writer *writer, const struct buf *records, size_t written)
+{
+	struct tally *tally = &writer->tally;
+
+	if (!records->size)
+		return;
+	record_for_each(record, records->data, records->size) {
+		const struct schema_event *event = record_event(writer->schema, record);
+
+		if (record->type != PERF_RECORD_SAMPLE ||
+		    (const uint8_t *)record + record->size <= records->data + written)
+			continue;
+		tally->types[PERF_RECORD_SAMPLE].count--;
+		tally->types[PERF_RECORD_SAMPLE].bytes -= record->size;
+		if (event)
+			tally->samples[event->index]--;
+	}
+}
+
+void writer_write_off(struct writer *writer)
+{
+	const struct tally_row *samples = &writer->tally.types[PERF_RECORD_SAMPLE];
+	uint64_t delivered = delivered_size(writer), before = samples->count;
+
+	/* A reader of a plain pipe uses every whole record, not only those before a flush. */
+	if (writer->options.pipe && !writer->compressor && delivered >= writer->pipe_opening_size &&
+	    writer->spool.failure != ENOMEM) {
+		for (const struct spool_piece *piece = writer->spool.first; piece;
+		     piece = piece->next)
+			untally_the_rest(
+				writer, &piece->bytes,
+				(size_t)((const uint8_t *)piece->request.data - piece->bytes.data));
+		untally_the_rest(writer, &writer->pipe_bytes, 0);
+	} else {
+		delivery_cut_tally(&writer->delivery, &writer->tally, delivered);
+	}
+	writer->samples_left_out += before - samples->count;
+	writer->pipe_size = delivered;
+	writer->file.final_size = delivered + writer->file.committed_features.size;
+}
+
 int writer_salvage(struct writer *writer)
 {
 	if (writer->options.pipe || writer->spool.fd < 0)
@@ -520,13 +609,15 @@ void writer_free(struct writer *writer)
 {
 	if (!writer)
 		return;
-	spool_fail(&writer->spool, ECANCELED);
+	writer_cancel(writer);
+	writer_hurry(writer);
 	compressor_free(writer->compressor);
 	spool_settle(&writer->spool);
 	file_sink_done(&writer->file);
 	spool_done(&writer->spool);
 	buf_done(&writer->pipe_bytes);
 	buf_done(&writer->changed);
+	buf_done(&writer->delivery.marks);
 	features_done(&writer->features);
 	tally_done(&writer->tally);
 	free(writer->name);

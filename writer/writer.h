@@ -57,6 +57,22 @@ bool writer_has_news(const struct writer *writer);
 /* Begins the last writes. Nothing may be handed over after it. */
 int writer_finish(struct writer *writer, struct error *err);
 
+/* From now on it compresses at a fast level, whatever was asked for. */
+void writer_hurry(struct writer *writer);
+
+/* The bytes that have yet to be compressed or written. */
+uint64_t writer_backlog(const struct writer *writer);
+
+/* A number that grows whenever either makes progress. */
+uint64_t writer_progress(const struct writer *writer);
+
+/* No further write begins. */
+void writer_cancel(struct writer *writer);
+
+/* Once, after a failure that is not salvaged: takes the samples that a reader is not sure to find
+ * out of the tally and the size, and counts them as left out. */
+void writer_write_off(struct writer *writer);
+
 /* Returns 1 once a finish has completed, 0 before, or the failure. That is -EMSGSIZE if the
  * features outgrew the room left for them under `max_size`, which a salvage makes. */
 int writer_check(const struct writer *writer, struct error *err);

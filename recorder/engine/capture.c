@@ -258,7 +258,7 @@ int capture_run(const struct capture_settings *settings, const struct capture_ob
 		counters_stop(session->pipeline.counters);
 		outcome->stopped_ns = clock_ns(CLOCK_MONOTONIC);
 		service_stopping(&session->service);
-		end_capture(&session->requests);
+		end_capture(&session->requests, observer);
 	}
 	if (!ret->began || take_figures(session, ret, &err) < 0)
 		outcome_fail(outcome, &err);

@@ -7,6 +7,18 @@
 
 #define CONTROL_BYTES_EACH_TURN 256
 
+/* timeout, sudo, systemd and a closing terminal each deliver one request as two signals. */
+#define SIGNAL_ECHO (250 * NS_PER_MS)
+
+void requests_renew_grace(struct requests *requests)
+{
+	if (!requests->outcome->signal)
+		return;
+	requests->grace_began_ns = clock_ns(CLOCK_MONOTONIC);
+	/* Each wait has a bound of its own. This covers calls that should not wait. */
+	signals_set_deadline(COMMAND_GRACE + 3 * NS_PER_SEC);
+}
+
 static void ask_for_switch(struct requests *requests, const char *who)
 {
 	if (output_options_segmented(&requests->pipeline->settings->output))
@@ -30,9 +42,10 @@ static void on_signal(void *context, int fd UNUSED, unsigned events UNUSED)
 			requests->outcome->signal = number;
 			requests->outcome->signalled_ns = clock_ns(CLOCK_MONOTONIC);
 			outcome_stop(requests->outcome, ENDING_SIGNAL);
-			/* Each wait has a bound of its own. This covers calls that should not wait.
-			 */
-			signals_set_deadline(COMMAND_GRACE + 3 * NS_PER_SEC);
+			requests_renew_grace(requests);
+			output_hurry(requests->pipeline->output);
+		} else {
+			requests->signalled_twice |= requests->hears_second_signal;
 		}
 	}
 }
@@ -130,18 +143,28 @@ int requests_watch_control(struct requests *requests, struct error *err)
 						     on_control, requests, err);
 }
 
-bool requests_wait(struct requests *requests, uint64_t deadline, uint64_t signal_grace)
+bool requests_wait(struct requests *requests, uint64_t most_ns, uint64_t signal_grace)
 {
 	uint64_t now = clock_ns(CLOCK_MONOTONIC);
+	bool signalled = requests->outcome->signal;
 	struct error err;
 
-	if (requests->outcome->signal)
-		deadline = MIN(deadline, requests->outcome->signalled_ns + signal_grace);
-	if (now >= deadline)
+	if (signalled) {
+		uint64_t first_ns = requests->outcome->signalled_ns;
+		uint64_t deadline = requests->grace_began_ns + signal_grace;
+
+		if (now >= deadline || requests->signalled_twice)
+			return false;
+		if (!requests->hears_second_signal)
+			deadline = MAX(now, first_ns + SIGNAL_ECHO);
+		most_ns = MIN(most_ns, deadline - now);
+	}
+	if (loop_wait(requests->pipeline->loop, most_ns, &err) < 0) {
+		outcome_fail(requests->outcome, &err);
 		return false;
-	if (loop_wait(requests->pipeline->loop, deadline == NEVER ? LOOP_FOREVER : deadline - now,
-		      &err) == 0)
-		return true;
-	outcome_fail(requests->outcome, &err);
-	return false;
+	}
+	/* Only now, since an echo may have been pending for long. */
+	requests->hears_second_signal =
+		signalled && now >= requests->outcome->signalled_ns + SIGNAL_ECHO;
+	return true;
 }

@@ -14,6 +14,9 @@ struct capture_observer {
 	 * counter. */
 	bool (*tick)(uint64_t elapsed_ns);
 	void (*progress)(const struct figures *figures);
+
+	/* Often, once the end has waited a second for the output. */
+	void (*finishing)(uint64_t bytes_left);
 };
 
 /* Drains until something ends the capture. `metrics` may be NULL. */

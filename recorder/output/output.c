@@ -299,8 +299,48 @@ uint64_t output_room(const struct output *output)
 	return room - MIN(room, used);
 }
 
+static void for_each_writer(struct output *output, void (*call)(struct writer *writer))
+{
+	if (output->closing)
+		call(output->closing->writer);
+	if (output->current)
+		call(output->current->writer);
+}
+
+static uint64_t sum_over_writers(const struct output *output,
+				 uint64_t (*figure)(const struct writer *writer))
+{
+	return (output->closing ? figure(output->closing->writer) : 0) +
+	       (output->current ? figure(output->current->writer) : 0);
+}
+
+void output_hurry(struct output *output)
+{
+	for_each_writer(output, writer_hurry);
+}
+
+uint64_t output_backlog(const struct output *output)
+{
+	return sum_over_writers(output, writer_backlog);
+}
+
+uint64_t output_progress(const struct output *output)
+{
+	return sum_over_writers(output, writer_progress) + output->files.step;
+}
+
+void output_cancel(struct output *output)
+{
+	for_each_writer(output, writer_cancel);
+}
+
+void output_write_off(struct output *output)
+{
+	for_each_writer(output, writer_write_off);
+}
+
 /* Frees a segment whose records are not all in a file. `kept` counts those that are. */
-static void write_off(struct output *output, struct segment *segment, const struct tally *kept)
+static void drop_segment(struct output *output, struct segment *segment, const struct tally *kept)
 {
 	if (!segment)
 		return;
@@ -321,20 +361,20 @@ bool output_salvage(struct output *output)
 
 	files_wait(&output->files);
 	if (output->closing || output->whole_but_misplaced)
-		write_off(output, TAKE(output->current), NULL);
+		drop_segment(output, TAKE(output->current), NULL);
 	if (output->whole_but_misplaced)
 		return true;
 
 	struct segment *last = output->closing ? TAKE(output->closing) : TAKE(output->current);
 
 	if (last && output->options->pipe) {
-		/* There is no telling how much of it the reader took. */
-		write_off(output, last, writer_tally(last->writer));
+		writer_write_off(last->writer);
+		drop_segment(output, last, writer_tally(last->writer));
 		return false;
 	}
 
 	if (!last || !output->published || writer_salvage(last->writer) < 0) {
-		write_off(output, last, NULL);
+		drop_segment(output, last, NULL);
 		if (last && output->published)
 			place_discard_if_empty(&output->files.place);
 		return false;
@@ -349,7 +389,7 @@ bool output_salvage(struct output *output)
 	if (recount(fd, output->options->path, &kept, &err) < 0)
 		notice("%s; the figures count only what came before that", err.message);
 	signals_allow_death(output->files.hooks->signals, false);
-	write_off(output, last, &kept);
+	drop_segment(output, last, &kept);
 	return true;
 }
 

@@ -49,13 +49,21 @@ bool output_is_writing(const struct output *output);
  * is valid. */
 bool output_salvage(struct output *output);
 
+/* These five are as the writer's calls of the same name, over all writers. */
+void output_hurry(struct output *output);
+uint64_t output_backlog(const struct output *output);
+uint64_t output_progress(const struct output *output); /* changes, but need not grow */
+void output_cancel(struct output *output);
+void output_write_off(struct output *output);
+
 /* As writer_room(), over all writers. */
 uint64_t output_room(const struct output *output);
 
 struct output_totals {
 	struct tally tally;           /* of what the files hold, or soon will */
 	uint64_t bytes;               /* of all files */
-	uint64_t samples_not_written; /* drained, but past a size limit or a failed write */
+	uint64_t samples_not_written; /* drained, but past a size limit, or a failed or stalled
+					 write */
 	uint64_t segments, segments_deleted;
 	const char *last_path; /* the newest file's; valid until the next call on the output */
 };

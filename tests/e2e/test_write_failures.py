@@ -107,7 +107,7 @@ def test_a_failure_leaves_a_p_target_alone(lrec, shell, workload):
     assert target.running() and perfdata.load().samples
 
 
-@pytest.mark.parametrize("options", [[], ["-z"], ["--checkpoint=10ms", "-g"]])
+@pytest.mark.parametrize("options", [[], ["-z"], ["-z9"], ["--checkpoint=10ms", "-g"]])
 def test_max_size_is_never_passed_and_is_no_failure(lrec, perf, endless, options):
     recorder, pid = start_waiting(lrec, *FAULTS, *SUMMARY, "--max-size=100K", *options,
                                   then=endless)

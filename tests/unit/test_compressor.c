@@ -225,11 +225,42 @@ UNIT(a_worker_takes_over_under_load_and_hands_back_after_it)
 	rig_close(&rig);
 }
 
+static size_t size_at_level(int level, bool hurried)
+{
+	struct rig rig;
+
+	rig_open(&rig, 0, (struct compressor_options){ .level = level, .workers_only = true });
+	if (hurried)
+		compressor_hurry(rig.compressor);
+	while (rig.handed.size < 2 * MIB) {
+		size_t from = rig.handed.size;
+
+		make_record(&rig, 1024, 3);
+		hand_over(&rig, from, false);
+	}
+	flush_and_check(&rig);
+
+	size_t size = rig.output.size;
+
+	rig_close(&rig);
+	return size;
+}
+
+UNIT(a_hurry_leaves_only_the_first_unit_at_the_slow_level)
+{
+	size_t fast = size_at_level(1, false), slow = size_at_level(9, false);
+	size_t margin = (MAX(fast, slow) - MIN(fast, slow)) / 4;
+
+	assert_true(margin > 1000);
+	assert_in_range(size_at_level(9, true), fast - margin, fast + margin);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(each_record_decodes_to_something_and_none_to_too_much),
 		cmocka_unit_test(a_worker_takes_over_under_load_and_hands_back_after_it),
+		cmocka_unit_test(a_hurry_leaves_only_the_first_unit_at_the_slow_level),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

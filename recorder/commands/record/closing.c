@@ -29,10 +29,7 @@ static void say_file(const struct figures *figures)
 	else if (figures->ending == ENDING_PARENT)
 		notice("stopped: the process that started lrec has ended");
 	if (!figures->file_is_valid)
-		notice("recorded for %s, but could not finish %s: these figures may count what "
-		       "never "
-		       "reached it",
-		       duration.text, path);
+		notice("recorded for %s, but could not finish %s", duration.text, path);
 	else if (output->segments > 1)
 		notice("wrote %s in %s files over %s; the last is %s",
 		       format_size(output->bytes).text, format_count(output->segments).text,
@@ -128,8 +125,9 @@ static void say_what_is_missing(const struct figures *figures)
 		notice("the kernel throttled sampling, which no loss figure includes: lower -F or "
 		       "raise -c");
 	if (figures->output.samples_not_written)
-		notice("%s further samples did not fit in the file",
-		       format_count(figures->output.samples_not_written).text);
+		notice("%s further samples %s",
+		       format_count(figures->output.samples_not_written).text,
+		       figures->file_is_valid ? "did not fit in the file" : "were not written");
 	if (figures->overwritten)
 		notice("%s older samples were overwritten",
 		       format_count(figures->overwritten).text);

@@ -25,6 +25,11 @@ static void show_status(const struct figures *figures)
 		   format_size(figures->output.bytes).text, format_count(figures->lost).text);
 }
 
+static void show_backlog(uint64_t bytes)
+{
+	say_status("finishing: %s left to write", format_size(bytes).text);
+}
+
 static int as_a_shell_shows(int status)
 {
 	return status >= EXIT_BY_SIGNAL ? 128 + status - EXIT_BY_SIGNAL : status;
@@ -83,7 +88,8 @@ static int fail_to_start(const struct record_options *options, int status,
 
 static int record(const struct record_options *options, struct error *err)
 {
-	static const struct capture_observer observer = { say_never_wait, on_tick, show_status };
+	static const struct capture_observer observer = { say_never_wait, on_tick, show_status,
+							  show_backlog };
 	const struct capture_settings *settings = &options->settings;
 
 	if (settings->capture.summary && !options->general.dry_run)
