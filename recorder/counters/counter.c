@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 
 #include "common/shortage.h"
+#include "recorder/events/terms.h"
 #include "recorder/host/privilege.h"
 
 #define PRECISE_MAX 3
@@ -185,6 +186,16 @@ static int take_back_needless(struct attempt *attempt, int fd)
 	return attempt_open(attempt);
 }
 
+static int attempt_with_fallbacks(struct attempt *attempt, unsigned allowed)
+{
+	int fd = attempt_open(attempt);
+
+	allowed &= fallbacks_for(attempt->event, attempt->place);
+	while (fd < 0 && fall_back(attempt, allowed, -fd))
+		fd = attempt_open(attempt);
+	return fd < 0 ? fd : take_back_needless(attempt, fd);
+}
+
 static void add_modifier(struct buf *name, char letter)
 {
 	const char *text = buf_text(name);
@@ -253,13 +264,14 @@ int counter_probe(struct event *event, const struct counter_place *place, unsign
 		  unsigned *taken, struct error *err)
 {
 	struct attempt attempt = { .event = event, .place = place };
-	AUTO_CLOSE int fd = attempt_open(&attempt);
+	struct event own = *event;
+	AUTO_CLOSE int fd = attempt_with_fallbacks(&attempt, allowed);
 
-	allowed &= fallbacks_for(event, place);
-	while (fd < 0 && fall_back(&attempt, allowed, -fd))
-		fd = attempt_open(&attempt);
-	if (fd >= 0)
-		fd = take_back_needless(&attempt, fd);
+	/* With neither the extended type nor a CPU, only a PMU's own event can choose that PMU. */
+	if ((fd == -ENOENT || fd == -EINVAL) && place->cpu < 0 && terms_use_own_event(&own.attr)) {
+		attempt = (struct attempt){ .event = &own, .place = place };
+		fd = attempt_with_fallbacks(&attempt, allowed);
+	}
 	if (fd < 0)
 		return refuse(&attempt, -fd, err);
 	TRY(set_filter(event, fd, err));

@@ -152,11 +152,9 @@ static bool blame_extended_type(struct refusal *refusal)
 	plain.perf.exclude_kernel = 1;
 	return opens(plain, on_cpu) &&
 	       blame(refusal,
-		     "this kernel cannot follow a thread over several kinds of core with a generic "
+		     "this kernel cannot follow a thread over several kinds of core with this "
 		     "event (arm64 before Linux 6.6)",
-		     "use a PMU's own event, such as inst_retired or cpu_cycles, which 'lrec "
-		     "events' "
-		     "lists; a recording without --per-thread needs none");
+		     "use cycles or instructions, or a PMU's own event from 'lrec events'");
 }
 
 /* In cgroup2 the controller needs no enabling, but it stays at the root until some other is. */

@@ -235,6 +235,33 @@ int terms_apply_alias(const char *name, const struct terms *typed, const struct 
 	return 0;
 }
 
+bool terms_use_own_event(union attr *attr)
+{
+	/* As the kernel's PMUv3 driver maps them. What it takes for branches varies. */
+	static const char *const aliases[] = {
+		"cpu_cycles",  "inst_retired", "l1d_cache",      "l1d_cache_refill", NULL,
+		"br_mis_pred", "bus_cycles",   "stall_frontend", "stall_backend",
+	};
+	AUTO(pmus_done) struct pmus pmus = { 0 };
+	uint64_t type = attr->perf.config >> PERF_PMU_TYPE_SHIFT;
+	uint64_t code = attr->perf.config & PERF_HW_EVENT_MASK;
+	struct draft own = { 0 };
+	struct error ignored;
+
+	if (attr->perf.type != PERF_TYPE_HARDWARE || !type || code >= ARRAY_SIZE(aliases) ||
+	    !aliases[code] || pmus_load(&pmus, &ignored) < 0)
+		return false;
+	for (const struct pmu *pmu = pmus.items; pmu < pmus.items + pmus.count; pmu++) {
+		if (pmu->type != type ||
+		    terms_apply_alias(aliases[code], &(struct terms){ 0 }, pmu, &own, &ignored) < 0)
+			continue;
+		attr->perf.type = pmu->type;
+		attr->perf.config = own.event.attr.perf.config;
+		return true;
+	}
+	return false;
+}
+
 static int apply_vendor_event(const char *word, const struct pmu *pmu, struct draft *draft,
 			      struct error *err)
 {

@@ -12,5 +12,8 @@ int terms_apply(const struct terms *terms, const char *text, const struct pmu *p
 int terms_apply_alias(const char *name, const struct terms *typed, const struct pmu *pmu,
 		      struct draft *draft, struct error *err);
 
+/* Turns a generic event whose config names an Arm PMU into that PMU's own event, if it has one. */
+bool terms_use_own_event(union attr *attr);
+
 /* Whether `word` is a raw code, such as r1a8 or r0x1a8. */
 bool raw_code_parse(const char *word, uint64_t *ret);

@@ -40,8 +40,12 @@ def machine(workload, scratch):
 def big_little():
     """The first CPU that the tests may use is little, and the others are big."""
     little, *big = needs.cpus(2)
+    alike = {"format/event": "config:0-15", "events/cpu_cycles": "event=0x0011",
+             "events/inst_retired": "event=0x0008"}
     return {"armv8_big/type": 9, "armv8_big/cpus": ",".join(map(str, big)),
-            "armv8_little/type": 8, "armv8_little/cpus": little}
+            "armv8_little/type": 8, "armv8_little/cpus": little,
+            **{f"armv8_{kind}/{name}": text for name, text in alike.items()
+               for kind in ("big", "little")}}
 
 
 def on_both_kinds(workload, ms):
@@ -78,11 +82,20 @@ def test_doctor_does_not_take_a_listed_pmu_on_trust(lrec, machine, big_little):
     assert pmu["status"] == "limited" and "cannot open armv8_big/cycles/" in pmu["detail"]
 
 
-@pytest.mark.parametrize("options, status", [(["--per-thread"], 255),
-                                             (["gate", "-e", "instructions"], 2)])
+def test_a_counter_that_follows_a_thread_takes_each_pmus_own_event(lrec, machine, big_little):
+    old = machine("old-arm", big_little)
+    lrec("--per-thread", "true", **old)
+    attrs = [attr for attr in perfdata.load("perf.data").attrs if not attr.is_dummy]
+    assert [(attr.type, attr.config) for attr in attrs] == [(9, 0x11), (8, 0x11)]
+    report = lrec("gate", "-e", "instructions", "--runs", 2, "--json", "-", "true", **old).json()
+    assert report["figures"][0]["name"] == "instructions" and not report["figures"][0]["noisy"]
+    assert min(report["figures"][0]["now"]["values"]) > 0
+
+
+@pytest.mark.parametrize("options, status", [(["--per-thread"], 255), (["gate"], 2)])
 def test_one_kind_of_core_is_never_counted_for_both(lrec, machine, big_little, options, status):
-    done = lrec(*options, "true", status=status, **machine("old-arm", big_little))
-    assert "before Linux 6.6" in done.stderr and "inst_retired" in done.stderr
+    done = lrec(*options, "-e", "branches", "true", status=status, **machine("old-arm", big_little))
+    assert "before Linux 6.6" in done.stderr
 
 
 def summarize(lrec, *args, **options):

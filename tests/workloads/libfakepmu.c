@@ -1,7 +1,7 @@
 /* Preloaded into a recorder, stands in for a PMU: hardware, cache and raw events open as cpu-clock.
  * The recorder's own attrs are untouched, so its file is the one that it would write.
  * FAKE_PMU may list traits of real ones:
- *   old-arm  refuses the extended type, as arm64 does before Linux 6.6
+ *   old-arm  refuses the extended type, as arm64 does before Linux 6.6; types 8 and 9 are its own
  *   intel    has Sapphire Rapids' rules for slots, top-down metrics and mem-loads
  *   shared   reports that each event had a counter for half of its time, and a pinned one for none
  */
@@ -47,11 +47,17 @@ static bool is_raw(const struct perf_event_attr *attr, uint64_t code)
 	return attr && attr->type == PERF_TYPE_RAW && attr->config == code;
 }
 
+static bool is_hardware(uint32_t type)
+{
+	return type == PERF_TYPE_HARDWARE || type == PERF_TYPE_HW_CACHE || type == PERF_TYPE_RAW ||
+	       (has_trait("old-arm") && (type == 8 || type == 9));
+}
+
 static int refusal(const struct perf_event_attr *attr, const struct perf_event_attr *leader)
 {
 	bool metric = attr->type == PERF_TYPE_RAW && (attr->config & 0xf8ff) == 0x8000;
 
-	if (has_trait("old-arm") && attr->type != PERF_TYPE_RAW && attr->config >> 32)
+	if (has_trait("old-arm") && attr->config >> 32)
 		return ENOENT;
 	if (!has_trait("intel"))
 		return 0;
@@ -93,8 +99,7 @@ long syscall(long number, ...) /* NOLINT(readability-inconsistent-declaration-pa
 	const struct perf_event_attr *attr = args[0];
 
 	if (number != SYS_perf_event_open || !attr || attr->size > sizeof(copy) ||
-	    (attr->type != PERF_TYPE_HARDWARE && attr->type != PERF_TYPE_HW_CACHE &&
-	     attr->type != PERF_TYPE_RAW))
+	    !is_hardware(attr->type))
 		return real(number, args[0], args[1], args[2], args[3], args[4], args[5]);
 	memcpy(&copy, attr, attr->size ? attr->size : PERF_ATTR_SIZE_VER0);
 
