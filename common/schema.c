@@ -109,10 +109,20 @@ int schema_copy(const struct schema *schema, struct schema *ret)
 	return 0;
 }
 
+bool attr_is_dummy(const struct perf_event_attr *attr)
+{
+	return attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_DUMMY;
+}
+
 bool schema_event_is_dummy(const struct schema_event *event)
 {
-	return event->attr.perf.type == PERF_TYPE_SOFTWARE &&
-	       event->attr.perf.config == PERF_COUNT_SW_DUMMY;
+	return attr_is_dummy(&event->attr.perf);
+}
+
+bool attr_uses_hardware(const struct perf_event_attr *attr)
+{
+	return attr->type != PERF_TYPE_SOFTWARE && attr->type != PERF_TYPE_TRACEPOINT &&
+	       attr->type != PERF_TYPE_BREAKPOINT;
 }
 
 bool schema_has_stacks(const struct schema *schema)

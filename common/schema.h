@@ -50,7 +50,11 @@ int schema_copy(const struct schema *schema, struct schema *ret);
 void schema_event_update(struct schema_event *event);
 
 /* Whether the event is there only to carry sideband. */
+bool attr_is_dummy(const struct perf_event_attr *attr);
 bool schema_event_is_dummy(const struct schema_event *event);
+
+/* Whether it needs one of a PMU's few counters. */
+bool attr_uses_hardware(const struct perf_event_attr *attr);
 
 /* Whether any event's samples carry a user stack. */
 bool schema_has_stacks(const struct schema *schema);

@@ -2,6 +2,7 @@
  * `events` all open theirs here: counter_probe() once, which settles the attr, and then
  * counter_open() wherever it is to count. Nothing here knows of rings. */
 #pragma once
+#include "common/schema.h"
 #include "recorder/events/plan.h"
 #include "recorder/host/access.h"
 
@@ -77,13 +78,6 @@ static inline bool counter_is_forbidden(int code)
 static inline bool counter_is_generic(const struct perf_event_attr *attr)
 {
 	return attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE;
-}
-
-/* Whether it needs one of a PMU's few counters. */
-static inline bool counter_is_hardware(const struct perf_event_attr *attr)
-{
-	return attr->type != PERF_TYPE_SOFTWARE && attr->type != PERF_TYPE_TRACEPOINT &&
-	       attr->type != PERF_TYPE_BREAKPOINT;
 }
 
 /* Whether it is cpu-clock or task-clock, which count nanoseconds and sample on a timer. */

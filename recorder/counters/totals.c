@@ -48,7 +48,7 @@ static int sum_sites(const struct sites *sites, size_t index, struct counter_val
 static bool needs_counters(const struct sources *sources, size_t index)
 {
 	group_for_each(i, sources, index)
-		if (counter_is_hardware(&sources->items[i].event->attr.perf))
+		if (attr_uses_hardware(&sources->items[i].event->attr.perf))
 			return true;
 	return false;
 }

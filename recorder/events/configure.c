@@ -5,6 +5,7 @@
 
 #include "common/file.h"
 #include "common/notice.h"
+#include "common/schema.h"
 #include "recorder/events/groups.h"
 
 #define DEFAULT_FREQUENCY 4000
@@ -291,18 +292,13 @@ static int set_call_graph(struct attr_setup *setup, struct draft *draft)
 	return 0;
 }
 
-static bool is_dummy(const struct perf_event_attr *attr)
-{
-	return attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_DUMMY;
-}
-
 /* The fields that only an event with samples can have. */
 static void set_machine_state(const struct event_options *options, struct draft *draft)
 {
 	const struct overrides *own = &draft->overrides;
 	struct perf_event_attr *attr = &draft->event.attr.perf;
 
-	if (is_dummy(attr) || draft->event.switches_output)
+	if (attr_is_dummy(attr) || draft->event.switches_output)
 		return;
 	attr->branch_sample_type = own->has_branches == CHOICE_NO ? 0
 								  : own->branches ?: options->branches;

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "common/file.h"
+#include "common/schema.h"
 #include "recorder/events/plan.h"
 #include "recorder/events/pmu.h"
 #include "recorder/events/tracepoint.h"
@@ -123,12 +124,6 @@ static void add_hybrid_topology(const struct pmus *pmus, struct features *featur
 	set_counted(features, FEATURE_HYBRID_TOPOLOGY, (uint32_t)pmus->core_count, &cores);
 }
 
-static bool uses_hardware(const struct perf_event_attr *attr)
-{
-	return attr->type != PERF_TYPE_SOFTWARE && attr->type != PERF_TYPE_TRACEPOINT &&
-	       attr->type != PERF_TYPE_BREAKPOINT;
-}
-
 int plan_features(const struct plan *plan, struct features *features, struct error *err)
 {
 	AUTO(pmus_done) struct pmus pmus = { plan->sysfs };
@@ -145,7 +140,7 @@ int plan_features(const struct plan *plan, struct features *features, struct err
 		    !(attr->branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK &&
 		      attr->sample_type & PERF_SAMPLE_CALLCHAIN))
 			features_begin(features, FEATURE_BRANCH_STACK);
-		if (uses_hardware(attr))
+		if (attr_uses_hardware(attr))
 			TRY(pmus_load(&pmus, err));
 	}
 	if (pmus.core_count > 1)

@@ -81,7 +81,7 @@ static bool split(const struct gate_pass *pass)
 	size_t fresh = pass_count(pass->probes), competing = 0;
 
 	pass_for_each(probe, pass)
-		if (probe->part_count && counter_is_hardware(&probe->parts->attr.perf) &&
+		if (probe->part_count && attr_uses_hardware(&probe->parts->attr.perf) &&
 		    competing++ % 2)
 			probe->pass = fresh;
 	return competing > 1;
@@ -132,7 +132,7 @@ static int read_counter(const struct gate_pass *pass, struct probe *probe, struc
 	}
 	if (probe->part_count > 1)
 		running += enabled / PARTS_SLACK;
-	if (counter_is_hardware(&probe->parts->attr.perf) && (evicted || running < enabled)) {
+	if (attr_uses_hardware(&probe->parts->attr.perf) && (evicted || running < enabled)) {
 		if (split(pass))
 			return REARRANGED;
 		return give_up(figure,
