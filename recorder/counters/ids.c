@@ -282,14 +282,14 @@ static int declare(struct ids *ids)
 	const struct sources *sources = ids->sites->sources;
 	const struct plan *plan = sources->plan;
 
-	for (size_t i = 0; i < plan_file_count(plan); i++) {
+	for (size_t i = 0; i < plan->count; i++) {
 		union attr attr = plan_file_attr(plan, i);
+		bool folded = i && i >= plan_file_count(plan);
 
-		if (!schema_add(&ids->declared, &attr, plan->events[i].name))
+		if (!folded && !schema_add(&ids->declared, &attr, plan->events[i].name))
 			return -ENOMEM;
-	}
-	for (size_t i = 0; i < plan->count; i++)
 		TRY(declare_event(ids, i));
+	}
 	for (size_t i = 0; ids->has_stage && i < sources->count; i++) {
 		const struct event *event = sources->items[i].event;
 
