@@ -10,6 +10,7 @@
 #include "recorder/engine/ending.h"
 #include "recorder/host/exit_status.h"
 #include "recorder/host/privilege.h"
+#include "recorder/images/mmap_probe.h"
 
 /* The parts of one capture. Each has its own state, and only this file sees them all. */
 struct session {
@@ -144,6 +145,8 @@ static int check_settings(struct session *session, struct error *err)
 
 	struct plan_scope scope = capture_scope(settings, &session->target);
 
+	scope.kernel_build_ids = !settings->events.buildid_mmap && !settings->sideband.no_buildid &&
+				 (scope.sideband_asked & SIDEBAND_MMAP) && mmap_probe_build_ids();
 	TRY(plan_make(&settings->events, &scope, &session->plan, err));
 	TRY(check_plan(session, err));
 	if (settings->capture.control)

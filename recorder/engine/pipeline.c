@@ -2,6 +2,7 @@
 
 #include "common/notice.h"
 #include "common/units.h"
+#include "recorder/images/identify.h"
 #include "writer/host_features.h"
 #include "writer/version.h"
 
@@ -50,6 +51,25 @@ static void prepend(struct drain *drain, struct stage *stage)
 	}
 }
 
+static int add_identifier(struct pipeline *pipeline, struct error *err)
+{
+	const struct capture_settings *settings = pipeline->settings;
+	const struct perf_event_attr *tracking =
+		&pipeline->plan->events[pipeline->plan->count - 1].attr.perf;
+	struct identify_setup setup = {
+		.schema = pipeline->drain.schema,
+		.kernel_asked = tracking->build_id,
+		.opens_files = !settings->sideband.no_buildid || plan_unwinds(pipeline->plan),
+		.keeps_inodes =
+			settings->sideband.no_buildid || settings->events.buildid_mmap == CHOICE_NO,
+	};
+
+	if (tracking->mmap2)
+		TRY(identify_stage_new(&setup, &pipeline->identifier, err));
+	prepend(&pipeline->drain, pipeline->identifier);
+	return 0;
+}
+
 static int build_stages(struct pipeline *pipeline, const struct target *target, struct error *err)
 {
 	static const struct stage_ops switch_watch_ops = { .records = watch_for_switch };
@@ -93,6 +113,7 @@ static int build_stages(struct pipeline *pipeline, const struct target *target, 
 		drain->first = stacks_link_trimmer(pipeline->stacks, drain->first);
 	}
 	drain->first = stacks_link_unwinder(pipeline->stacks, drain->first);
+	TRY(add_identifier(pipeline, err));
 	pipeline->switch_watch.ops = &switch_watch_ops;
 	prepend(drain, settings->output.triggers.on_event ? &pipeline->switch_watch : NULL);
 	prepend(drain, counters_stage(pipeline->counters));
@@ -145,6 +166,8 @@ int pipeline_open(struct pipeline *pipeline, const struct target *target, struct
 
 void pipeline_done(struct pipeline *pipeline)
 {
+	if (pipeline->identifier)
+		pipeline->identifier->ops->free(pipeline->identifier);
 	flight_free(pipeline->flight);
 	sideband_free(pipeline->sideband);
 	/* The writer uses the schema of the stacks. */
@@ -252,10 +275,11 @@ static int close_file(struct pipeline *pipeline, struct error *err)
 int pipeline_switch(struct pipeline *pipeline, struct outcome *outcome, struct error *err)
 {
 	/* The last round's newest samples are unwound only once another has vouched for them. */
-	if (stacks_are_unwound(pipeline->stacks)) {
+	if (stacks_are_unwound(pipeline->stacks))
 		TRY(pipeline_drain(pipeline, output_room(pipeline->output), err));
-		TRY(stacks_catch_up(pipeline->stacks, err));
-	}
+	if (pipeline->identifier)
+		TRY(identify_stage_catch_up(pipeline->identifier, err));
+	TRY(stacks_catch_up(pipeline->stacks, err));
 	pipeline->switch_wanted = false;
 	if (pipeline->flight)
 		TRY(flight_snapshot(pipeline->flight, err));

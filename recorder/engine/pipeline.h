@@ -18,6 +18,7 @@ struct pipeline {
 
 	struct drain drain;
 	struct stage switch_watch;
+	struct stage *identifier; /* or NULL */
 	struct stacks *stacks;
 	struct flight *flight;
 	struct sideband *sideband;

@@ -2,6 +2,7 @@
 
 #include "common/notice.h"
 #include "common/units.h"
+#include "recorder/images/identify.h"
 
 #define TICK NS_PER_SEC                     /* rare samples wait in the rings no longer than this */
 #define SWITCH_EVENT_POLL (100 * NS_PER_MS) /* one sample does not wake the reader */
@@ -231,6 +232,9 @@ static int run_rounds(struct run *run, struct error *err)
 	if (stacks_are_unwound(run->pipeline->stacks))
 		TRY(loop_watch(run->pipeline->loop, stacks_fd(run->pipeline->stacks), on_ring, NULL,
 			       err));
+	if (run->pipeline->identifier)
+		TRY(loop_watch(run->pipeline->loop, identify_stage_fd(run->pipeline->identifier),
+			       on_ring, NULL, err));
 	plan_look(run, 0, true);
 	set_switch_size(run);
 	TRY(watch_rings(run, err));
@@ -266,4 +270,6 @@ void run_capture(struct requests *requests, struct service *service, struct metr
 	loop_unwatch(pipeline->loop, requests->control.fd);
 	if (stacks_are_unwound(pipeline->stacks))
 		loop_unwatch(pipeline->loop, stacks_fd(pipeline->stacks));
+	if (pipeline->identifier)
+		loop_unwatch(pipeline->loop, identify_stage_fd(pipeline->identifier));
 }

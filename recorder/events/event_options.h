@@ -52,7 +52,8 @@ struct event_options {
 	bool stat, running_time;
 
 	bool switch_events, namespaces, all_cgroups;
-	bool no_bpf_event, buildid_mmap;
+	bool no_bpf_event;
+	enum choice buildid_mmap;
 };
 
 /* Does what an option of this kind does. `text` must outlive the options. */

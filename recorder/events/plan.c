@@ -36,7 +36,8 @@ static int add_tracking(struct plan *plan, const struct event_options *options,
 	struct perf_event_attr wanted = {
 		.mmap = 1,
 		.mmap2 = 1,
-		.build_id = options->buildid_mmap,
+		.build_id = options->buildid_mmap ? options->buildid_mmap == CHOICE_YES
+						  : scope->kernel_build_ids,
 		.ksymbol = 1,
 		.bpf_event = !options->no_bpf_event,
 		.comm = 1,

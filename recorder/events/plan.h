@@ -23,6 +23,7 @@ struct plan_scope {
 	const char *sysfs;         /* for tests; NULL is /sys */
 	const char *tracefs;       /* for tests; NULL is wherever it is mounted */
 	const char *sysctls;       /* for tests; NULL is /proc/sys/kernel */
+	bool kernel_build_ids;     /* ask for attr.build_id, unless the options say otherwise */
 	bool needs_time; /* a stage orders records, so --per-thread samples have a time too */
 };
 

@@ -57,13 +57,8 @@ struct image_ref image_catalog_ref(const struct image_catalog *catalog, const ch
 {
 	struct image_ref ref = image_ref_make(path, misc, identity);
 
-	if (!ref.id.size) {
-		struct build_id listed = image_catalog_id(catalog, path);
-
-		/* With a checksum, only an id that was read from this very file is listed. */
-		if (!ref.file.checksum || !build_id_equal(&listed, &build_id_unknown))
-			ref.id = listed;
-	}
+	if (!ref.id.size && !(ref.file.checksum & CHECKSUM_LACKS_ID))
+		ref.id = image_catalog_id(catalog, path);
 	ref.mapped_by = catalog->written_at;
 	ref.cache = catalog->cache;
 	ref.same_kernel = catalog->same_kernel;

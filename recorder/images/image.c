@@ -90,13 +90,15 @@ uint32_t image_checksum(int fd)
 		uint64_t modified, size;
 		uint8_t head[4 * KIB];
 	} facts = { 0 };
-	struct stat status;
+	struct stat status = { 0 };
+	struct build_id id;
 
 	if (fstat(fd, &status) < 0 || pread(fd, facts.head, sizeof(facts.head), 0) < 0)
-		return (uint32_t)shortage_note(-errno);
+		shortage_note(-errno);
 	facts.modified = timespec_ns(status.st_mtim);
 	facts.size = (uint64_t)status.st_size;
-	return (uint32_t)crc32(0, (const void *)&facts, sizeof(facts)) ?: 1;
+	return (uint32_t)crc32(0, (const void *)&facts, sizeof(facts)) << 2 |
+	       (elf_build_id(fd, &id) == 0 ? CHECKSUM_HAS_ID : CHECKSUM_LACKS_ID);
 }
 
 /* Opens a regular file for reading, and gives -ESTALE for anything else. */
@@ -145,23 +147,25 @@ static bool has_build_id(int fd, const struct build_id *wanted)
 	return elf_build_id(fd, &id) == 0 && build_id_equal(&id, wanted);
 }
 
-static bool has_inode(int fd, const struct stat *status, const union file_identity *file)
+static bool has_inode(int fd, const struct stat *status, const union file_identity *file,
+		      bool through_process)
 {
+	bool same_number = status->st_ino == file->inode;
 	union file_identity shown;
 	struct statfs filesystem;
 
-	if (status->st_ino == file->inode && status->st_dev == makedev(file->major, file->minor))
+	if (same_number && status->st_dev == makedev(file->major, file->minor))
 		return true;
 	if (fstatfs(fd, &filesystem) < 0)
 		return false;
-	/* These show stat another device than they show in mappings. */
-	if (status->st_ino == file->inode)
-		return filesystem.f_type == OVERLAYFS_SUPER_MAGIC ||
-		       filesystem.f_type == BTRFS_SUPER_MAGIC;
+	/* btrfs and overlayfs show stat another device than they show in mappings. */
+	if (filesystem.f_type != OVERLAYFS_SUPER_MAGIC)
+		return same_number && filesystem.f_type == BTRFS_SUPER_MAGIC;
 	/* Some kernels' records name the layer's inode. stat's differs from that after a copy-up,
 	 * and with xino. So the kernel is asked what it would write of this file. */
-	return filesystem.f_type == OVERLAYFS_SUPER_MAGIC && mmap_probe_file(fd, &shown) == 0 &&
-	       shown.major == file->major && shown.minor == file->minor &&
+	if ((same_number && through_process) || mmap_probe_file(fd, &shown) < 0)
+		return same_number;
+	return shown.major == file->major && shown.minor == file->minor &&
 	       shown.inode == file->inode &&
 	       (!file->generation || shown.generation == file->generation);
 }
@@ -196,7 +200,7 @@ static bool is_image(const struct image_ref *ref, int fd, bool through_process)
 
 	if (ref->id.size)
 		return has_build_id(fd, &ref->id);
-	if (fstat(fd, &status) < 0 || !has_inode(fd, &status, &ref->file) ||
+	if (fstat(fd, &status) < 0 || !has_inode(fd, &status, &ref->file, through_process) ||
 	    !has_generation(fd, ref))
 		return false;
 	return ref->file.checksum ? image_checksum(fd) == ref->file.checksum

@@ -53,7 +53,9 @@ int image_open(const struct image_ref *ref);
  * build id, or without one the link's CRC. Returns a descriptor or -ENOENT. */
 int image_open_debug(const struct image_ref *ref, int image, const char *section);
 
-/* Stands in for a build id: it differs between builds, and is never 0. */
+/* Stands in for a build id: it differs between builds. One of these two bits is set. */
+#define CHECKSUM_HAS_ID 1
+#define CHECKSUM_LACKS_ID 2
 uint32_t image_checksum(int fd);
 
 /* Whether `path` leads this process to the file that `fd` has open. */

@@ -6,15 +6,24 @@
 #include <sys/syscall.h>
 
 #include "common/record.h"
+#include "common/shortage.h"
 #include "recorder/host/privilege.h"
+
+struct probe_record {
+	uint16_t misc;
+	union file_identity identity;
+	uint64_t clock_offset;
+};
 
 static int open_dummy(bool build_id)
 {
 	struct perf_event_attr attr = { .type = PERF_TYPE_SOFTWARE,
 					.size = PERF_ATTR_SIZE_VER0,
 					.config = PERF_COUNT_SW_DUMMY,
+					.sample_type = PERF_SAMPLE_TIME,
 					.exclude_kernel = 1,
 					.mmap_data = 1,
+					.sample_id_all = 1,
 					.mmap2 = 1,
 					.build_id = build_id };
 
@@ -26,42 +35,58 @@ static int open_dummy(bool build_id)
 	return fd < 0 ? -errno : fd;
 }
 
-/* Maps `file`, and copies the heads of the records that `event`, and `other` unless that is -1,
- * write of it. Returns their number, which is at most 2, or -errno. */
-static int watch_mapping(int file, int event, int other, struct mmap2_record *ret[static 2])
+/* Maps `file`, or for -1 some memory, and gives the records that `event` writes of that, and
+ * `other` unless it is -1. Returns their number, or -errno. */
+static int watch_mapping(int file, int event, int other, struct probe_record ret[static 2])
 {
 	size_t page = (size_t)sysconf(_SC_PAGESIZE);
 	struct perf_event_mmap_page *ring =
-		mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_SHARED, event, 0);
+		event < 0 ? MAP_FAILED
+			  : mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_SHARED, event, 0);
 	void *mapped = MAP_FAILED;
 	int count = 0;
 
 	if (ring == MAP_FAILED)
-		return -errno;
+		return event < 0 ? event : -errno;
+	/* Shared memory is merged with no neighbour. */
 	if (other < 0 || ioctl(other, PERF_EVENT_IOC_SET_OUTPUT, event) == 0)
-		mapped = mmap(NULL, page, PROT_READ, MAP_PRIVATE, file, 0);
+		mapped = mmap(NULL, page, PROT_READ,
+			      file < 0 ? MAP_SHARED | MAP_ANONYMOUS : MAP_PRIVATE, file, 0);
+
+	uint64_t now = clock_ns(CLOCK_MONOTONIC);
+
 	record_for_each(record, (char *)ring + page, MIN(ring->data_head, page)) {
 		const struct mmap2_record *mapping = (const void *)record;
 
 		if (record->type == PERF_RECORD_MMAP2 && mapping->start == (uintptr_t)mapped &&
 		    count < 2)
-			*ret[count++] = *mapping;
+			ret[count++] =
+				(struct probe_record){ record->misc, *mmap2_identity(mapping),
+						       now - record_u64(record, record->size - 8) };
 	}
 	if (mapped != MAP_FAILED)
 		munmap(mapped, page);
 	munmap(ring, 2 * page);
-	return count;
+	return count ?: -ENODATA;
 }
 
 int mmap_probe_file(int fd, union file_identity *ret)
 {
 	AUTO_CLOSE int event = open_dummy(false);
-	struct mmap2_record record, spare;
+	struct probe_record records[2] = { 0 };
 
-	TRY(event);
-	if (watch_mapping(fd, event, -1, (struct mmap2_record *[]){ &record, &spare }) != 1)
-		return -ENODATA;
-	*ret = *mmap2_identity(&record);
+	TRY(shortage_note(watch_mapping(fd, event, -1, records)));
+	*ret = records->identity;
+	return 0;
+}
+
+int mmap_probe_clock(uint64_t *ret)
+{
+	AUTO_CLOSE int event = open_dummy(false);
+	struct probe_record records[2] = { 0 };
+
+	TRY(shortage_note(watch_mapping(-1, event, -1, records)));
+	*ret = records->clock_offset;
 	return 0;
 }
 
@@ -71,11 +96,9 @@ bool mmap_probe_build_ids(void)
 	AUTO_CLOSE int bystander = open_dummy(false);
 	AUTO_CLOSE int asker = bystander < 0 ? -1 : open_dummy(true);
 	AUTO_CLOSE int self = asker < 0 ? -1 : open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
-	struct mmap2_record first, second;
+	struct probe_record records[2] = { 0 };
 
-	return self >= 0 &&
-	       watch_mapping(self, bystander, asker,
-			     (struct mmap2_record *[]){ &first, &second }) == 2 &&
-	       (first.header.misc & PERF_RECORD_MISC_MMAP_BUILD_ID) &&
-	       !(second.header.misc & PERF_RECORD_MISC_MMAP_BUILD_ID);
+	return self >= 0 && watch_mapping(self, bystander, asker, records) == 2 &&
+	       (records[0].misc & PERF_RECORD_MISC_MMAP_BUILD_ID) &&
+	       !(records[1].misc & PERF_RECORD_MISC_MMAP_BUILD_ID);
 }

@@ -69,8 +69,8 @@ static const struct option_spec specs[] = {
 	  "each sample's cgroup, and records of their names" },
 	{ 0, "no-bpf-event", NULL, option_flag, FIELD(no_bpf_event),
 	  "no records of BPF programs that are loaded" },
-	{ 0, "buildid-mmap", NULL, option_flag, FIELD(buildid_mmap),
-	  "a build id in each mapping's record" },
+	{ 0, "buildid-mmap", NULL, option_choice, FIELD(buildid_mmap),
+	  "have the kernel put build ids in mapping records (default: where that is safe)" },
 };
 
 const struct option_group field_option_group = { "What else to record", specs, ARRAY_SIZE(specs) };

@@ -79,7 +79,9 @@ static void take_config(struct record_options *options)
 
 	perfconfig_load(config);
 	settings->events.usual_call_graph = config->call_graph;
-	settings->events.buildid_mmap = config->build_id == PERFCONFIG_MMAP;
+	if (config->build_id == PERFCONFIG_MMAP || config->build_id == PERFCONFIG_NO_MMAP)
+		settings->events.buildid_mmap =
+			config->build_id == PERFCONFIG_MMAP ? CHOICE_YES : CHOICE_NO;
 	settings->sideband.no_buildid = config->build_id == PERFCONFIG_SKIP;
 	if (config->cache_folder.size)
 		settings->sideband.buildid_dir = buf_text(&config->cache_folder);

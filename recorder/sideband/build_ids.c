@@ -28,7 +28,7 @@ struct build_ids {
 	uint32_t file;
 	struct hashmap paths; /* by hash: the first image to have it in this file */
 	uint64_t horizon;     /* the latest passed on */
-	uint64_t wall_offset; /* no less than the wall clock less the records' clock, or 0 */
+	uint64_t scanned_at;  /* the wall-clock time by which /proc had been read, or 0 */
 	struct id_waiter *waiters;
 	size_t waiter_count, waiter_capacity;
 	struct buf out;
@@ -57,9 +57,9 @@ static bool add_waiter(struct build_ids *ids, struct image *image,
 	return true;
 }
 
-void build_ids_note_time(struct build_ids *ids, uint64_t horizon)
+void build_ids_note_scan(struct build_ids *ids)
 {
-	ids->wall_offset = horizon ? clock_ns(CLOCK_REALTIME) - horizon : 0;
+	ids->scanned_at = clock_ns(CLOCK_REALTIME);
 }
 
 void build_ids_note_mapping(void *context, uint32_t pid, const struct mapping *mapping,
@@ -81,8 +81,7 @@ void build_ids_note_mapping(void *context, uint32_t pid, const struct mapping *m
 	ref.pid = pid;
 	ref.start = mapping->start;
 	ref.end = mapping->end;
-	if (file->mapped_at && ids->wall_offset)
-		ref.mapped_by = file->mapped_at + ids->wall_offset;
+	ref.mapped_by = file->mapped_at ? 0 : ids->scanned_at;
 	image->is_new |= file->mapped_at != 0;
 	image_table_read(&ids->images, image, &ref, touched);
 	if (!touched || image->sampled_in == ids->file)
@@ -93,16 +92,26 @@ void build_ids_note_mapping(void *context, uint32_t pid, const struct mapping *m
 		add_waiter(ids, image, NULL);
 }
 
+static uint64_t path_key(const char *path)
+{
+	return hash_bytes(path, image_path_length(path));
+}
+
+static bool is_listed(const struct build_ids *ids, const struct image *image)
+{
+	return image->sampled_in == ids->file && image->id.size &&
+	       !build_id_equal(&image->id, &build_id_unknown);
+}
+
 /* The record's image, if it needs an id of its own: another in this file has had its path. */
 static struct image *find_second(struct build_ids *ids, const struct mmap2_record *record)
 {
 	struct image_ref ref = image_ref_of_record(record);
-	uint64_t path_key = hash_bytes(record->path, image_path_length(record->path));
 	struct image *image = image_table_get(&ids->images, &ref);
-	const struct image *first = hashmap_get(&ids->paths, path_key);
+	const struct image *first = hashmap_get(&ids->paths, path_key(record->path));
 
 	if (image && !first)
-		hashmap_put(&ids->paths, path_key, image);
+		hashmap_put(&ids->paths, path_key(record->path), image);
 	if (!image || !first || first == image)
 		return NULL;
 	image->second_in = ids->file;
@@ -122,11 +131,14 @@ static void write_mapping(struct build_ids *ids, const struct mmap2_record *reco
 			  const struct image *image)
 {
 	struct mmap2_record *copy = buf_extend(&ids->out, record->header.size);
+	const struct image *first = hashmap_get(&ids->paths, path_key(image->path));
 
 	if (!copy)
 		return;
 	memcpy(copy, record, record->header.size);
-	if (image->id.size || is_gone(image))
+	/* Readers would give a file that has no id the one that is listed for its path. */
+	if (image->id.size || is_gone(image) ||
+	    (image->state == IMAGE_READ && first && first->id.size))
 		mmap2_set_build_id(copy, image->id.size ? &image->id : &build_id_unknown);
 }
 
@@ -168,7 +180,7 @@ static void release(struct build_ids *ids, struct id_waiter *waiter)
 
 	if (waiter->record)
 		write_mapping(ids, waiter->record, image);
-	else if (image->id.size && image->second_in != ids->file)
+	else if (is_listed(ids, image) && image->second_in != ids->file)
 		build_id_add_entry(&ids->out, &image->id, image->path, false, true);
 	free(waiter->record);
 }
@@ -235,9 +247,33 @@ static void add_entries(const struct build_ids *ids, struct buf *body, bool seco
 	hashmap_for_each(slot, &ids->images.by_key) {
 		const struct image *image = slot->value;
 
-		if (image->sampled_in == ids->file && image->id.size &&
-		    second == (image->second_in == ids->file))
+		if (is_listed(ids, image) && second == (image->second_in == ids->file))
 			build_id_add_entry(body, &image->id, image->path, false, false);
+	}
+}
+
+/* For an image with no id, perf reads whatever is at the path, or takes another's id. That is kept
+ * from it where samples lie in two different images of one path, or where the file was replaced. */
+static void add_unknown_entries(const struct build_ids *ids, struct buf *body)
+{
+	AUTO(hashmap_done) struct hashmap seen = { 0 };
+
+	hashmap_for_each(slot, &ids->images.by_key) {
+		struct image *image = slot->value;
+		bool gone = is_gone(image) && !image->id.size;
+
+		if (image->sampled_in != ids->file ||
+		    (gone ? image->second_in == ids->file : image->state != IMAGE_READ))
+			continue;
+
+		const struct image *other = hashmap_get(&seen, path_key(image->path));
+
+		if (!other || other->id.size)
+			body->failed |= hashmap_put(&seen, path_key(image->path), image) < 0;
+		if ((gone && image->error == ESTALE) ||
+		    (other && !(other->id.size && image->id.size) &&
+		     (other->id.size || image->id.size || other->checksum != image->checksum)))
+			build_id_add_entry(body, &build_id_unknown, image->path, false, false);
 	}
 }
 
@@ -266,6 +302,7 @@ bool build_ids_feature(struct build_ids *ids, struct features *features)
 	kernel_ids_add(&ids->kernel, body, false);
 	add_entries(ids, body, true);
 	add_entries(ids, body, false);
+	add_unknown_entries(ids, body);
 	return true;
 }
 

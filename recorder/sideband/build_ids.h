@@ -27,8 +27,9 @@ struct stage *build_ids_stage(struct build_ids *ids);
 /* For prune_setup, with the struct build_ids as its context. */
 prune_mapping_fn build_ids_note_mapping;
 
-/* Gives the newest time in the round that is being passed in, before any mapping is noted. */
-void build_ids_note_time(struct build_ids *ids, uint64_t horizon);
+/* /proc has been read, so a file that is written from now on is not the one that a mapping of time
+ * 0 meant. */
+void build_ids_note_scan(struct build_ids *ids);
 
 /* In a hurry, a flush waits only briefly for ids, and not for copies. */
 void build_ids_hurry(struct build_ids *ids, bool hurried);

@@ -162,17 +162,18 @@ int sideband_start(struct sideband *sideband, struct stage *unwinder, struct err
 		synth_namespaces(&synth, target->command, target->command);
 	}
 	TRY(synth_flush(&synth, 0, err));
-	return target->kind == TARGET_COMMAND
-		       ? 0
-		       : scan_tasks(sideband, !sideband->tail, unwinder, err);
+	if (target->kind == TARGET_COMMAND)
+		return 0;
+	TRY(scan_tasks(sideband, !sideband->tail, unwinder, err));
+	if (sideband->build_ids && !sideband->tail && synth.event->trailer_time_back)
+		build_ids_note_scan(sideband->build_ids);
+	return 0;
 }
 
 static int head_round(struct stage *stage, uint64_t horizon, struct error *err)
 {
 	struct sideband *sideband = CONTAINER_OF(stage, struct sideband, head);
 
-	if (sideband->build_ids)
-		build_ids_note_time(sideband->build_ids, horizon);
 	TRY(refresh_finish(&sideband->refresh, 0, err));
 	TRY(stage_round(stage->next, horizon, err));
 	return refresh_begin(&sideband->refresh, err);
@@ -468,7 +469,7 @@ bool sideband_is_pruned(const struct sideband *sideband)
 static const char *cause_text(int error)
 {
 	if (error == ESTALE)
-		return "replaced before it could be opened";
+		return "replaced or gone before it could be opened";
 	if (error == ENOENT)
 		return "deleted, or in a mount namespace that has gone";
 	return error == ETIMEDOUT ? "it took too long" : strerror(error);

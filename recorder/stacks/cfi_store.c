@@ -12,13 +12,11 @@
 struct cfi_file {
 	uint64_t key;
 	struct cfi *cfi; /* or NULL */
-	struct edition edition;
-	int error;            /* a positive errno, if there is no CFI for want of the file */
-	bool loading, listed; /* the second, for a look at its edition */
+	int error;       /* a positive errno, if there is no CFI for want of the file */
+	bool loading;
 	unsigned tries;
 	uint32_t tried_pid;
-	uint64_t checked_at; /* it is right for the mappings up to this time */
-	uint64_t used_by;    /* a walk's number */
+	uint64_t used_by; /* a walk's number */
 };
 
 /* The worker uses only the job, so that it can be left behind. */
@@ -28,8 +26,6 @@ struct cfi_job {
 	struct cfi_file *image;
 	const struct machine *machine;
 	struct image_ref *ref;
-	bool has_edition;
-	struct edition edition;
 	struct cfi *cfi;
 	int rc;
 };
@@ -38,20 +34,10 @@ static void run_load(struct job *job)
 {
 	struct cfi_job *load = CONTAINER_OF(job, struct cfi_job, job);
 	AUTO_CLOSE int fd = image_open(load->ref);
-	struct stat status;
 
-	if (fd < 0 || fstat(fd, &status) < 0) {
-		load->rc = fd < 0 ? fd : -errno;
-		return;
-	}
-
-	struct edition edition = edition_of(&status);
-
-	if (load->has_edition && edition_equal(&edition, &load->edition))
-		return;
-	load->has_edition = false;
-	load->edition = edition;
-	load->rc = cfi_open(fd, load->machine, !strcmp(load->ref->path, VDSO_PATH), &load->cfi);
+	load->rc = fd < 0 ? fd
+			  : cfi_open(fd, load->machine, !strcmp(load->ref->path, VDSO_PATH),
+				     &load->cfi);
 
 	AUTO_CLOSE int debug = load->rc < 0 ? -1 : image_open_debug(load->ref, fd, ".debug_frame");
 
@@ -85,12 +71,7 @@ static void finish_load(struct job *job)
 
 	image->loading = false;
 	shortage_note(load->rc);
-	/* Unless the file is seen to have changed, what was read of it stands. */
-	if (load->has_edition)
-		return;
-	cfi_free(image->cfi);
 	image->cfi = load->cfi;
-	image->edition = load->edition;
 	image->error = holds_jit_code(load) ? 0 : -load->rc;
 	load->store->stats.files_read += !load->rc;
 	if (image->error)
@@ -107,8 +88,6 @@ static struct image_ref *image_of(const struct cfi_store *store, uint32_t pid,
 	ref.pid = store->live ? pid : 0;
 	ref.start = mapping->start;
 	ref.end = mapping->end;
-	if (file->mapped_at && store->wall_offset)
-		ref.mapped_by = file->mapped_at + store->wall_offset;
 	return image_ref_copy(&ref);
 }
 
@@ -120,33 +99,24 @@ static void begin_load(struct cfi_store *store, struct cfi_file *image, uint32_t
 
 	image->tries++;
 	image->tried_pid = pid;
-	image->checked_at = MAX(store->now, mapping->file->mapped_at);
 	if (!load) {
 		shortage_note(-ENOMEM);
-		image->error = image->cfi ? 0 : ENOMEM;
+		image->error = ENOMEM;
 		return;
 	}
 	*load = (struct cfi_job){ .job = { run_load, finish_load },
 				  .store = store,
 				  .image = image,
 				  .machine = store->machine,
-				  .ref = TAKE(ref),
-				  .has_edition = image->cfi,
-				  .edition = image->edition };
+				  .ref = TAKE(ref) };
 	image->loading = true;
 	worker_submit(store->worker, &load->job);
 }
 
-/* A file that the look at editions could not vouch for is opened, and read only if it differs. */
-static bool needs_load(const struct cfi_store *store, const struct cfi_file *image, uint32_t pid,
-		       const struct mapped_file *file)
+static bool needs_load(const struct cfi_store *store, const struct cfi_file *image, uint32_t pid)
 {
-	if (!image->tries)
-		return true;
-	if (image->loading || !store->live || file->path[0] != '/')
-		return false;
-	return file->mapped_at > image->checked_at ||
-	       (image->error && pid != image->tried_pid && image->tries < TRIES_MAX);
+	return !image->tries || (store->live && image->error && !image->loading &&
+				 pid != image->tried_pid && image->tries < TRIES_MAX);
 }
 
 static struct cfi_file *add_image(struct cfi_store *store, uint64_t key)
@@ -176,49 +146,12 @@ enum walk_end cfi_store_find(struct cfi_store *store, uint32_t pid, const struct
 	if (!image)
 		return WALK_UNREADABLE;
 	image->used_by = store->walk_number;
-	if (needs_load(store, image, pid, file)) {
-		if (image->listed && store->editions.looking)
-			return WALK_PENDING;
+	if (needs_load(store, image, pid))
 		begin_load(store, image, pid, mapping);
-	}
 	if (image->loading)
 		return WALK_PENDING;
 	*ret = image->cfi;
 	return image->error ? WALK_UNREADABLE : WALK_GOES_ON;
-}
-
-void cfi_store_note_mapping(struct cfi_store *store, const struct mmap2_record *record,
-			    uint64_t time)
-{
-	const void *identity = (const char *)record + offsetof(struct mmap2_record, major);
-
-	if (!store->live || !(record->prot & PROT_EXEC) || record->path[0] != '/')
-		return;
-
-	struct cfi_file *image =
-		hashmap_get(&store->images, mapped_file_key(identity, record->path));
-
-	store->editions.newest = MAX(store->editions.newest, time);
-	if (image && image->cfi && !image->listed)
-		image->listed = editions_add(&store->editions, image->key, record->path);
-}
-
-static void note_edition(struct editions *editions, uint64_t key, const struct edition *found,
-			 uint64_t after)
-{
-	struct cfi_file *image =
-		hashmap_get(&CONTAINER_OF(editions, struct cfi_store, editions)->images, key);
-
-	if (!image)
-		return;
-	image->listed = false;
-	if (image->cfi && edition_equal(found, &image->edition))
-		image->checked_at = MAX(image->checked_at, after);
-}
-
-void cfi_store_check_mapped(struct cfi_store *store)
-{
-	editions_look(&store->editions, store->worker, note_edition);
 }
 
 static size_t image_bytes(const struct cfi_file *image)
@@ -277,5 +210,4 @@ void cfi_store_done(struct cfi_store *store)
 		image_free(slot->value);
 	hashmap_done(&store->images);
 	image_catalog_done(&store->catalog);
-	editions_done(&store->editions);
 }

@@ -4,7 +4,6 @@
 #include "common/worker.h"
 #include "recorder/images/catalog.h"
 #include "recorder/stacks/cfi.h"
-#include "recorder/stacks/editions.h"
 #include "recorder/stacks/walk.h"
 #include "recorder/tasks/mappings.h"
 
@@ -30,13 +29,10 @@ struct cfi_store {
 	bool live; /* the mappings are this host's, now */
 	struct image_catalog catalog;
 
-	/* The owner keeps these up to date. */
+	/* The owner keeps this up to date. */
 	uint64_t walk_number; /* what the latest walk has used is never evicted */
-	uint64_t now;         /* a record time that has passed */
-	uint64_t wall_offset; /* no less than the wall clock less the records' clock, or 0 */
 
 	struct hashmap images; /* by mapped_file_key() */
-	struct editions editions;
 	struct cfi_store_stats stats;
 };
 
@@ -47,12 +43,6 @@ void cfi_store_done(struct cfi_store *store);
  * while the worker is at it; or WALK_UNREADABLE. */
 enum walk_end cfi_store_find(struct cfi_store *store, uint32_t pid, const struct mapping *mapping,
 			     struct cfi **ret);
-
-/* These two only save time. Told of mappings as they are drained, the store checks all their files
- * in one job, rather than each when a walk meets it. */
-void cfi_store_note_mapping(struct cfi_store *store, const struct mmap2_record *record,
-			    uint64_t time);
-void cfi_store_check_mapped(struct cfi_store *store);
 
 /* Goes back under the cap. Call it between walks. */
 void cfi_store_shrink(struct cfi_store *store);

@@ -204,13 +204,8 @@ static int hold_sample(struct unwinder *unwinder, const struct schema_event *eve
 static int note_other(struct unwinder *unwinder, const struct schema_event *event,
 		      const struct perf_event_header *record, struct error *err)
 {
-	if (task_table_takes(event, record)) {
-		uint64_t time = record_time(event, record);
-
-		if (record->type == PERF_RECORD_MMAP2)
-			cfi_store_note_mapping(&unwinder->store, (const void *)record, time);
-		return enqueue(unwinder, record, time, err);
-	}
+	if (task_table_takes(event, record))
+		return enqueue(unwinder, record, record_time(event, record), err);
 	if (record->type == RECORD_HEADER_BUILD_ID &&
 	    image_catalog_read_record(&unwinder->store.catalog, record) < 0)
 		return error_no_memory(err);
@@ -260,10 +255,7 @@ int unwinder_round(struct stage *stage, uint64_t horizon, struct error *err)
 {
 	struct unwinder *unwinder = unwinder_of(stage);
 
-	if (unwinder->setup.live && horizon > unwinder->horizon)
-		unwinder->store.wall_offset = clock_ns(CLOCK_REALTIME) - horizon;
-	unwinder->store.now = unwinder->horizon = MAX(unwinder->horizon, horizon);
-	cfi_store_check_mapped(&unwinder->store);
+	unwinder->horizon = MAX(unwinder->horizon, horizon);
 	return end_round(unwinder, MANNER_POLITE, 0, err);
 }
 

@@ -191,9 +191,9 @@ def test_a_file_in_another_mount_namespace(lrec, perf, workload, id_of):
 
 @pytest.mark.parametrize("change", ["rm app; mkfifo app", "rm app; cp {twin} app"])
 def test_what_has_taken_a_files_place_is_not_read(lrec, app, workload, change):
-    """lrec is stopped until the process and its file have gone."""
+    """lrec is stopped until the process and its file have gone, and the kernel gives no ids."""
     change = change.format(twin=workload("spin_twin"))
-    done = lrec(*CLOCK, "--summary", "summary.json", "sh", "-c",
+    done = lrec(*CLOCK, "--no-buildid-mmap", "--summary", "summary.json", "sh", "-c",
                 f"kill -STOP $PPID; ./app 30; {change}; kill -CONT $PPID")
     assert str(app) not in listed() and images()["unread_paths"] == [str(app)]
     assert f"{app}: replaced" in done.stderr
