@@ -13,8 +13,10 @@ struct counters {
 	struct ring_set rings;
 	struct sites sites;
 	struct watch *watch;
+	struct attach *attach; /* for TARGET_TASKS */
 	struct ids *ids;
 	bool stopped;
+	bool opened_late; /* since counters_missed_sideband() */
 };
 
 static int list_threads(const struct target *target, struct thread_list *out, struct error *err)
@@ -44,9 +46,10 @@ static int open_sites(struct counters *counters, struct target *target,
 {
 	if (target->kind == TARGET_CPUS)
 		return sites_open_cpus(&counters->sites, err);
-	if (target->kind == TARGET_TASKS)
-		return attach_threads(&counters->sites, target, threads, err);
-	return sites_open_thread(&counters->sites, target->command, false, err);
+	if (target->kind == TARGET_COMMAND)
+		return sites_open_thread(&counters->sites, target->command, false, err);
+	TRY(attach_start(&counters->sites, target, threads, &counters->attach, err));
+	return watch_set_timer(counters->watch, attach_next_look(counters->attach), err);
 }
 
 static int open_all(struct counters *counters, struct plan *plan, struct target *target,
@@ -94,6 +97,7 @@ void counters_free(struct counters *counters)
 	if (!counters)
 		return;
 	ids_free(counters->ids);
+	attach_free(counters->attach);
 	watch_free(counters->watch);
 	sites_done(&counters->sites);
 	ring_set_done(&counters->rings);
@@ -106,9 +110,19 @@ const struct schema *counters_schema(const struct counters *counters)
 	return ids_schema(counters->ids);
 }
 
-struct stage *counters_stage(struct counters *counters)
+static struct stage *prepend(struct stage *stage, struct stage *next)
 {
-	return ids_stage(counters->ids);
+	if (stage)
+		stage->next = next;
+	return stage ?: next;
+}
+
+struct stage *counters_link_stages(struct counters *counters, struct stage *next)
+{
+	next = prepend(ids_stage(counters->ids), next);
+	if (counters->attach && attach_next_look(counters->attach))
+		next = prepend(attach_stage(counters->attach), next);
+	return next;
 }
 
 uint64_t counters_record_time(const struct counters *counters,
@@ -172,13 +186,37 @@ int counters_disable(struct counters *counters, const char *name, struct error *
 	return switch_events(counters, name, false, err);
 }
 
+static int continue_attach(struct counters *counters, struct error *err)
+{
+	struct sites *sites = &counters->sites;
+	size_t known = sites->count;
+
+	if (!counters->attach || !attach_next_look(counters->attach))
+		return 0;
+	attach_continue(counters->attach);
+	counters->opened_late |= sites->count > known;
+
+	int rc = 0;
+
+	/* A site whose ids the stage lacks must not go on writing. */
+	for (size_t i = known; i < sites->count; i++)
+		if (rc < 0 || (rc = ids_add_site(counters->ids, sites->items[i], err)) < 0)
+			site_retire(sites, sites->items[i]);
+	TRY(rc);
+	return watch_set_timer(counters->watch, attach_next_look(counters->attach), err);
+}
+
 void counters_stop(struct counters *counters)
 {
+	struct error ignored;
+
 	/* Sideband is last in the plan, so no sample outlasts it. */
 	for (size_t i = 0; i < counters->sources.count && !counters->stopped; i++)
 		if (counters->sources.items[i].event->leader == i)
 			switch_source(counters, i, false);
 	counters->stopped = true;
+	/* Nothing more is recorded, but a child that was missed is still named. */
+	continue_attach(counters, &ignored);
 }
 
 int counters_fd(const struct counters *counters)
@@ -246,9 +284,10 @@ static void resume_cpus(struct counters *counters)
 	}
 }
 
-int counters_refresh(struct counters *counters, UNUSED struct error *err)
+int counters_refresh(struct counters *counters, struct error *err)
 {
 	resume_cpus(counters);
+	TRY(continue_attach(counters, err));
 	return watch_target_is_gone(counters->watch) ? COUNTERS_TARGET_GONE : 0;
 }
 
@@ -256,4 +295,41 @@ int counters_read(struct counters *counters, size_t index, struct event_totals *
 		  struct error *err)
 {
 	return totals_read(&counters->sites, index, ret, err);
+}
+
+/* A LOST record does not say what was lost, but the tracking event's own count does. That is read
+ * only where a ring has overflowed, which with -a or a command is one read for each such ring. */
+int counters_missed_sideband(struct counters *counters, struct error *err)
+{
+	const struct sites *sites = &counters->sites;
+	size_t last = counters->sources.plan->count - 1;
+	const struct event *event = counters->sources.items[last].event;
+	bool missed = counters->opened_late, overflowed = false;
+
+	counters->opened_late = false;
+	for (size_t i = 0; i < counters->rings.count; i++)
+		overflowed |= counters->rings.items[i].overflowed;
+	if (!overflowed || !event->tracking)
+		return missed;
+
+	bool counts_loss = event->attr.perf.read_format & PERF_FORMAT_LOST;
+
+	for (size_t i = 0; counts_loss && i < sites->count; i++) {
+		struct site *site = sites->items[i];
+		const struct ring *ring = ring_set_find(&counters->rings, site->tid, site->cpu);
+		struct counter_value value = { 0 };
+
+		if (!ring || !ring->overflowed)
+			continue;
+
+		int rc = site_read(sites, site, last, &value);
+
+		if (rc < 0)
+			return error_set(err, -rc, "cannot read the total of %s", event->name);
+		missed |= value.lost > site->sideband_lost;
+		site->sideband_lost = value.lost;
+	}
+	for (size_t i = 0; i < counters->rings.count; i++)
+		counters->rings.items[i].overflowed = false;
+	return missed || !counts_loss;
 }

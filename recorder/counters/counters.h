@@ -23,15 +23,16 @@ int counters_open(struct plan *plan, struct target *target, const struct ring_re
 void counters_free(struct counters *counters); /* takes NULL */
 
 /* The events as the file lists them (see plan_file_attr), with their ids. It parses what comes out
- * of counters_stage(), and the times of what is in the rings. It never changes after the open. */
+ * of the stages below, and the times of what is in the rings. It never changes after the open. */
 const struct schema *counters_schema(const struct counters *counters);
 
-/* The stage that must come first after the rings, or NULL if none is needed. It rewrites ids that
- * the schema lacks, and drops what a thread covered twice repeats. The counters own it. */
-struct stage *counters_stage(struct counters *counters);
+/* Puts before `next` the stages that must come first after the rings, if any, and returns the head
+ * of the chain. They rewrite ids that the schema lacks, and drop what a thread covered twice
+ * repeats. The counters own them. */
+struct stage *counters_link_stages(struct counters *counters, struct stage *next);
 
 /* The time of a record that is still in a ring, or 0. Unlike the schema, this also knows the ids
- * that counters_stage() will rewrite, such as those of a CPU that came online. */
+ * that the stages will rewrite, such as those of a CPU that came online. */
 uint64_t counters_record_time(const struct counters *counters,
 			      const struct perf_event_header *record);
 
@@ -52,10 +53,15 @@ enum counters_change {
 	COUNTERS_TARGET_GONE = 1, /* every task of a TARGET_TASKS has exited */
 };
 
-/* Follows the host: CPUs that came online, targets that exited. Call it when counters_fd() is
- * readable, and once a second. New rings go at the array's end. Returns the changes. */
+/* Follows the host: CPUs that came online, targets that exited, forks that overlapped the attach.
+ * Call it between rounds: when counters_fd() is readable, and once a second. New rings go at the
+ * array's end. Returns the changes. */
 int counters_refresh(struct counters *counters, struct error *err);
 
 /* `index` is the plan's, so the tracking event has totals too. */
 int counters_read(struct counters *counters, size_t index, struct event_totals *ret,
 		  struct error *err);
+
+/* Whether the stream has missed some sideband since the last call, so that what is known of the
+ * tasks may be stale. Call it after each round. Gives 0, 1 or -errno. */
+int counters_missed_sideband(struct counters *counters, struct error *err);

@@ -18,7 +18,7 @@ void ids_free(struct ids *ids); /* takes NULL */
 /* Tells the stage of a site that was opened after ids_new(). */
 int ids_add_site(struct ids *ids, struct site *site, struct error *err);
 
-/* These are counters_schema(), counters_stage() and counters_record_time(). */
+/* See counters_schema() and counters_record_time(). The stage is NULL if none can be needed. */
 const struct schema *ids_schema(const struct ids *ids);
 struct stage *ids_stage(struct ids *ids);
 uint64_t ids_record_time(const struct ids *ids, const struct perf_event_header *record);

@@ -7,9 +7,10 @@
 struct ring {
 	struct perf_event_mmap_page *control;
 	const uint8_t *data;
-	size_t size; /* a power of two */
-	int fd;      /* readable when the ring has filled to its watermark */
-	int cpu;     /* or -1 */
+	size_t size;     /* a power of two */
+	int fd;          /* readable when the ring has filled to its watermark */
+	int cpu;         /* or -1 */
+	bool overflowed; /* whoever drains it sets this at a LOST record */
 };
 
 /* Positions count bytes from the ring's birth, and never wrap. */

@@ -16,6 +16,7 @@ struct site {
 	pid_t tid;
 	int cpu;
 	bool late;                 /* its thread may have inherited the events as well */
+	uint64_t sideband_lost;    /* as last read */
 	struct counter counters[]; /* one for each source */
 };
 

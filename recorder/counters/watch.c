@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
+#include <sys/timerfd.h>
 
 #include "recorder/host/hotplug.h"
 
@@ -10,7 +11,7 @@
 
 struct watch {
 	const struct sites *sites;
-	int epoll_fd;
+	int epoll_fd, timer_fd;
 	struct hotplug *hotplug; /* NULL where no CPU needs anything when it comes online */
 	int *pidfds;             /* one for each chosen task, until it exits */
 	size_t pidfd_count;
@@ -77,7 +78,7 @@ int watch_new(const struct sites *sites, struct watch **ret, struct error *err)
 
 	if (!watch)
 		return error_no_memory(err);
-	watch->epoll_fd = -1;
+	watch->epoll_fd = watch->timer_fd = -1;
 	watch->sites = sites;
 
 	int rc = watch_cpus(watch, target);
@@ -95,6 +96,7 @@ void watch_free(struct watch *watch)
 		close_pidfd(watch, 0);
 	free(watch->pidfds);
 	hotplug_free(watch->hotplug);
+	fd_close(&watch->timer_fd);
 	fd_close(&watch->epoll_fd);
 	free(watch);
 }
@@ -102,6 +104,24 @@ void watch_free(struct watch *watch)
 int watch_fd(const struct watch *watch)
 {
 	return watch->epoll_fd;
+}
+
+int watch_set_timer(struct watch *watch, uint64_t ns, struct error *err)
+{
+	struct itimerspec when = { .it_value = { (time_t)(ns / NS_PER_SEC),
+						 (long)(ns % NS_PER_SEC) } };
+
+	if (watch->timer_fd < 0 && ns) {
+		watch->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+
+		int rc = watch->timer_fd < 0 ? -errno : listen_to(watch, watch->timer_fd);
+
+		if (rc < 0)
+			return error_set(err, -rc, "cannot watch the target");
+	}
+	if (watch->timer_fd >= 0)
+		timerfd_settime(watch->timer_fd, 0, &when, NULL);
+	return 0;
 }
 
 /* An event hangs up once its thread and all that inherited from it have exited. */

@@ -13,6 +13,9 @@ void watch_free(struct watch *watch); /* takes NULL */
 /* A descriptor that is readable when something may have changed, or -1. */
 int watch_fd(const struct watch *watch);
 
+/* Makes that descriptor readable in `ns`, or with 0 never. The first call may create it. */
+int watch_set_timer(struct watch *watch, uint64_t ns, struct error *err);
+
 /* The CPUs that have come online since the last call. */
 void watch_arrivals(struct watch *watch, struct cpuset *ret);
 

@@ -60,6 +60,7 @@ static int drain_ring(struct drain *drain, struct ring *ring, uint64_t stop_at, 
 {
 	uint64_t head = ring_head(ring);
 	uint64_t tail = ring_tail(ring);
+	uint64_t loss_reports = drain->loss_reports;
 
 	while (tail != head && drain->bytes < stop_at) {
 		size_t offset = tail & (ring->size - 1);
@@ -83,6 +84,7 @@ static int drain_ring(struct drain *drain, struct ring *ring, uint64_t stop_at, 
 
 		tail += size;
 		drain->bytes += size;
+		ring->overflowed |= drain->loss_reports != loss_reports;
 		ring_release(ring, tail);
 		if (rc < 0)
 			return rc;

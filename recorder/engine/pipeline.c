@@ -116,7 +116,7 @@ static int build_stages(struct pipeline *pipeline, const struct target *target, 
 	TRY(add_identifier(pipeline, err));
 	pipeline->switch_watch.ops = &switch_watch_ops;
 	prepend(drain, settings->output.triggers.on_event ? &pipeline->switch_watch : NULL);
-	prepend(drain, counters_stage(pipeline->counters));
+	drain->first = counters_link_stages(pipeline->counters, drain->first);
 	return 0;
 }
 
@@ -181,32 +181,20 @@ int pipeline_start(struct pipeline *pipeline, struct error *err)
 	return sideband_start(pipeline->sideband, stacks_preloader(pipeline->stacks), err);
 }
 
-/* A LOST record does not say what was lost. The tracking event's own total does. */
-static int check_sideband_loss(struct pipeline *pipeline, struct error *err)
-{
-	size_t last = pipeline->plan->count - 1;
-	struct event_totals totals;
-
-	if (!pipeline->plan->events[last].tracking)
-		return 0;
-	TRY(counters_read(pipeline->counters, last, &totals, err));
-	if (!totals.lost_known || totals.lost > pipeline->sideband_lost) {
-		sideband_lost(pipeline->sideband);
-		stacks_lost(pipeline->stacks);
-	}
-	pipeline->sideband_lost = totals.lost;
-	return 0;
-}
-
 int pipeline_drain(struct pipeline *pipeline, uint64_t budget, struct error *err)
 {
-	uint64_t loss_reports = pipeline->drain.loss_reports;
 	size_t count;
 	struct ring *rings = counters_rings(pipeline->counters, &count);
 
 	TRY(drain_round(&pipeline->drain, rings, count, budget, err));
-	return pipeline->drain.loss_reports == loss_reports ? 0
-							    : check_sideband_loss(pipeline, err);
+
+	int missed = counters_missed_sideband(pipeline->counters, err);
+
+	if (missed > 0) {
+		sideband_lost(pipeline->sideband);
+		stacks_lost(pipeline->stacks);
+	}
+	return MIN(missed, 0);
 }
 
 bool pipeline_wants_early_drain(const struct pipeline *pipeline)

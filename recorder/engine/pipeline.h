@@ -25,7 +25,6 @@ struct pipeline {
 
 	bool switch_wanted;       /* whoever wants a new file sets it, and a switch clears it */
 	uint64_t *losses_written; /* by plan index: what LOST_SAMPLES records have said so far */
-	uint64_t sideband_lost;
 };
 
 /* Builds the stages, and starts the output. On failure too, call pipeline_done(). */

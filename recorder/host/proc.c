@@ -15,6 +15,7 @@ enum {
 	STATE = 3,
 	PARENT = 4,
 	FLAGS = 9,
+	USER_TICKS = 14,
 	THREADS = 20,
 };
 
@@ -80,11 +81,9 @@ void proc_walk_done(struct proc_walk *walk)
 		closedir(TAKE(walk->folder));
 }
 
-int proc_read_stat(pid_t pid, struct buf *text, struct proc_stat *ret)
+static int parse_stat(struct buf *text, struct proc_stat *ret)
 {
 	uint64_t fields[THREADS + 1];
-
-	TRY(file_read(text, "/proc/%d/stat", pid));
 
 	/* The name may hold anything, brackets too. */
 	char *name = strchr(buf_text(text), '('), *rest = strrchr(buf_text(text), ')');
@@ -92,13 +91,32 @@ int proc_read_stat(pid_t pid, struct buf *text, struct proc_stat *ret)
 	if (!name || !rest || strlen(rest) < 4)
 		return -EBADMSG;
 
-	bool zombie = rest[2] == 'Z';
+	char state = rest[2];
 
 	*rest = '\0';
 	rest += 4;
 	for (size_t i = STATE + 1; i <= THREADS; i++)
 		fields[i] = proc_take_number(&rest, 10);
-	*ret = (struct proc_stat){ name + 1, (pid_t)fields[PARENT], fields[THREADS], zombie,
-				   fields[FLAGS] & PF_KTHREAD };
+	*ret = (struct proc_stat){
+		.name = name + 1,
+		.parent = (pid_t)fields[PARENT],
+		.thread_count = fields[THREADS],
+		.user_ticks = fields[USER_TICKS],
+		.busy = state == 'R' || state == 'D',
+		.zombie = state == 'Z',
+		.kernel_thread = fields[FLAGS] & PF_KTHREAD,
+	};
 	return 0;
+}
+
+int proc_read_stat(pid_t pid, struct buf *text, struct proc_stat *ret)
+{
+	TRY(file_read(text, "/proc/%d/stat", pid));
+	return parse_stat(text, ret);
+}
+
+int proc_read_thread_stat(pid_t pid, pid_t tid, struct buf *text, struct proc_stat *ret)
+{
+	TRY(file_read(text, "/proc/%d/task/%d/stat", pid, tid));
+	return parse_stat(text, ret);
 }

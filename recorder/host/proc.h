@@ -30,12 +30,15 @@ struct proc_stat {
 	const char *name;
 	pid_t parent;
 	size_t thread_count;
+	uint64_t user_ticks;
+	bool busy;   /* runnable, or in an uninterruptible wait */
 	bool zombie; /* its leader is, though other threads may run */
 	bool kernel_thread;
 };
 
-/* Returns 0 or -errno. The name lies in `text`. */
+/* These return 0 or -errno. The name lies in `text`. */
 int proc_read_stat(pid_t pid, struct buf *text, struct proc_stat *ret);
+int proc_read_thread_stat(pid_t pid, pid_t tid, struct buf *text, struct proc_stat *ret);
 
 /* Reads a number and the one character after it. */
 static inline uint64_t proc_take_number(char **text, int base)

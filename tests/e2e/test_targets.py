@@ -2,6 +2,7 @@
 import os
 import re
 import resource
+import signal
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -13,6 +14,7 @@ from harness.production import start_ready
 
 FAULTS = ["-e", "page-faults", "-c", 1, "-d"]
 PAGES = 3  # that each of many_threads' threads touches
+COMPLETE = "attached to"  # said with -v, once no thread can be in a fork that began earlier
 
 
 @pytest.fixture(autouse=True)
@@ -59,22 +61,66 @@ def attach(lrec):
 @pytest.mark.parametrize("options", [[], ["--no-sideband"],
                                      ["-e", "{cpu-clock/period=10000000/,major-faults}"]])
 def test_threads_born_during_the_attach_are_sampled_exactly_once(threads, attach, options):
-    # Load can hold a fork up for longer than lrec waits, which docs/targets.md states as a limit.
-    # That costs a thread or two, never a repeat, and the attach is then tried again.
-    for _ in range(8):
-        target = threads(100, 1200, 700)
-        recorder = attach(*FAULTS, *options, "-m", 1024, "-p", target.pid)
-        target.finish()
-        assert "missed" not in recorder.wait(0).stderr
-        capture = perfdata.load("perf.data")
-        for kind in ("FORK", "EXIT"):
-            tids = Counter(record.tid for record in capture.of(kind) if record.id)
-            assert set(tids.values()) <= (set() if "--no-sideband" in options else {1})
-        threads_by_faults = Counter(target.faults(capture).values())
-        assert max(threads_by_faults) == PAGES and threads_by_faults[PAGES] >= target.count - 8
-        if threads_by_faults[PAGES] == target.count:
-            break
+    target = threads(100, 1200, 700)
+    recorder = attach(*FAULTS, *options, "-v", "-m", 1024, "-p", target.pid)
+    recorder.wait_for(lambda: COMPLETE in recorder.stderr)
+    target.finish()
+    assert "missed" not in recorder.wait(0).stderr
+    capture = perfdata.load("perf.data")
+    for kind in ("FORK", "EXIT"):
+        tids = Counter(record.tid for record in capture.of(kind) if record.id)
+        assert set(tids.values()) <= (set() if "--no-sideband" in options else {1})
     target.assert_each_sampled_once(capture)
+
+
+class HeldFork:
+    """A running held_fork, in the middle of its fork."""
+
+    def __init__(self, shell, workload):
+        self.process = shell.start(workload("held_fork"), stdin=subprocess.PIPE)
+        self.process.wait_for(lambda: self.process.stdout or self.process.stderr)
+        needs.that(self.process.stdout, "userfaultfd cannot report forks here")
+
+    def release(self):
+        self.process.popen.stdin.write(b"\n")
+        self.process.popen.stdin.flush()
+        return int(self.process.wait_for(lambda: self.process.stdout.split()[1:])[0])
+
+    def finish(self):
+        self.process.popen.stdin.close()
+        return range(*map(int, self.process.wait().stdout.split()[2:]))
+
+
+@pytest.mark.parametrize("options", [[], ["--no-sideband"], ["-o", "-"]])
+def test_a_fork_held_up_across_the_attach_is_found_and_named(shell, workload, attach, options):
+    target = HeldFork(shell, workload)
+    recorder = attach(*FAULTS, *options, "-v", "-p", target.process.pid)
+    assert COMPLETE not in recorder.stderr
+    child = target.release()
+    recorder.wait_for(lambda: COMPLETE in recorder.stderr)
+    pages = target.finish()
+    assert f"thread {child} may have been begun before lrec" in recorder.wait(0).stderr
+    capture = perfdata.load(recorder.stdout_bytes or "perf.data")
+    assert [s.tid for s in capture.samples if s.addr in pages] == [child] * PAGES
+
+
+def test_a_missed_child_is_named_even_at_the_very_end(shell, workload, attach):
+    target = HeldFork(shell, workload)
+    recorder = attach(*FAULTS, "-p", target.process.pid)
+    recorder.send_signal(signal.SIGSTOP)
+    child = target.release()
+    target.finish()
+    recorder.send_signal(signal.SIGINT)
+    recorder.send_signal(signal.SIGCONT)
+    assert f"thread {child} may have been begun" in recorder.wait(None).stderr
+
+
+def test_a_thread_that_never_sleeps_is_soon_known_not_to_be_forking(shell, workload, attach):
+    busy = shell.start(workload("spin"), 60000)
+    recorder = attach("-v", "-e", "cpu-clock", "-F", 99, "-p", busy.pid)
+    recorder.wait_for(lambda: f"{COMPLETE} 1 threads" in recorder.stderr)
+    busy.close()
+    assert "may have been" not in recorder.wait(0).stderr
 
 
 @pytest.mark.parametrize("events, runs", [("cpu-clock", 3), ("{cpu-clock,cs,faults,dummy}", 20)])
