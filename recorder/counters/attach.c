@@ -19,6 +19,9 @@
 /* Nearly every fork takes less, and its child is then opened before the capture starts. */
 #define FORK_USUAL (3 * NS_PER_MS)
 
+/* Reading /proc for this many threads takes about 2 ms, during which no ring is drained. */
+#define LOOKS_AT_ONCE 128
+
 /* The kernel scales user time, which can add a tick by itself. */
 #define USER_TICKS_LEAST 2
 
@@ -55,8 +58,9 @@ struct attach {
 
 	/* Between passes, only the forks of `forking` matter, so that `threads` does not grow. */
 	bool between_passes;
-	bool lost_records; /* since the last pass */
-	uint64_t last_pass;
+	bool lost_records;   /* since the last pass */
+	size_t next_forking; /* where the next look at /proc begins */
+	uint64_t last_progress;
 	int late_rounds;
 };
 
@@ -208,9 +212,10 @@ static int shorten_forking(struct attach *attach, struct error *err)
 {
 	AUTO(buf_done) struct buf text = { 0 };
 	struct thread_list *list = &attach->forking;
-	size_t kept = 0;
+	size_t first = attach->next_forking < list->count ? attach->next_forking : 0;
+	size_t end = MIN(first + LOOKS_AT_ONCE, list->count), kept = 0;
 
-	for (size_t i = 0; i < list->count; i++) {
+	for (size_t i = first; i < end; i++) {
 		struct attach_thread *thread =
 			hashmap_get(&attach->threads, (uint64_t)list->items[i].tid);
 
@@ -229,6 +234,9 @@ static int shorten_forking(struct attach *attach, struct error *err)
 		else
 			list->items[kept++] = list->items[i];
 	}
+	if (kept < list->count)
+		attach->last_progress = clock_ns(CLOCK_MONOTONIC);
+	attach->next_forking = end - (list->count - kept);
 	list->count = kept;
 	return 0;
 }
@@ -359,7 +367,7 @@ static int catch_up(struct attach *attach, bool may_wait, struct error *err)
 	attach->children.count = 0;
 	attach->between_passes = true;
 	attach->lost_records = false;
-	attach->last_pass = clock_ns(CLOCK_MONOTONIC);
+	attach->last_progress = clock_ns(CLOCK_MONOTONIC);
 	return 0;
 }
 
@@ -432,7 +440,7 @@ uint64_t attach_next_look(const struct attach *attach)
 {
 	if (!attach->forking.count)
 		return 0;
-	return MAX(FORK_USUAL, (clock_ns(CLOCK_MONOTONIC) - attach->last_pass) / 4);
+	return MAX(FORK_USUAL, (clock_ns(CLOCK_MONOTONIC) - attach->last_progress) / 4);
 }
 
 static int open_late_children(struct attach *attach, struct error *err)

@@ -115,6 +115,14 @@ def test_a_missed_child_is_named_even_at_the_very_end(shell, workload, attach):
     assert f"thread {child} may have been begun" in recorder.wait(None).stderr
 
 
+def test_many_sleeping_threads_are_soon_known_not_to_be_forking(threads, attach):
+    target = threads(400)
+    recorder = attach(*FAULTS, "-v", "-p", target.pid)
+    recorder.wait_for(lambda: f"{COMPLETE} 401 threads" in recorder.stderr)
+    target.finish()
+    recorder.wait(0)
+
+
 def test_a_thread_that_never_sleeps_is_soon_known_not_to_be_forking(shell, workload, attach):
     busy = shell.start(workload("spin"), 60000)
     recorder = attach("-v", "-e", "cpu-clock", "-F", 99, "-p", busy.pid)
