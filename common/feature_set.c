@@ -32,12 +32,24 @@ void features_merge(struct features *to, const struct features *from)
 		buf_add(features_begin(to, bit), from->bodies[bit].data, from->bodies[bit].size);
 		to->bodies[bit].failed |= from->bodies[bit].failed;
 	}
+	for (unsigned type = 0; type < APPENDIX_TYPES; type++) {
+		const struct buf *body = &from->appendix[type];
+
+		if (!body->size && !body->failed)
+			continue;
+		buf_clear(&to->appendix[type]);
+		buf_add(&to->appendix[type], body->data, body->size);
+		to->appendix[type].failed |= body->failed;
+	}
 }
 
 bool features_failed(const struct features *features)
 {
 	for (unsigned bit = 0; bit < FEATURE_BITS; bit++)
 		if (features->bodies[bit].failed)
+			return true;
+	for (unsigned type = 0; type < APPENDIX_TYPES; type++)
+		if (features->appendix[type].failed)
 			return true;
 	return false;
 }
@@ -46,6 +58,8 @@ void features_done(struct features *features)
 {
 	for (unsigned bit = 0; bit < FEATURE_BITS; bit++)
 		features_remove(features, bit);
+	for (unsigned type = 0; type < APPENDIX_TYPES; type++)
+		buf_done(&features->appendix[type]);
 }
 
 void feature_add_string(struct buf *body, const char *text)

@@ -3,9 +3,12 @@
 #include "common/buf.h"
 #include "common/format.h"
 
+#define APPENDIX_TYPES 16
+
 struct features {
 	uint64_t present[FEATURE_BITS / 64];
 	struct buf bodies[FEATURE_BITS];
+	struct buf appendix[APPENDIX_TYPES]; /* see appendix.h */
 };
 
 /* These two take a set's `present`, or the same bits in a file's header. */
@@ -25,7 +28,7 @@ static inline bool features_has(const struct features *features, unsigned bit)
 struct buf *features_begin(struct features *features, unsigned bit);
 void features_remove(struct features *features, unsigned bit);
 
-/* Copies every feature of `from` into `to`, replacing those that it has. */
+/* Copies every feature and section of `from` into `to`, replacing those that it has. */
 void features_merge(struct features *to, const struct features *from);
 
 /* Whether any body ran out of memory. */

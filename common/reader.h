@@ -2,7 +2,7 @@
  * It streams: memory follows the header and the features, never the amount of data. All input is
  * untrusted, and every complaint about it gives the offset. One thread uses a reader. */
 #pragma once
-#include "common/feature_set.h"
+#include "common/appendix.h"
 #include "common/record.h"
 #include "common/stage.h"
 
@@ -30,7 +30,8 @@ struct capture {
 	uint64_t size;
 	struct file_section data; /* as the header has it; in a pipe, an offset and no size */
 	enum table_state table;
-	uint64_t feature_bytes;   /* the table and the bodies */
+	enum appendix_state appendix;
+	uint64_t feature_bytes;   /* the table, the bodies and the appendix */
 	uint64_t trailing_bytes;  /* past all that the header points to, as in an unfinished file */
 	uint64_t undecoded_bytes; /* compressed data that gave no whole record */
 	uint64_t text_bytes;      /* a recorder's messages, after the last record of a pipe */

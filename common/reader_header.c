@@ -146,6 +146,30 @@ static int read_bodies(struct input *input, const struct file_header *header,
 	return 0;
 }
 
+static int read_appendix(struct input *input, struct section_budget *budget, struct error *err)
+{
+	AUTO(buf_done) struct buf bytes = { 0 };
+	struct capture *capture = input->capture;
+	uint64_t left = capture->size - budget->furthest;
+	struct file_section place = { budget->furthest, MIN(left, APPENDIX_HEADER_SIZE) };
+
+	capture->appendix = APPENDIX_WHOLE;
+	if (capture->table != TABLE_WHOLE)
+		return 0;
+	TRY(input_section(input, place, &bytes, "appendix", err));
+	place.size = appendix_measure(bytes.data, bytes.size);
+	if (!place.size)
+		return 0;
+	if (place.size > left && input->salvage) {
+		capture->table = TABLE_CUT;
+		capture->appendix = APPENDIX_CUT;
+		return 0;
+	}
+	TRY(read_section(input, budget, place, &bytes, "appendix", err));
+	capture->appendix = appendix_load(&capture->features, bytes.data, bytes.size);
+	return features_failed(&capture->features) ? error_no_memory(err) : 0;
+}
+
 static int read_features(struct input *input, const struct file_header *header,
 			 struct section_budget *budget, struct error *err)
 {
@@ -159,6 +183,7 @@ static int read_features(struct input *input, const struct file_header *header,
 	capture->table = table.size ? TABLE_WHOLE : TABLE_ABSENT;
 	budget->furthest = MAX(budget->furthest, table.offset);
 	TRY(read_bodies(input, header, budget, table, err));
+	TRY(read_appendix(input, budget, err));
 	capture->feature_bytes = budget->spent - spent;
 	capture->trailing_bytes = capture->size - budget->furthest;
 	return 0;
@@ -326,6 +351,19 @@ static int check_feature(struct input *input, unsigned bit, uint64_t offset, str
 	return 0;
 }
 
+static int load_pieces(struct input *input, struct error *err)
+{
+	struct capture *capture = input->capture;
+	struct buf *pieces = &input->appendix_pieces;
+
+	capture->appendix = appendix_load(&capture->features, pieces->data, pieces->size);
+	if (pieces->failed || features_failed(&capture->features))
+		return error_no_memory(err);
+	if (capture->appendix != APPENDIX_CUT)
+		buf_clear(pieces);
+	return 0;
+}
+
 static int take_feature(struct input *input, struct feature_cursor body, uint64_t offset,
 			struct error *err)
 {
@@ -333,6 +371,8 @@ static int take_feature(struct input *input, struct feature_cursor body, uint64_
 
 	if (body.overrun || bit >= FEATURE_BITS)
 		return input_damaged(input, offset, err, "a feature has no valid number");
+	if (bit == FEATURE_HOSTNAME && appendix_take_piece(body, &input->appendix_pieces))
+		return load_pieces(input, err);
 	/* An empty one ends the features, under a number that depends on perf's version. */
 	if (!body.left && bit != FEATURE_BRANCH_STACK && bit != FEATURE_STAT)
 		return 0;

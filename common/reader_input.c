@@ -75,6 +75,7 @@ void input_done(struct input *input)
 {
 	fd_close(&input->fd);
 	free(input->raw.data);
+	buf_done(&input->appendix_pieces);
 }
 
 void input_seek(struct input *input, struct file_section stretch)

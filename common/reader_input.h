@@ -47,8 +47,9 @@ struct input {
 	bool salvage;
 	int fd;
 	struct window raw;
-	uint64_t offset; /* of the window's first unread byte */
-	uint64_t limit;  /* where reading stops */
+	uint64_t offset;            /* of the window's first unread byte */
+	uint64_t limit;             /* where reading stops */
+	struct buf appendix_pieces; /* of a pipe */
 };
 
 /* Set `capture` and `salvage` first. It borrows `fd`. On failure too, call input_done(). */

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "common/feature_parse.h"
+#include "common/appendix.h"
 #include "common/file.h"
 
 #define SEARCH_STEP (256 * KIB)
@@ -45,6 +45,8 @@ void spare_add(struct buf *out, const struct features *features, uint64_t data_e
 		buf_add_zeros(out, align_up(body->size, 8) - body->size);
 		header.feature_count++;
 	}
+	appendix_add(out, features);
+	buf_add_zeros(out, -appendix_size(features) % 8);
 	if (out->failed)
 		return;
 	header.size = out->size - start;
@@ -110,6 +112,8 @@ int spare_load(int fd, const struct spare *spare, uint64_t file_size, struct fea
 			return -EBADMSG;
 		buf_add(features_begin(&loaded, bit), bytes, length);
 	}
+	if (cursor.left && appendix_load(&loaded, cursor.at, cursor.left) != APPENDIX_WHOLE)
+		return -EBADMSG;
 	if (features_failed(&loaded))
 		return -ENOMEM;
 	features_merge(features, &loaded);

@@ -3,7 +3,7 @@
  * not lead to the features. A search for the spare does. A finished file has none.
  *
  * A spare is a struct spare_header, then for each feature a u32 bit, a u32 size, the body, and
- * zeros up to a multiple of 8. */
+ * zeros up to a multiple of 8. Any appendix follows, padded likewise. */
 #pragma once
 #include "common/feature_set.h"
 

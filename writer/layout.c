@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/appendix.h"
 #include "writer/portable.h"
 
 #define EVENT_UPDATE_NAME 2
@@ -73,7 +74,7 @@ static uint64_t table_size(const struct features *features)
 
 uint64_t layout_features_size(const struct features *features)
 {
-	uint64_t size = table_size(features);
+	uint64_t size = table_size(features) + appendix_size(features);
 
 	for (unsigned bit = 0; bit < FEATURE_BITS; bit++)
 		size += features_has(features, bit) ? features->bodies[bit].size : 0;
@@ -94,6 +95,7 @@ void layout_features(struct buf *out, const struct features *features, uint64_t 
 	for (unsigned bit = 0; bit < FEATURE_BITS; bit++)
 		if (features_has(features, bit))
 			buf_add(out, features->bodies[bit].data, features->bodies[bit].size);
+	appendix_add(out, features);
 	out->failed |= features_failed(features);
 }
 

@@ -12,7 +12,7 @@
 void layout_file_start(struct buf *out, const struct schema *schema,
 		       struct file_header *ret_header);
 
-/* Appends the feature table and then the bodies, for a table that will lie at `offset`. */
+/* Appends the feature table, the bodies and any appendix, for a table that will lie at `offset`. */
 void layout_features(struct buf *out, const struct features *features, uint64_t offset);
 uint64_t layout_features_size(const struct features *features);
 

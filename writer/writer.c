@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include "common/appendix.h"
 #include "common/units.h"
 #include "writer/compressor.h"
 #include "writer/delivery.h"
@@ -33,6 +34,7 @@ struct writer {
 	const struct features *callers_features;
 	struct features features; /* the caller's and the writer's own, as of the last request */
 	char *name;
+	struct buf appendix_sent; /* through a pipe */
 	struct tally tally;
 	bool changes_records;
 	struct buf changed; /* a batch, made portable */
@@ -262,6 +264,28 @@ static int take_records(struct stage *stage, const void *data, size_t size, stru
 	return failure(writer, err);
 }
 
+/* A pipe gets the whole appendix again whenever it has changed. */
+static void put_appendix(struct writer *writer)
+{
+	AUTO(buf_done) struct buf appendix = { 0 };
+	AUTO(buf_done) struct buf records = { 0 };
+	struct buf *sent = &writer->appendix_sent;
+
+	if (!writer->options.pipe)
+		return;
+	appendix_add(&appendix, writer->callers_features);
+	if (appendix.failed || appendix.size != sent->size ||
+	    (sent->size && memcmp(appendix.data, sent->data, sent->size) != 0))
+		appendix_add_records(&records, writer->callers_features, &appendix);
+	if (records.failed || features_failed(writer->callers_features))
+		spool_fail(&writer->spool, ENOMEM);
+	else if (records.size)
+		put_what_fits(writer, records.data, records.size);
+	buf_done(sent);
+	*sent = appendix;
+	appendix = (struct buf){ 0 };
+}
+
 static void put_marker(struct writer *writer)
 {
 	struct perf_event_header marker
@@ -397,6 +421,7 @@ static int set_up(struct writer *writer, struct loop *loop, struct error *err)
 			       writer->options.offline ? HUGE_PAGE_SIZE : CHUNK_SIZE,
 			       writer->options.fsync);
 	TRY(choose_limit(writer, err));
+	put_appendix(writer);
 	return failure(writer, err);
 }
 
@@ -475,6 +500,7 @@ bool writer_is_writing(const struct writer *writer)
 
 int writer_checkpoint(struct writer *writer, struct error *err)
 {
+	put_appendix(writer);
 	if (!writer_is_checkpointing(writer) && !writer->options.pipe) {
 		writer->checkpoint_asked = true;
 		request(writer, MARK_CHECKPOINT);
@@ -485,6 +511,7 @@ int writer_checkpoint(struct writer *writer, struct error *err)
 
 int writer_finish(struct writer *writer, struct error *err)
 {
+	put_appendix(writer);
 	if (!writer->finish_asked)
 		request(writer, MARK_FINISH);
 	writer->finish_asked = true;
@@ -620,6 +647,7 @@ void writer_free(struct writer *writer)
 	buf_done(&writer->delivery.marks);
 	features_done(&writer->features);
 	tally_done(&writer->tally);
+	buf_done(&writer->appendix_sent);
 	free(writer->name);
 	free(writer);
 }

@@ -21,7 +21,8 @@ struct writer;
 
 /* `schema` and `features` are borrowed until writer_free(). The caller may change `features`
  * between calls; each checkpoint and the finish write it as it is then, and a pipe gets it at the
- * start. The writer adds EVENT_DESC, SAMPLE_TIME and COMPRESSED itself. */
+ * start, and its appendix again at each of those calls if that has changed. The writer adds
+ * EVENT_DESC, SAMPLE_TIME and COMPRESSED itself. */
 int writer_new(struct loop *loop, const struct schema *schema, const struct features *features,
 	       const struct writer_options *options, struct writer **ret, struct error *err);
 

@@ -103,8 +103,22 @@ int input_open(const char *path, unsigned flags, struct reader **ret, struct err
 	return 0;
 }
 
+void input_say_appendix(const struct capture *capture)
+{
+	static const char *const faults[] = {
+		[APPENDIX_CUT] = "is cut short",
+		[APPENDIX_DAMAGED] = "is damaged",
+		[APPENDIX_NEWER] = "needs a newer lrec",
+	};
+
+	if (capture->appendix)
+		notice("the appendix of %s %s, so its labels and names were left out",
+		       capture->name, faults[capture->appendix]);
+}
+
 void input_say_unread(const struct capture *capture)
 {
+	input_say_appendix(capture);
 	if (capture->trailing_bytes)
 		notice("%s is unfinished: the %s after its last checkpoint were not read, and lrec "
 		       "repair may find newer records there",

@@ -7,3 +7,6 @@ int input_open(const char *path, unsigned flags, struct reader **ret, struct err
 
 /* Says what of the input the reader had to pass over. Call it at the end of the data. */
 void input_say_unread(const struct capture *capture);
+
+/* The part of that which is about the appendix. */
+void input_say_appendix(const struct capture *capture);

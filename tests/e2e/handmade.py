@@ -1,5 +1,6 @@
 """Captures made byte by byte, in shapes that the installed perf cannot write."""
 import struct
+import zlib
 
 import zstandard
 
@@ -65,6 +66,13 @@ def file(data, features=None, event=None, header_size=104, magic=b"PERFILE2"):
         at += len(body)
     return b"".join([header[:header_size], struct.pack("=Q", ID), entry, data, table,
                      *features.values()])
+
+
+def appendix(sections, version=1):
+    """What may follow a file that has features. `sections` maps a type to its body."""
+    body = b"".join(struct.pack("=II", kind, len(part)) + part for kind, part in sections.items())
+    header = b"\x89LRECAPX" + struct.pack("=III", version, len(body), zlib.crc32(body))
+    return header + struct.pack("=I", zlib.crc32(header)) + body
 
 
 def pipe(data, event=None):

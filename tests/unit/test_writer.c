@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "common/reader.h"
+#include "common/spare.h"
 #include "unit.h"
 #include "writer/writer.h"
 
@@ -177,6 +178,59 @@ UNIT(a_maximum_size_is_nearly_reached_and_never_passed)
 	}
 }
 
+static void assert_section(const struct features *features, const struct buf *wanted)
+{
+	struct feature_cursor section = appendix_cursor(features, APPENDIX_SYMBOLS);
+
+	assert_int_equal(section.left, wanted->size);
+	assert_true(!section.left || memcmp(section.at, wanted->data, section.left) == 0);
+}
+
+/* It grows and shrinks past a record's size, and the spare has it too. */
+UNIT(the_appendix_is_read_as_it_was_last_written)
+{
+	for (uint64_t seed = 0; seed < 6; seed++) {
+		struct writer_options options = { .pipe = seed >= 3, .compression = seed % 3 == 2 };
+		struct rig rig;
+
+		rig_open(&rig, seed, &options);
+		for (int step = 0; step <= 4; step++) {
+			AUTO(reader_release) struct reader *reader = NULL;
+			AUTO(features_done) struct features spared = { 0 };
+			struct buf *body = appendix_begin(&rig.features, APPENDIX_SYMBOLS);
+			struct stage end = { &(struct stage_ops){ 0 } };
+			struct spare spare;
+
+			for (uint64_t n = 1 + random_below(&rig.seed, step % 2 ? 9 : 40000); n; n--)
+				buf_printf(body, "%u", (unsigned)random_below(&rig.seed, 100000));
+			hand_over(&rig, 2 * KIB);
+			if (step == 4)
+				finish(&rig);
+			else
+				assert_int_equal(writer_checkpoint(rig.writer, &rig.err), 0);
+			if (options.pipe && step < 4)
+				continue;
+			settle(&rig);
+			lseek(rig.fd, 0, SEEK_SET);
+			assert_int_equal(reader_open_fd(rig.fd, "it", 0, &reader, &rig.err), 0);
+			assert_int_equal(reader_run(reader, &end, &rig.err), 0);
+
+			const struct capture *capture = reader_capture(reader);
+
+			assert_int_equal(capture->appendix, APPENDIX_WHOLE);
+			assert_section(&capture->features, body);
+			if (step == 4)
+				continue;
+			assert_int_equal(spare_find(rig.fd, capture->size - capture->trailing_bytes,
+						    capture->size, &spare),
+					 1);
+			assert_int_equal(spare_load(rig.fd, &spare, capture->size, &spared), 0);
+			assert_section(&spared, body);
+		}
+		rig_close(&rig);
+	}
+}
+
 UNIT(a_marker_waits_for_the_horizon)
 {
 	struct rig rig;
@@ -201,6 +255,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_file_always_holds_its_last_checkpoint),
 		cmocka_unit_test(a_maximum_size_is_nearly_reached_and_never_passed),
+		cmocka_unit_test(the_appendix_is_read_as_it_was_last_written),
 		cmocka_unit_test(a_marker_waits_for_the_horizon),
 	};
 

@@ -272,6 +272,7 @@ static int adopt_spare(struct record_search *s, const struct spare *spare)
 	features_done(&s->capture->features);
 	s->capture->features = features;
 	features = (struct features){ 0 };
+	s->capture->appendix = APPENDIX_WHOLE;
 	s->recovery->source = FEATURES_FROM_SPARE;
 	return features_name_events(&s->capture->features, &s->capture->schema);
 }

@@ -7,6 +7,7 @@
 #include "recorder/commands/inspect/commands.h"
 #include "recorder/commands/inspect/recovery.h"
 #include "recorder/commands/inspect/rewrite.h"
+#include "recorder/events/input.h"
 #include "recorder/options/groups.h"
 
 static const struct option_section sections[] = { { &rewrite_option_group, 0 } };
@@ -38,6 +39,7 @@ static void report(const struct rewrite *rewrite, const struct recovery *recover
 {
 	const struct tally *tally = writer_tally(rewrite->writer);
 
+	input_say_appendix(rewrite->capture);
 	if (recovery->skipped)
 		notice("skipped %s bytes from offset %" PRIu64
 		       " on; the records that belong there are lost, and names may be lost with "

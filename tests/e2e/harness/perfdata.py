@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from . import appendix
 from .features import parse_feature
 from .layout import (RECORD_NAMES, TRAILER, Cursor, FormatError, parse_attr, parse_body,
                      parse_sample, parse_words, require)
@@ -34,13 +35,14 @@ class Record(SimpleNamespace):
 
 
 class PerfData:
-    """`attrs`, `features` by name, and `records` in file order with compressed ones unpacked."""
+    """`attrs`, `features` by name, `appendix` by type, and `records` in file order, unpacked."""
 
     def __init__(self, data, unfinished, foreign):
         self.bytes = memoryview(data)
         self.size = len(data)
         self.attrs, self.records, self.compressed = [], [], []
-        self.features = {}
+        self.features, self.appendix = {}, {}
+        self._pieces = b""
         self._exact = not foreign
         self._by_id = {}
         self._sections = []
@@ -108,9 +110,15 @@ class PerfData:
         bits = [bit for bit in range(256) if bitmap >> bit & 1]
         table_at = self.data_offset + self.data_size
         table = Cursor(self._section("feature table", table_at, 16 * len(bits)), "feature table")
+        end = self.size
         for bit in bits:
-            body = self._section(f"feature {bit}", *table.u64s(2))
-            parse_feature(self.features, bit, body, self._exact)
+            offset, size = table.u64s(2)
+            parse_feature(self.features, bit, self._section(f"feature {bit}", offset, size),
+                          self._exact)
+            end = offset + size
+        if self.bytes[end:end + 8] == appendix.MAGIC:
+            size = appendix.measure(self.bytes[end:])
+            self.appendix = appendix.parse(self._section("feature appendix", end, size))
 
     def _check_layout(self, plain):
         """Nothing overlaps. In the plain layout only zeros that align the data lie between."""
@@ -185,7 +193,9 @@ class PerfData:
         elif record.name == "HEADER_FEATURE":
             bit = body.u64()
             require(bit < 31 or not self._exact, f"{body.what}: perf 5.10 fails at feature {bit}")
-            if bit != 32:  # the end mark
+            if bit == 3 and appendix.MAGIC in bytes(body.data):
+                self._take_piece(body)
+            elif bit != 32:  # the end mark
                 parse_feature(self.features, bit, body.take(body.left), self._exact, 8)
         elif record.name == "HEADER_TRACING_DATA":
             parse_feature(self.features, 1, data.take(body.u32()), self._exact, 8)
@@ -195,6 +205,16 @@ class PerfData:
             body.take(body.left)
         elif record.name not in ("FINISHED_ROUND", "FINISHED_INIT"):
             record.body = body.take(body.left)
+
+    def _take_piece(self, body):
+        host, _, padding = bytes(body.take(body.u32())).partition(b"\0")
+        require(host.decode() == self.features.get("HOSTNAME", ""), f"{body.what}: another host")
+        piece = Cursor(padding, body.what)
+        require(piece.take(8) == appendix.MAGIC and piece.u32() == len(self._pieces),
+                f"{body.what}: a piece of the appendix is out of place")
+        self._pieces += bytes(piece.take(piece.u32()))
+        if len(self._pieces) == appendix.measure(self._pieces):
+            self.appendix, self._pieces = appendix.parse(self._pieces), b""
 
     def _unpack(self, record, payload):
         """As perf does: one decoder for the file, and at most one frame's end in a record."""
