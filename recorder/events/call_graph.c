@@ -4,7 +4,7 @@
 
 #include "common/text.h"
 #include "common/units.h"
-#include "recorder/events/registers.h"
+#include "recorder/events/bit_names.h"
 
 #define STACK_SIZE_DEFAULT 8192
 #define STACK_SIZE_MAX 65528 /* a record's size is 16 bits */

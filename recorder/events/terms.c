@@ -4,7 +4,7 @@
 
 #include "common/text.h"
 #include "common/units.h"
-#include "recorder/events/branches.h"
+#include "recorder/events/bit_names.h"
 #include "recorder/events/names.h"
 #include "recorder/events/vendor.h"
 

@@ -1,8 +1,7 @@
 /* The options that add fields to samples, and records beside them. */
 
-#include "recorder/events/branches.h"
+#include "recorder/events/bit_names.h"
 #include "recorder/events/event_options.h"
-#include "recorder/events/registers.h"
 #include "recorder/options/groups.h"
 
 #define FIELD(member) offsetof(struct event_options, member)

@@ -2,7 +2,7 @@
 
 #include "common/sideband_kinds.h"
 #include "planning.h"
-#include "recorder/events/registers.h"
+#include "recorder/events/bit_names.h"
 #include "unit.h"
 
 #define BASIC (PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME)

@@ -1,4 +1,5 @@
-/* recorder/events/registers.h: the registers that a sample can hold, as masks. */
+/* recorder/events/bit_names.h: the names of the registers and branches that a sample can hold, as
+ * masks. For the text "?", a parser fails with the list of names. */
 #pragma once
 #include "common/error.h"
 
@@ -16,3 +17,6 @@
 
 /* Reads a list of names, such as "ax,bx", in any case. */
 int registers_parse(const char *text, uint64_t *ret, struct error *err);
+
+/* Reads a list, such as "any_call,u", in any case, as PERF_SAMPLE_BRANCH_ bits. */
+int branches_parse(const char *text, uint64_t *ret, struct error *err);
