@@ -1,6 +1,7 @@
 /* recorder/host/modules.h: the kernel's loaded modules, and which of them samples lie in.
  * A zeroed list is empty. One thread uses it. */
 #pragma once
+#include "common/hashmap.h"
 #include "common/image_id.h"
 
 #define MODULE_NAME_MAX 64
@@ -9,6 +10,9 @@ struct module {
 	uint64_t start, size;
 	bool touched;
 	char name[MODULE_NAME_MAX];
+	/* Its .ko file, or failing that its name in brackets. Given only the name, perf has no
+	 * symbols for a module whose sample comes before the kernel's first. */
+	const char *path;
 
 	/* For kernel_ids.c. */
 	bool listed;
@@ -20,6 +24,7 @@ struct modules {
 	size_t count, capacity;
 	uint64_t start, span; /* of them all */
 	bool news;            /* one has been touched; kernel_ids.c clears it */
+	struct hashmap paths; /* by the hash of a name; kept from one read to the next */
 };
 
 /* Replaces the list with what /proc/modules has now. It is empty if that is missing or hides the
@@ -35,10 +40,3 @@ static inline bool modules_may_hold(const struct modules *modules, uint64_t addr
 /* Marks the module at `address`, if there is one. */
 void modules_touch(struct modules *modules, uint64_t address);
 void modules_touch_all(struct modules *modules);
-
-/* What readers call it: its name in brackets, as in kallsyms. */
-struct module_path {
-	char text[MODULE_NAME_MAX + 2];
-};
-
-struct module_path module_path(const struct module *module);

@@ -79,7 +79,7 @@ static void add_module(struct module *module, struct buf *out, bool as_record)
 		elf_module_build_id(module->name, &module->id);
 	module->listed = true;
 	if (module->id.size)
-		build_id_add_entry(out, &module->id, module_path(module).text, true, as_record);
+		build_id_add_entry(out, &module->id, module->path, true, as_record);
 }
 
 void kernel_ids_add(struct kernel_ids *ids, struct buf *out, bool as_records)

@@ -257,7 +257,7 @@ uint32_t resolve_user(struct resolver *resolver, const struct process *process, 
 	return add_function(resolver, label);
 }
 
-/* lrec names a module as kallsyms does. perf gives its file, as in /lib/modules/.../a-b.ko.xz. */
+/* A mapping gives a module's file, as in /lib/modules/.../a-b.ko.xz, or its name in brackets. */
 static void name_module(const char *path, char name[static MODULE_NAME_SIZE])
 {
 	const char *tail = path_tail(path) + (*path == '[');

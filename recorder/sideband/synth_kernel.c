@@ -111,7 +111,7 @@ void synth_modules(struct synth *synth, const struct modules *modules)
 {
 	for (size_t i = 0; i < modules->count; i++)
 		add_kernel_mapping(synth, modules->items[i].start, modules->items[i].size, 0,
-				   module_path(&modules->items[i]).text);
+				   modules->items[i].path);
 }
 
 static void add_cgroup(struct synth *synth, const char *path, const char *name)

@@ -125,6 +125,40 @@ def test_the_modules_that_samples_touch_are_listed(lrec, perf):
     assert module_ids("--buildid-all") == [("[busy]", busy.hex()), ("[idle]", idle.hex())]
 
 
+@pytest.mark.plain
+def test_a_module_is_mapped_by_its_file(lrec, shell):
+    """By its name alone, perf has no symbols for it until it has met the kernel's own text."""
+    needs.kernel_samples()
+    needs.perf()
+    needs.that("overlay" in Path("/proc/filesystems").read_text(), "the kernel has no overlayfs")
+    folder = f"/lib/modules/{os.uname().release}"
+    real = os.path.realpath(os.path.dirname(os.path.dirname(folder)))
+    made = Path("more/modules", os.uname().release)
+    (made / "kernel").mkdir(parents=True)
+    (made / "modules.dep").write_text("kernel/other.ko:\nkernel/my-fs.ko: kernel/other.ko\n"
+                                      "kernel/packed.ko.xz:\nkernel/modern.ko.zst:\n")
+    Path("my.c").write_text("int my_read(int n) { return n + 1; }")
+    build_id, start = b"\3" * 20, 0xffffffffc0000000
+    shell.run(needs.program("cc"), "-r", "-nostdlib", f"-Wl,--build-id=0x{build_id.hex()}", "my.c",
+              "-o", made / "kernel/my-fs.ko")
+    names = ("my_fs", "packed", "modern", "by_hand")
+    mounts = [f"mount -t overlay -o lowerdir=more:{real} none {real}",
+              *fake_modules([(name, start + 4096 * i, 4096, build_id)
+                             for i, name in enumerate(names)])]
+    lrec("-N", "--buildid-all", "-e", "context-switches", "-c", 1, "sleep", "0.01", mounts=mounts)
+    data = perfdata.load()
+    paths = [f"{folder}/kernel/my-fs.ko", f"{folder}/kernel/packed.ko.xz", "[modern]", "[by_hand]"]
+    assert [record.filename for record in data.of("MMAP")][1:] == paths
+    assert listed()[paths[0]] == build_id.hex()
+
+    content = Path("perf.data").read_bytes()
+    for ip in {sample.ip for sample in data.samples}:
+        content = content.replace(struct.pack("=Q", ip), struct.pack("=Q", start + 4))
+    Path("perf.data").write_bytes(content)
+    shown = shell.run("perf", "script", "-F", "ip,sym", mounts=mounts[:1]).stdout
+    assert set(shown.split()[1::2]) == {"my_read"}
+
+
 def test_the_options_that_turn_things_off(lrec, app, id_of, scratch):
     lrec(*CLOCK, "-B", app, 20)
     assert not listed()
