@@ -184,6 +184,7 @@ static int make_index(struct cfi_table *table, bool open_ended, size_t room)
 	size_t capacity = 0;
 	bool broken = false;
 
+	table->function_base = table->section.address;
 	for (uint64_t offset = 0, next; offset < table->section.size; offset = next) {
 		struct fde fde;
 		int rc = fde_read(&table->section, offset, &fde, &next);
@@ -193,8 +194,6 @@ static int make_index(struct cfi_table *table, bool open_ended, size_t room)
 		broken |= rc == -EBADMSG;
 		if (rc < 0 || !fde.code.size || !fde.code.start)
 			continue;
-		if (!table->count)
-			table->function_base = fde.code.start;
 
 		int64_t distance = (int64_t)(fde.code.start - table->function_base);
 

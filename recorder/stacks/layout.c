@@ -98,6 +98,7 @@ int layout_read(int fd, const struct machine *machine, struct layout *ret)
 	for (size_t i = 0; i < elf.section_count; i++)
 		if (elf.sections[i].sh_type != SHT_NOBITS)
 			note_section(ret, elf_name_of(&elf, &elf.sections[i]), &elf.sections[i]);
+	ret->debug_frame.entries.address = ret->code[0].address;
 	if (!dynamic)
 		ret->lazy_plt = 0;
 	if (!ret->eh_frame.entries.in_file.size)

@@ -13,6 +13,7 @@ struct part {
 	uint64_t address;
 };
 
+/* A .debug_frame is not loaded, so it has the address of the code that it describes. */
 struct cfi_source {
 	struct part entries, index; /* the second is .eh_frame_hdr */
 	bool is_debug_frame, compressed;

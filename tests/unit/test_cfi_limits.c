@@ -198,6 +198,9 @@ UNIT(a_malformed_entry_costs_only_its_function)
 		expect(RULE_UNUSABLE);
 	}
 	make(MADE_FUNCTION(DW_CFA_nop));
+	image.data[FDE + 15] = 0x7f; /* its function is nowhere */
+	expect(RULE_ABSENT);
+	make(MADE_FUNCTION(DW_CFA_nop));
 	image.data[last_fde() + 3] = 0x7f;
 	assert_int_equal(open_image(), 0);
 	assert_int_equal(cfi_rule(cfi, FUNCTION(0))->kind, RULE_CALL);
