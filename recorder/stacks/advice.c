@@ -260,9 +260,8 @@ void advice_report(const struct stage *stage)
 		       "no frame pointers: record with --call-graph unwind",
 		       100 * adviser->broken_chains / adviser->chains);
 	if (worth_advice(adviser->short_copies, adviser->copies)) {
-		notice("about %" PRIu64 "%% of the stacks go on past the %" PRIu32
-		       " bytes that were "
-		       "copied, so they will lack their outer frames",
+		notice("about %" PRIu64 "%% of the stacks go on past the %" PRIu32 " bytes that "
+		       "were copied, so they will lack their outer frames",
 		       100 * adviser->short_copies / adviser->copies, adviser->short_size);
 		if (size)
 			notice("  record with --call-graph dwarf,%" PRIu32

@@ -141,7 +141,7 @@ static int read_section(struct cfi_table *table, int fd, const struct cfi_source
 }
 
 /* Returns -EBADMSG if the file has no index, or one in a form that no linker writes. */
-static int read_index(struct cfi_table *table, int fd, const struct part *part, size_t room)
+static int read_index(struct cfi_table *table, int fd, const struct file_part *part, size_t room)
 {
 	struct eh_index head;
 

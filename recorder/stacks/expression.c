@@ -8,26 +8,26 @@
 #define STEPS_MAX 256
 
 /* After a misuse every pop gives 0, so an operation needs one check, at its end. */
-struct values {
+struct value_stack {
 	uint64_t items[VALUES_MAX];
 	size_t count;
 	bool misused;
 };
 
-static void push(struct values *values, uint64_t value)
+static void push(struct value_stack *values, uint64_t value)
 {
 	values->misused |= values->count == VALUES_MAX;
 	if (!values->misused)
 		values->items[values->count++] = value;
 }
 
-static uint64_t peek(struct values *values, uint64_t depth)
+static uint64_t peek(struct value_stack *values, uint64_t depth)
 {
 	values->misused |= depth >= values->count;
 	return values->misused ? 0 : values->items[values->count - 1 - depth];
 }
 
-static uint64_t pop(struct values *values)
+static uint64_t pop(struct value_stack *values)
 {
 	uint64_t value = peek(values, 0);
 
@@ -35,7 +35,7 @@ static uint64_t pop(struct values *values)
 	return value;
 }
 
-static uint64_t combine(struct values *values, unsigned code)
+static uint64_t combine(struct value_stack *values, unsigned code)
 {
 	uint64_t right = pop(values), left = pop(values);
 
@@ -86,7 +86,7 @@ static uint64_t combine(struct values *values, unsigned code)
 }
 
 /* Moves the top value down, under the next `depth`. */
-static void sink(struct values *values, size_t depth)
+static void sink(struct value_stack *values, size_t depth)
 {
 	uint64_t top = peek(values, 0);
 
@@ -101,7 +101,7 @@ static void sink(struct values *values, size_t depth)
 }
 
 /* The operations that need nothing but the values. */
-static void calculate(struct values *values, const struct operation *operation)
+static void calculate(struct value_stack *values, const struct operation *operation)
 {
 	uint64_t top;
 
@@ -137,7 +137,7 @@ static void calculate(struct values *values, const struct operation *operation)
 	}
 }
 
-static enum walk_end load(const struct frame *frame, struct values *values, uint64_t size)
+static enum walk_end load(const struct walk_frame *frame, struct value_stack *values, uint64_t size)
 {
 	uint64_t value = pop(values);
 
@@ -150,11 +150,11 @@ static enum walk_end load(const struct frame *frame, struct values *values, uint
 	return end;
 }
 
-enum walk_end expression_run(const struct frame *frame, const struct operation *operations,
+enum walk_end expression_run(const struct walk_frame *frame, const struct operation *operations,
 			     size_t count, uint64_t *ret)
 {
 	const uint64_t *registers = frame->walk->registers.values;
-	struct values values = { 0 };
+	struct value_stack values = { 0 };
 
 	for (size_t at = 0, steps = 0; at < count && !values.misused;) {
 		const struct operation *operation = &operations[at++];

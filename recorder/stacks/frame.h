@@ -1,4 +1,5 @@
-/* recorder/stacks/frame.h: the inside of a walk, for walk.c and expression.c. */
+/* recorder/stacks/frame.h: the frame that a walk has reached, which a DWARF expression reads too.
+ */
 #pragma once
 #include <string.h>
 
@@ -7,7 +8,7 @@
 /* A miss further up than this is taken for another stack. It is the usual 'ulimit -s'. */
 #define STACK_REACH (8 * MIB)
 
-struct frame {
+struct walk_frame {
 	struct walk *walk;
 	uint64_t stack_start; /* the address of the copy */
 	uint64_t floor;       /* no caller's frame lies below this */
@@ -15,8 +16,8 @@ struct frame {
 	bool by_pointer;      /* it was found through a frame pointer */
 };
 
-static inline enum walk_end frame_load(const struct frame *frame, uint64_t address, size_t size,
-				       uint64_t *ret)
+static inline enum walk_end frame_load(const struct walk_frame *frame, uint64_t address,
+				       size_t size, uint64_t *ret)
 {
 	const struct walk *walk = frame->walk;
 	uint64_t offset = address - frame->stack_start;
@@ -28,10 +29,10 @@ static inline enum walk_end frame_load(const struct frame *frame, uint64_t addre
 	return WALK_GOES_ON;
 }
 
-static inline bool frame_knows(const struct frame *frame, unsigned number)
+static inline bool frame_knows(const struct walk_frame *frame, unsigned number)
 {
 	return frame->walk->registers.known & register_bit(number);
 }
 
-enum walk_end expression_run(const struct frame *frame, const struct operation *operations,
+enum walk_end expression_run(const struct walk_frame *frame, const struct operation *operations,
 			     size_t count, uint64_t *ret);

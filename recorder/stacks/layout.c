@@ -13,9 +13,9 @@ uint64_t eh_index_target(const struct eh_index *index, uint64_t address)
 	return address + offsetof(struct eh_index, entries) + (uint64_t)(int64_t)index->entries;
 }
 
-static struct part segment_part(const Elf64_Phdr *segment)
+static struct file_part segment_part(const Elf64_Phdr *segment)
 {
-	return (struct part){ { segment->p_offset, segment->p_filesz }, segment->p_vaddr };
+	return (struct file_part){ { segment->p_offset, segment->p_filesz }, segment->p_vaddr };
 }
 
 /* Returns whether the image is linked dynamically. */
@@ -43,7 +43,7 @@ static void note_section(struct layout *layout, const char *name, const Elf64_Sh
 			(!strncmp(name, ".plt", 4) || !strcmp(name, ".iplt"));
 
 	if (!strcmp(name, ".eh_frame"))
-		layout->eh_frame.entries = (struct part){ in_file, section->sh_addr };
+		layout->eh_frame.entries = (struct file_part){ in_file, section->sh_addr };
 	else if (!strcmp(name, ".debug_frame"))
 		layout->debug_frame = (struct cfi_source){
 			{ in_file },
@@ -76,9 +76,9 @@ static void find_eh_frame(struct cfi_source *source, int fd, const struct elf_he
 
 		if (segment->p_type != PT_LOAD || before >= segment->p_filesz)
 			continue;
-		source->entries =
-			(struct part){ { segment->p_offset + before, segment->p_filesz - before },
-				       address };
+		source->entries = (struct file_part){
+			{ segment->p_offset + before, segment->p_filesz - before }, address
+		};
 		source->open_ended = true;
 	}
 }
@@ -108,7 +108,7 @@ int layout_read(int fd, const struct machine *machine, struct layout *ret)
 
 bool layout_address_of(const struct layout *layout, uint64_t offset, uint64_t *ret)
 {
-	for (const struct part *code = layout->code; code < layout->code + layout->code_count;
+	for (const struct file_part *code = layout->code; code < layout->code + layout->code_count;
 	     code++) {
 		if (in_range(code->in_file, offset)) {
 			*ret = offset - code->in_file.start + code->address;

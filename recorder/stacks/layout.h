@@ -8,21 +8,21 @@
 #define LAYOUT_STUBS_MAX 4
 
 /* What the file lacks has the size 0. */
-struct part {
+struct file_part {
 	struct range in_file;
 	uint64_t address;
 };
 
 /* A .debug_frame is not loaded, so it has the address of the code that it describes. */
 struct cfi_source {
-	struct part entries, index; /* the second is .eh_frame_hdr */
+	struct file_part entries, index; /* the second is .eh_frame_hdr */
 	bool is_debug_frame, compressed;
 	bool open_ended; /* no section gave its size, so other data may follow the last entry */
 };
 
 struct layout {
 	struct cfi_source eh_frame, debug_frame;
-	struct part code[LAYOUT_SEGMENTS_MAX];
+	struct file_part code[LAYOUT_SEGMENTS_MAX];
 	struct range stubs[LAYOUT_STUBS_MAX]; /* PLT sections, by address */
 	size_t code_count, stub_count;
 	struct range text;        /* by offset */

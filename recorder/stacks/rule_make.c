@@ -8,7 +8,7 @@
 
 #define BRANCH_SIZE 3 /* the opcode and its distance */
 
-struct maker {
+struct rule_maker {
 	struct rule *rule;
 	struct operation operations[RULE_OPERATIONS_MAX];
 };
@@ -83,8 +83,8 @@ static bool fold(const struct operation *operations, size_t count, struct recipe
 }
 
 /* `is_location` is as libdw describes a register: by where it is, unless it says otherwise. */
-static bool make_recipe(struct maker *maker, const Dwarf_Op *ops, size_t count, bool is_location,
-			struct recipe *ret)
+static bool make_recipe(struct rule_maker *maker, const Dwarf_Op *ops, size_t count,
+			bool is_location, struct recipe *ret)
 {
 	struct operation *operations = maker->operations + maker->rule->operation_count;
 	bool is_value = count && ops[count - 1].atom == DW_OP_stack_value;
@@ -109,7 +109,7 @@ static bool make_recipe(struct maker *maker, const Dwarf_Op *ops, size_t count, 
 
 /* libdw calls a register undefined also when the CFI does not mention it, so one without a place
  * gets no recipe, and the ABI decides whether it is kept. */
-static bool add_saved(struct maker *maker, const struct machine *machine, Dwarf_Frame *row,
+static bool add_saved(struct rule_maker *maker, const struct machine *machine, Dwarf_Frame *row,
 		      unsigned number)
 {
 	struct recipe *recipe = &maker->rule->saved[maker->rule->saved_count];
@@ -129,7 +129,8 @@ static bool add_saved(struct maker *maker, const struct machine *machine, Dwarf_
 	return true;
 }
 
-static enum rule_kind make(struct maker *maker, const struct machine *machine, Dwarf_Frame *row)
+static enum rule_kind make(struct rule_maker *maker, const struct machine *machine,
+			   Dwarf_Frame *row)
 {
 	struct rule *rule = maker->rule;
 	Dwarf_Op room[3], *ops;
@@ -164,7 +165,7 @@ static enum rule_kind make(struct maker *maker, const struct machine *machine, D
 void rule_from_row(const struct machine *machine, Dwarf_Frame *row, union rule_room *ret)
 {
 	struct rule *rule = &ret->rule;
-	struct maker maker;
+	struct rule_maker maker;
 
 	maker.rule = rule;
 	*rule = (struct rule){ 0 };

@@ -28,7 +28,7 @@ static int add_unwinder(struct stacks *stacks, struct error *err)
 		.same_kernel = true,
 		.cfi_cap = CFI_STORE_CAP,
 		.queue_cap = MAX(QUEUE_CAP_LEAST, stacks->setup.ring_bytes),
-		.is_pressed = stacks->setup.rings_are_filling,
+		.rings_are_filling = stacks->setup.rings_are_filling,
 		.context = stacks->setup.context,
 	};
 
@@ -142,7 +142,7 @@ int stacks_fd(const struct stacks *stacks)
 void stacks_lost(struct stacks *stacks)
 {
 	if (stacks->unwinder)
-		unwind_stage_doubt(stacks->unwinder);
+		unwind_stage_lost(stacks->unwinder);
 }
 
 int stacks_catch_up(struct stacks *stacks, struct error *err)

@@ -4,19 +4,7 @@
  * Every other record passes at once. Only a live stage looks at /proc. */
 #pragma once
 #include "common/reader.h"
-#include "recorder/stacks/cfi_store.h"
-
-#define UNWIND_DEPTH_MAX 1024 /* user frames in a chain */
-
-struct unwind_stats {
-	uint64_t stacks; /* samples with user registers */
-	uint64_t frames;
-	uint64_t ends[WALK_END_COUNT];
-	uint64_t without_registers;
-	uint64_t precise;    /* stacks whose IP is from an earlier instant than their copy */
-	uint32_t short_size; /* the largest size asked for that was too short */
-	const struct cfi_store_stats *files;
-};
+#include "recorder/stacks/unwind_sample.h"
 
 /* The size of copy to try next, or 0 if none was too short or no larger one can be had. */
 uint32_t unwind_suggested_size(const struct unwind_stats *stats);
@@ -49,7 +37,7 @@ struct unwind_setup {
 	size_t queue_cap; /* of the records that wait; past it, they wait no longer */
 
 	/* Whether draining cannot wait for unwinding. May be NULL. */
-	bool (*is_pressed)(void *context);
+	bool (*rings_are_filling)(void *context);
 	void *context;
 };
 
@@ -62,7 +50,7 @@ struct stage *unwind_stage_preloader(struct stage *stage);
 int unwind_stage_fd(const struct stage *stage);
 
 /* Sideband was lost, so each process is read from /proc again before its next sample. */
-void unwind_stage_doubt(struct stage *stage);
+void unwind_stage_lost(struct stage *stage);
 
-/* Repeats the last round, whatever the pressure, and waits a few milliseconds for files. */
+/* Repeats the last round, however full the rings are, and waits a few milliseconds for files. */
 int unwind_stage_catch_up(struct stage *stage, struct error *err);

@@ -77,9 +77,8 @@ void unwind_report(const struct unwind_stats *stats, const char *mode)
 		say_details(stats, end, mode);
 	}
 	if (stats->precise)
-		notice("  %s are of a precise event, and may have ended early or have wrong "
-		       "callers for "
-		       "that: record with -e cycles, without :p or :P",
+		notice("  %s are of a precise event, so they may end early or have wrong "
+		       "callers: record with -e cycles, without :p or :P",
 		       format_count(stats->precise).text);
 	notice_verbose("read the CFI of %s files, and dropped that of %s to stay within %s",
 		       format_count(stats->files->files_read).text,

@@ -1,15 +1,15 @@
-/* One sample, from registers and stack bytes to a call chain. */
+#include "recorder/stacks/unwind_sample.h"
+
 #include <string.h>
 #include <sys/mman.h>
 
 #include "recorder/stacks/broken.h"
 #include "recorder/stacks/runtimes.h"
-#include "recorder/stacks/unwinder.h"
 
 #define DEPTH_UNDER_OVERLOAD 4
 
 /* Callers are mostly in their callee's file, so the last mapping is kept at hand. */
-struct finder {
+struct rule_finder {
 	struct cfi_store *store;
 	const struct space *space;
 	uint32_t pid;
@@ -29,7 +29,7 @@ static bool may_hold_trampolines(const struct mapping *mapping)
 
 static bool is_python(void *context, uint64_t address)
 {
-	struct finder *finder = context;
+	struct rule_finder *finder = context;
 	const struct mapping *mapping = space_find(finder->space, address);
 
 	if (!mapping || !(mapping->prot & PROT_EXEC))
@@ -41,7 +41,7 @@ static bool is_python(void *context, uint64_t address)
 	return true;
 }
 
-static enum walk_end find_mapping(struct finder *finder, uint64_t address)
+static enum walk_end find_mapping(struct rule_finder *finder, uint64_t address)
 {
 	static const struct rule absent = { RULE_ABSENT }, trampoline = { RULE_TRAMPOLINE };
 	const struct mapping *mapping = space_find(finder->space, address);
@@ -60,7 +60,7 @@ static enum walk_end find_mapping(struct finder *finder, uint64_t address)
 
 static enum walk_end find_rule(void *context, uint64_t address, const struct rule **ret)
 {
-	struct finder *finder = context;
+	struct rule_finder *finder = context;
 
 	if (address - finder->start >= finder->size) {
 		enum walk_end end = find_mapping(finder, address);
@@ -119,18 +119,20 @@ static bool is_in_exec(struct process *process, const struct perf_event_header *
 	       (!sample->stack_copied || !space_find(process->space, pc));
 }
 
-static enum walk_end walk_sample(struct unwinder *unwinder, const struct perf_event_attr *attr,
+static enum walk_end walk_sample(struct sample_unwinder *unwinder,
+				 const struct perf_event_attr *attr,
 				 const struct perf_event_header *record,
 				 const struct sample *sample, struct walk *walk)
 {
-	struct process *process = task_table_process(&unwinder->tasks.table, sample->origin.pid);
-	struct finder *finder = walk->context;
+	struct process *process = task_table_process(&unwinder->tasks->table, sample->origin.pid);
+	struct rule_finder *finder = walk->context;
 
 	machine_read_registers(walk->machine, attr->sample_regs_user, sample->regs,
 			       &walk->registers);
 	walk->stack = sample->stack;
 	walk->stack_size = sample->stack_copied;
-	walk->stack_is_cut = stack_copy_is_full(attr, record, sample) || (record->misc & MISC_SHED);
+	walk->stack_is_cut =
+		stack_copy_is_full(attr, record, sample) || (record->misc & MISC_TOP_ONLY);
 
 	/* With no mappings, a walk gives the sampled address alone. */
 	enum walk_end refusal = WALK_GOES_ON;
@@ -176,7 +178,7 @@ static void write_sample(struct buf *out, const struct perf_event_header *record
 	to = put(to, record_at(record, between), sample->regs_at - between);
 	put(to, record_at(record, sample->rest_at), record->size - sample->rest_at);
 	copy->size = (uint16_t)size;
-	copy->misc &= (uint16_t)~MISC_SHED;
+	copy->misc &= (uint16_t)~MISC_TOP_ONLY;
 }
 
 /* In the kernel, a sample has the user registers that were saved on entry, which fit the stack. */
@@ -196,25 +198,25 @@ static void count(struct unwind_stats *stats, const struct perf_event_attr *attr
 		stats->short_size = MAX(stats->short_size, attr->sample_stack_user);
 }
 
-bool unwinder_rewrite(struct unwinder *unwinder, const struct perf_event_header *record,
-		      enum effort effort)
+bool unwind_sample(struct sample_unwinder *unwinder, const struct perf_event_header *record,
+		   enum unwind_effort effort, struct buf *out)
 {
-	const struct schema_event *event = record_event(unwinder->setup.schema, record);
+	const struct schema_event *event = record_event(unwinder->schema, record);
 	const struct perf_event_attr *attr = &event->attr.perf;
-	struct finder finder = { &unwinder->store };
-	struct walk walk = { unwinder->store.machine, find_rule, &finder, is_python,
+	struct rule_finder finder = { unwinder->store };
+	struct walk walk = { unwinder->store->machine, find_rule, &finder, is_python,
 			     .frames = unwinder->frames };
 	struct sample sample;
 
 	sample_parse(event, record, &sample);
 	if (!sample.regs) {
 		unwinder->stats.without_registers++;
-		write_sample(&unwinder->out, record, &sample, &walk);
+		write_sample(out, record, &sample, &walk);
 		return true;
 	}
 	finder.pid = sample.origin.pid;
-	if (effort == EFFORT_FULL && unwinder->setup.live &&
-	    unwind_tasks_rescan(&unwinder->tasks, &sample.origin, unwinder->store.worker))
+	if (effort == EFFORT_FULL && unwinder->store->live &&
+	    unwind_tasks_rescan(unwinder->tasks, &sample.origin, unwinder->store->worker))
 		return false;
 	walk.capacity = depth_allowed(attr, record, &sample);
 	if (effort == EFFORT_LEAST)
@@ -225,10 +227,10 @@ bool unwinder_rewrite(struct unwinder *unwinder, const struct perf_event_header 
 	if (end == WALK_PENDING && effort == EFFORT_FULL)
 		return false;
 	if (end == WALK_PENDING || (end == WALK_TOO_DEEP && effort == EFFORT_LEAST) ||
-	    (end == WALK_SHORT && (record->misc & MISC_SHED)))
+	    (end == WALK_SHORT && (record->misc & MISC_TOP_ONLY)))
 		end = WALK_OVERLOAD;
 	unwinder->stats.precise += is_precise(attr, record);
 	count(&unwinder->stats, attr, &walk, end);
-	write_sample(&unwinder->out, record, &sample, &walk);
+	write_sample(out, record, &sample, &walk);
 	return true;
 }

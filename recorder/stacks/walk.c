@@ -19,7 +19,7 @@ static inline void set_register(struct registers *registers, unsigned number, ui
 }
 
 /* The recipe's result, before any load. */
-static inline enum walk_end locate(const struct frame *frame, const struct rule *rule,
+static inline enum walk_end locate(const struct walk_frame *frame, const struct rule *rule,
 				   const struct recipe *recipe, uint64_t *ret)
 {
 	if (recipe->flags & RECIPE_EXPRESSION)
@@ -31,7 +31,7 @@ static inline enum walk_end locate(const struct frame *frame, const struct rule 
 	return WALK_GOES_ON;
 }
 
-static inline enum walk_end follow(const struct frame *frame, const struct rule *rule,
+static inline enum walk_end follow(const struct walk_frame *frame, const struct rule *rule,
 				   const struct recipe *recipe, uint64_t *ret)
 {
 	GO_ON(locate(frame, rule, recipe, ret));
@@ -39,7 +39,7 @@ static inline enum walk_end follow(const struct frame *frame, const struct rule 
 }
 
 /* Gives false if the caller's value is lost. That ends the walk only if a later rule needs it. */
-static inline bool restore(const struct frame *frame, const struct rule *rule,
+static inline bool restore(const struct walk_frame *frame, const struct rule *rule,
 			   const struct recipe *recipe, uint64_t *ret)
 {
 	if (locate(frame, rule, recipe, ret) != WALK_GOES_ON)
@@ -61,7 +61,7 @@ static bool is_slot(const struct recipe *recipe)
 
 /* On arm64 a frame pointer does not tell the caller's stack pointer. But it points at the caller's
  * own frame record, and the rule says how far below the CFA that lies. */
-static enum walk_end cfa_from_record(const struct frame *frame, const struct rule *rule,
+static enum walk_end cfa_from_record(const struct walk_frame *frame, const struct rule *rule,
 				     uint64_t *ret)
 {
 	unsigned fp = frame->walk->machine->fp;
@@ -77,7 +77,8 @@ static enum walk_end cfa_from_record(const struct frame *frame, const struct rul
 	return WALK_BAD_RULE;
 }
 
-static enum walk_end find_cfa(const struct frame *frame, const struct rule *rule, uint64_t *ret)
+static enum walk_end find_cfa(const struct walk_frame *frame, const struct rule *rule,
+			      uint64_t *ret)
 {
 	unsigned sp = frame->walk->machine->sp;
 
@@ -87,7 +88,7 @@ static enum walk_end find_cfa(const struct frame *frame, const struct rule *rule
 	return follow(frame, rule, &rule->cfa, ret);
 }
 
-static enum walk_end step_by_rule(struct frame *frame, const struct rule *rule)
+static enum walk_end step_by_rule(struct walk_frame *frame, const struct rule *rule)
 {
 	const struct machine *machine = frame->walk->machine;
 	struct registers *registers = &frame->walk->registers;
@@ -118,12 +119,13 @@ static enum walk_end step_by_rule(struct frame *frame, const struct rule *rule)
 
 	if (!frame_knows(frame, machine->sp) || (!rises && rule->kind != RULE_SIGNAL))
 		return WALK_BAD_RULE;
-	*frame = (struct frame){ frame->walk, frame->stack_start, sp, rule->kind == RULE_SIGNAL };
+	*frame = (struct walk_frame){ frame->walk, frame->stack_start, sp,
+				      rule->kind == RULE_SIGNAL };
 	return WALK_GOES_ON;
 }
 
 /* On both machines a frame pointer leads to the caller's, and the return address follows that. */
-static enum walk_end step_by_pointer(struct frame *frame, const struct rule *rule)
+static enum walk_end step_by_pointer(struct walk_frame *frame, const struct rule *rule)
 {
 	const struct machine *machine = frame->walk->machine;
 	struct registers *registers = &frame->walk->registers;
@@ -150,14 +152,14 @@ static enum walk_end step_by_pointer(struct frame *frame, const struct rule *rul
 	set_register(registers, machine->pc, pc);
 	if (machine->link == REGISTER_NONE)
 		set_register(registers, machine->sp, fp + 2 * WORD);
-	*frame = (struct frame){ frame->walk, frame->stack_start, fp + 2 * WORD, false, true };
+	*frame = (struct walk_frame){ frame->walk, frame->stack_start, fp + 2 * WORD, false, true };
 	return WALK_GOES_ON;
 }
 
 /* Whether a trampoline has made its frame, which has two words on both machines. It has while it
  * calls. Otherwise x86-64's stack pointer is aligned only then, and arm64's link register has
  * either been saved there or been set by the trampoline's own call. */
-static bool trampoline_has_frame(const struct frame *frame)
+static bool trampoline_has_frame(const struct walk_frame *frame)
 {
 	const struct machine *machine = frame->walk->machine;
 	const uint64_t *values = frame->walk->registers.values;
@@ -173,7 +175,7 @@ static bool trampoline_has_frame(const struct frame *frame)
 }
 
 /* A tail call can leave an extension module as the caller. */
-static bool lies_in_python(const struct frame *frame, uint64_t caller)
+static bool lies_in_python(const struct walk_frame *frame, uint64_t caller)
 {
 	const struct walk *walk = frame->walk;
 	const struct rule *rule;
@@ -187,7 +189,7 @@ static bool lies_in_python(const struct frame *frame, uint64_t caller)
 /* With -X perf, CPython calls each Python function through a copy of a few instructions, which have
  * no CFI. On x86-64 most versions keep no frame pointer there: they only align the stack. The code
  * is not at hand, so it is taken for one if, read as one, it lies between frames of CPython. */
-static enum walk_end step_by_trampoline(struct frame *frame, const struct rule *rule)
+static enum walk_end step_by_trampoline(struct walk_frame *frame, const struct rule *rule)
 {
 	const struct walk *walk = frame->walk;
 	const struct machine *machine = walk->machine;
@@ -211,7 +213,7 @@ static enum walk_end step_by_trampoline(struct frame *frame, const struct rule *
 								   : step_by_pointer(frame, rule);
 }
 
-static enum walk_end step(struct frame *frame, const struct rule *rule)
+static enum walk_end step(struct walk_frame *frame, const struct rule *rule)
 {
 	switch (rule->kind) {
 	case RULE_CALL:
@@ -232,7 +234,7 @@ static enum walk_end step(struct frame *frame, const struct rule *rule)
 
 /* arm64 signs a return address in the bits above the address space, whose size no sample tells.
  * Each size that Linux can have is tried, the largest first, until the address is one of code. */
-static enum walk_end find_unsigned(const struct frame *frame, uint64_t *address,
+static enum walk_end find_unsigned(const struct walk_frame *frame, uint64_t *address,
 				   const struct rule **ret)
 {
 	static const uint8_t address_bits[] = { 52, 48, 47, 42, 39, 36 };
@@ -252,7 +254,7 @@ static enum walk_end find_unsigned(const struct frame *frame, uint64_t *address,
 }
 
 /* Adds the frame that a step has led to, if it is one. */
-static enum walk_end add_caller(struct frame *frame, const struct rule **ret)
+static enum walk_end add_caller(struct walk_frame *frame, const struct rule **ret)
 {
 	struct walk *walk = frame->walk;
 	uint64_t pc = walk->registers.values[walk->machine->pc];
@@ -283,7 +285,7 @@ enum walk_end walk_stack(struct walk *walk)
 {
 	const struct machine *machine = walk->machine;
 	uint64_t sp = walk->registers.values[machine->sp], pc = walk->registers.values[machine->pc];
-	struct frame frame = { walk, sp, sp, true };
+	struct walk_frame frame = { walk, sp, sp, true };
 	const struct rule *rule;
 
 	walk->count = 0;

@@ -30,7 +30,7 @@ static struct {
 	uint64_t horizon;
 	size_t leaf_words; /* of a stack, before those that return to the root */
 	unsigned offers;   /* of pieces */
-	bool pressed;
+	bool filling;
 	struct error err;
 } rig;
 
@@ -75,17 +75,19 @@ static int tear_down(void **state UNUSED)
 	return 0;
 }
 
-static bool is_pressed(void *context UNUSED)
+static bool rings_are_filling(void *context UNUSED)
 {
-	return rig.pressed;
+	return rig.filling;
 }
 
 static void open_unwinder(bool live, size_t queue_cap, size_t cfi_cap)
 {
-	struct unwind_setup setup = {
-		&rig.schema,        .machine = &machine_x86_64, .live = live,
-		.cfi_cap = cfi_cap, .queue_cap = queue_cap,     .is_pressed = is_pressed
-	};
+	struct unwind_setup setup = { &rig.schema,
+				      .machine = &machine_x86_64,
+				      .live = live,
+				      .cfi_cap = cfi_cap,
+				      .queue_cap = queue_cap,
+				      .rings_are_filling = rings_are_filling };
 
 	assert_int_equal(unwind_stage_open(&setup, &rig.stage, &rig.err), 0);
 	rig.stage->next = &rig.sink;
@@ -343,7 +345,7 @@ UNIT(under_pressure_unwinding_gives_way_and_is_then_cut_short_but_drops_nothing)
 	add_sample(++time);
 	end_round(time);
 	await_worker();
-	rig.pressed = true;
+	rig.filling = true;
 	for (int round = 0; round < 20; round++) {
 		for (int i = 0; i < 100; i++)
 			add_sample(++time);
@@ -370,7 +372,7 @@ UNIT(a_backlog_under_pressure_keeps_only_the_top_of_new_stacks)
 	end_round(time);
 	await_worker();
 	for (int round = 0; round < 3; round++) {
-		rig.pressed = round == 0;
+		rig.filling = round == 0;
 		for (int i = 0; i < 200; i++)
 			add_sample_as(++time, PERF_SAMPLE_REGS_ABI_64, KIB);
 		end_round(time);
