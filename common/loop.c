@@ -108,18 +108,34 @@ void loop_dispatch(struct loop *loop, int fd, uint32_t serial, unsigned events)
 	watcher.ready(watcher.context, fd, events);
 }
 
-static ssize_t write_blocking(const struct loop_request *request)
+static ssize_t write_blocking(const struct loop_request *request, size_t from, size_t size)
 {
 	for (;;) {
-		ssize_t put = request->offset == LOOP_NO_OFFSET
-				      ? write(request->fd, request->data, request->size)
-				      : pwrite(request->fd, request->data, request->size,
-					       (off_t)request->offset);
+		ssize_t put =
+			request->offset == LOOP_NO_OFFSET
+				? write(request->fd, (const char *)request->data + from, size)
+				: pwrite(request->fd, request->data, size, (off_t)request->offset);
 
 		if (put >= 0 || (errno != EAGAIN && errno != EINTR))
 			return put < 0 ? -errno : put;
 		poll(&(struct pollfd){ request->fd, POLLOUT, 0 }, 1, -1);
 	}
+}
+
+/* A pipeful at a time, since one large write would give no sign that a slow reader is alive. */
+static ssize_t write_to_pipe(struct loop_request *request)
+{
+	size_t done = 0;
+
+	while (done < request->size) {
+		ssize_t put = write_blocking(request, done, MIN(request->size - done, 64 * KIB));
+
+		if (put <= 0)
+			return done ? (ssize_t)done : put;
+		done += (size_t)put;
+		request->moved = done;
+	}
+	return (ssize_t)done;
 }
 
 static void run_request(struct job *job)
@@ -129,7 +145,9 @@ static void run_request(struct job *job)
 	if (request->kind == LOOP_CALL)
 		request->result = request->call(request);
 	else if (request->kind == LOOP_WRITE)
-		request->result = write_blocking(request);
+		request->result = request->offset == LOOP_NO_OFFSET
+					  ? write_to_pipe(request)
+					  : write_blocking(request, 0, request->size);
 	else
 		request->result =
 			fallocate(request->fd, 0, (off_t)request->offset, (off_t)request->size) < 0
@@ -141,6 +159,7 @@ static void finish_request(struct job *job)
 {
 	struct loop_request *request = CONTAINER_OF(job, struct loop_request, job);
 
+	request->moved = 0;
 	request->done(request, request->result);
 }
 

@@ -37,6 +37,9 @@ struct loop_request {
 	int (*call)(struct loop_request *request);
 	void (*done)(struct loop_request *request, ssize_t result); /* bytes, or -errno */
 
+	/* Of a write to a pipe that a worker has not finished: the bytes so far. Otherwise 0. */
+	_Atomic size_t moved;
+
 	/* The loop's own. */
 	struct job job;
 	ssize_t result;

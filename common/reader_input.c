@@ -198,7 +198,7 @@ int input_section(struct input *input, struct file_section section, struct buf *
 static bool is_text(const struct window *window)
 {
 	for (const uint8_t *at = window_next(window); at < window->data + window->end; at++)
-		if (*at < ' ' && !memchr("\t\n\r\033", *at, 4))
+		if (*at < ' ' && !(*at && strchr("\t\n\r\033", *at)))
 			return false;
 	return window_left(window) > 1; /* a record's second byte is 0 */
 }

@@ -4,9 +4,6 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
-/* What a pipe holds. A larger write could block for long, with no sign that its reader is alive. */
-#define PIPE_WRITE_MOST (64 * KIB)
-
 void spool_init(struct spool *spool, struct loop *loop)
 {
 	*spool = (struct spool){ .loop = loop, .fd = -1, .direct_fd = -1 };
@@ -98,12 +95,6 @@ static void start(struct spool *spool, struct spool_piece *piece)
 	if (piece->started || spool->fd < 0 || spool->failure ||
 	    (piece->ordered && piece != spool->first))
 		return;
-	if (piece->request.offset == LOOP_NO_OFFSET) {
-		size_t left = piece->request.size + piece->unrequested;
-
-		piece->request.size = MIN(left, PIPE_WRITE_MOST);
-		piece->unrequested = left - piece->request.size;
-	}
 	piece->direct = piece->direct && can_write_direct(spool);
 	piece->request.fd = piece->direct ? spool->direct_fd : spool->fd;
 	piece->started = true;
@@ -132,7 +123,7 @@ static bool take_result(struct spool *spool, struct spool_piece *piece, ssize_t 
 	if (request->kind == LOOP_CALL)
 		return true;
 	spool->written += (size_t)result;
-	if ((size_t)result == request->size && !piece->unrequested)
+	if ((size_t)result == request->size)
 		return true;
 	request->data = (const char *)request->data + result;
 	request->size -= (size_t)result;
@@ -230,7 +221,7 @@ uint64_t spool_backlog(const struct spool *spool)
 
 	for (const struct spool_piece *piece = spool->first; piece; piece = piece->next)
 		if (piece->request.kind != LOOP_RESERVE)
-			bytes += piece->request.size + piece->unrequested;
+			bytes += piece->request.size;
 	return bytes;
 }
 

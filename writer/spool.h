@@ -18,8 +18,7 @@ struct spool_piece {
 	struct spool *spool;
 	struct spool_piece *next;
 	bool ordered, direct, started;
-	size_t unrequested; /* of a pipe: the bytes that follow the request's */
-	uint8_t *chunk;     /* what it owns: a chunk, or bytes */
+	uint8_t *chunk; /* what it owns: a chunk, or bytes */
 	struct buf bytes;
 	void (*succeeded)(struct spool_piece *piece); /* optional */
 };

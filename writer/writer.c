@@ -541,7 +541,10 @@ uint64_t writer_backlog(const struct writer *writer)
 
 uint64_t writer_progress(const struct writer *writer)
 {
-	return writer->spool.completions + writer->bytes_out;
+	const struct spool *spool = &writer->spool;
+
+	return spool->completions + spool->written +
+	       (spool->first ? spool->first->request.moved : 0) + writer->bytes_out;
 }
 
 void writer_cancel(struct writer *writer)

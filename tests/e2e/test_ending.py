@@ -96,8 +96,8 @@ def test_a_file_that_is_given_up_counts_its_last_checkpoint(lrec, workload, scra
     os.mkfifo("go")
     faults = workload("minor_faults")
     recorder, _ = start_waiting(
-        lrec, *FAULTS, *SUMMARY, *options, "--io=sync", "--checkpoint=20ms", before=f"{faults} 2000",
-        then=f"read line <go; {faults} 2000; touch done; exec sleep 60",
+        lrec, *FAULTS, *SUMMARY, *options, "--io=sync", "--checkpoint=20ms",
+        before=f"{faults} 2000", then=f"read line <go; {faults} 2000; touch done; exec sleep 60",
         env=disk(workload, stall=scratch / "stall"))
     recorder.wait_for(lambda: checkpointed_bytes() > 2000)
     Path("stall").touch()

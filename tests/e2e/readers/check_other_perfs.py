@@ -57,14 +57,15 @@ def record(lrec, options, command, pipe):
 @pytest.mark.parametrize("options", [
     "-e cpu-clock -F 20000 -g", f"{FAULTS} -z", f"{FAULTS} -z --threads", TRACEPOINT, GROUP,
     f"{GROUP} -g -s --running-time", "-e {page-faults:u,minor-faults:u} -c 1",
-    f"{FAULTS} --call-graph dwarf", f"{FAULTS} --call-graph unwind,4096", f"{FAULTS} --buildid-mmap",
+    f"{FAULTS} --call-graph dwarf", f"{FAULTS} --call-graph unwind,4096",
+    f"{FAULTS} --buildid-mmap",
     f"{FAULTS} -k monotonic -d -s --sample-cpu --switch-events --namespaces --all-cgroups",
     f"{FAULTS} -a"])
 def test_they_read_a_recording(lrec, other_perf, workload, options, pipe):
     if "-a" in options.split():
         needs.system_wide()
-    record(lrec, options + " -m 4M", [workload("minor_faults"), 3000 if "sys" in options else COUNT],
-           pipe)
+    count = 3000 if options == TRACEPOINT else COUNT
+    record(lrec, options + " -m 4M", [workload("minor_faults"), count], pipe)
     check_read(other_perf, "perf.data")
 
 
@@ -84,8 +85,8 @@ def test_they_read_the_values_of_a_group(lrec, other_perf, command):
 
 @pytest.mark.parametrize("option", ["--switch-output", "--overwrite"])
 def test_they_read_segments_and_snapshots(lrec, other_perf, workload, option):
-    recorder = start_ready(lrec, *FAULTS.split(), option, "sh", "-c",
-                           f"while :; do {workload('minor_faults')} 50; echo >>ran; sleep 0.05; done")
+    script = f"while :; do {workload('minor_faults')} 50; echo >>ran; sleep 0.05; done"
+    recorder = start_ready(lrec, *FAULTS.split(), option, "sh", "-c", script)
 
     def runs():
         return Path("ran").stat().st_size if Path("ran").exists() else 0
