@@ -17,6 +17,7 @@ enum {
 	FLAGS = 9,
 	USER_TICKS = 14,
 	THREADS = 20,
+	START_TICKS = 22,
 };
 
 bool proc_in_child_pid_namespace(void)
@@ -83,7 +84,7 @@ void proc_walk_done(struct proc_walk *walk)
 
 static int parse_stat(struct buf *text, struct proc_stat *ret)
 {
-	uint64_t fields[THREADS + 1];
+	uint64_t fields[START_TICKS + 1];
 
 	/* The name may hold anything, brackets too. */
 	char *name = strchr(buf_text(text), '('), *rest = strrchr(buf_text(text), ')');
@@ -95,13 +96,14 @@ static int parse_stat(struct buf *text, struct proc_stat *ret)
 
 	*rest = '\0';
 	rest += 4;
-	for (size_t i = STATE + 1; i <= THREADS; i++)
+	for (size_t i = STATE + 1; i <= START_TICKS; i++)
 		fields[i] = proc_take_number(&rest, 10);
 	*ret = (struct proc_stat){
 		.name = name + 1,
 		.parent = (pid_t)fields[PARENT],
 		.thread_count = fields[THREADS],
 		.user_ticks = fields[USER_TICKS],
+		.start_ticks = fields[START_TICKS],
 		.busy = state == 'R' || state == 'D',
 		.zombie = state == 'Z',
 		.kernel_thread = fields[FLAGS] & PF_KTHREAD,

@@ -31,8 +31,9 @@ struct proc_stat {
 	pid_t parent;
 	size_t thread_count;
 	uint64_t user_ticks;
-	bool busy;   /* runnable, or in an uninterruptible wait */
-	bool zombie; /* its leader is, though other threads may run */
+	uint64_t start_ticks; /* since boot */
+	bool busy;            /* runnable, or in an uninterruptible wait */
+	bool zombie;          /* its leader is, though other threads may run */
 	bool kernel_thread;
 };
 

@@ -5,13 +5,15 @@
 
 #include "common/record.h"
 #include "recorder/host/privilege.h"
+#include "recorder/host/proc.h"
 #include "recorder/images/elf_file.h"
 #include "recorder/images/mmap_probe.h"
 
 #define CLOCK_GOOD_FOR_NS (10 * NS_PER_SEC)
+#define SCAN_REST 100 /* times as long as a scan of /proc took, before the next */
 
 /* What was found for one record. It serves for others of the same file in the same batch. */
-struct finding {
+struct found_image {
 	struct build_id id;
 	uint32_t checksum; /* 0 for what is not ELF */
 	uint64_t since;    /* the file has been this one since this wall-clock time */
@@ -20,7 +22,7 @@ struct finding {
 struct check_pass {
 	struct mapping_check *check;
 	uint64_t wall_offset; /* the wall clock less the records' clock, or 0 */
-	struct hashmap findings;
+	struct hashmap found;
 };
 
 static uint64_t find_wall_offset(struct mapping_check *check)
@@ -39,56 +41,80 @@ static uint64_t find_wall_offset(struct mapping_check *check)
 	return check->clock_read_at ? clock_ns(CLOCK_REALTIME) - now + check->clock_offset : 0;
 }
 
-static bool stat_root(uint32_t pid, struct stat *ret)
+/* Gives 0 for a process that has gone or is closed to lrec. */
+static uint64_t root_key(pid_t pid)
 {
+	struct stat root, mounts;
 	char path[32];
 
-	(void)snprintf(path, sizeof(path), "/proc/%u/root", pid);
-	return pid && stat(path, ret) == 0;
+	(void)snprintf(path, sizeof(path), "/proc/%d/root", pid);
+	if (stat(path, &root) < 0)
+		return 0;
+	(void)snprintf(path, sizeof(path), "/proc/%d/ns/mnt", pid);
+	return stat(path, &mounts) < 0 ? 0 : hash_mix(mounts.st_ino) + root.st_ino;
 }
 
-static bool root_is_there(struct container_root *root)
+static bool has_root(const struct mapping_check *check, uint64_t key)
 {
-	struct stat status;
-
-	if (!stat_root(root->pid, &status) || status.st_dev != root->device ||
-	    status.st_ino != root->inode)
-		root->pid = 0;
-	return root->pid;
+	for (size_t i = 0; i < check->root_count; i++)
+		if (check->roots[i].key == key)
+			return true;
+	return false;
 }
 
-/* The oldest process of a root is kept, as the likeliest to last. */
-static void note_root(struct mapping_check *check, uint32_t pid, uint64_t time)
+/* Keeps the lowest pid of each root, which is mostly its oldest. */
+static void scan_roots(struct mapping_check *check)
 {
-	struct container_root *root = check->roots, *end = root + CHECK_ROOTS_MAX;
-	struct stat status;
+	uint64_t cpu = clock_ns(CLOCK_THREAD_CPUTIME_ID), own = root_key(getpid());
+	uint64_t booted = clock_ns(CLOCK_REALTIME) - clock_ns(CLOCK_BOOTTIME);
+	uint64_t tick = NS_PER_SEC / (uint64_t)sysconf(_SC_CLK_TCK);
+	AUTO(proc_walk_done) struct proc_walk walk = { 0 };
+	AUTO(buf_done) struct buf text = { 0 };
+	struct proc_stat status;
 
-	if (!stat_root(pid, &status))
-		return;
-	for (; root < end; root++)
-		if (root->device == status.st_dev && root->inode == status.st_ino &&
-		    root_is_there(root))
-			return;
-	for (root = check->roots; root < end && root_is_there(root);)
-		root++;
-	if (root < end)
-		*root = (struct container_root){ status.st_dev, status.st_ino, pid, time };
+	check->root_count = 0;
+	proc_walk_processes(&walk);
+	for (pid_t pid; check->root_count < CHECK_ROOTS_MAX && (pid = proc_walk_next(&walk));) {
+		uint64_t key = root_key(pid);
+
+		if (key && key != own && !has_root(check, key) &&
+		    proc_read_stat(pid, &text, &status) == 0)
+			check->roots[check->root_count++] =
+				(struct container_root){ key, pid,
+							 booted + status.start_ticks * tick };
+	}
+	check->next_scan =
+		clock_ns(CLOCK_MONOTONIC) + SCAN_REST * (clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu);
 }
 
-static int open_in_roots(struct mapping_check *check, const struct image_ref *ref, uint64_t time)
+/* A root that came later may have taken over the device and the inode. */
+static int open_in_roots(const struct mapping_check *check, const struct image_ref *ref)
 {
 	char path[PATH_MAX + 32];
 	struct image_ref inside = { path, .file = ref->file, .mapped_by = ref->mapped_by };
 	int fd = -ENOENT;
 
-	for (size_t i = 0; i < CHECK_ROOTS_MAX && fd < 0; i++) {
-		const struct container_root *root = &check->roots[i];
-
-		if (!root->pid || root->since > time)
+	for (size_t i = 0; i < check->root_count && fd < 0; i++) {
+		if (check->roots[i].since > ref->mapped_by)
 			continue;
-		(void)snprintf(path, sizeof(path), "/proc/%u/root%s", root->pid, ref->path);
+		(void)snprintf(path, sizeof(path), "/proc/%d/root%s", check->roots[i].pid,
+			       ref->path);
 		fd = image_open(&inside);
 	}
+	return fd;
+}
+
+static int open_in_containers(struct mapping_check *check, const struct image_ref *ref)
+{
+	privilege_raise(PRIVILEGE_PROCESSES);
+
+	int fd = open_in_roots(check, ref);
+
+	if (fd < 0 && clock_ns(CLOCK_MONOTONIC) >= check->next_scan) {
+		scan_roots(check);
+		fd = open_in_roots(check, ref);
+	}
+	privilege_lower(PRIVILEGE_PROCESSES);
 	return fd;
 }
 
@@ -103,43 +129,33 @@ static bool is_not_elf(struct image_ref ref)
 	return fd >= 0 && lseek(fd, 0, SEEK_END) > 0 && elf_build_id(fd, &id) == -ENOEXEC;
 }
 
-static int find(struct mapping_check *check, const struct image_ref *ref, uint64_t time,
-		struct finding *ret)
+static int find(struct mapping_check *check, const struct image_ref *ref, struct found_image *ret)
 {
 	AUTO_CLOSE int fd = image_open(ref);
 	int rc = MIN(fd, 0);
 	struct stat status;
 
-	*ret = (struct finding){ .since = ref->mapped_by };
+	*ret = (struct found_image){ .since = ref->mapped_by };
 	if (rc == -ESTALE && is_not_elf(*ref))
 		return 0;
-
-	bool at_path = fd >= 0 && image_is_at(fd, ref->path);
-
-	if (!at_path) {
-		privilege_raise(PRIVILEGE_PROCESSES);
-		if (fd >= 0)
-			note_root(check, ref->pid, time);
-		else
-			fd = open_in_roots(check, ref, time);
-		privilege_lower(PRIVILEGE_PROCESSES);
-	}
+	if (fd < 0)
+		fd = open_in_containers(check, ref);
 	if (fd < 0)
 		return rc;
 	if (elf_build_id(fd, &ret->id) != -ENOEXEC && (check->keeps_inodes || !ret->id.size))
 		ret->checksum = image_checksum(fd);
 	/* A container's file may be old, and yet have taken over its numbers just now. */
-	if (at_path && fstat(fd, &status) == 0)
+	if (image_is_at(fd, ref->path) && fstat(fd, &status) == 0)
 		ret->since = MIN(ret->since, (uint64_t)status.st_ctim.tv_sec * NS_PER_SEC +
 						     (uint64_t)status.st_ctim.tv_nsec);
 	return 0;
 }
 
-static void keep(struct check_pass *pass, uint64_t key, const struct finding *finding)
+static void keep(struct check_pass *pass, uint64_t key, const struct found_image *finding)
 {
-	struct finding *kept = hashmap_get(&pass->findings, key);
+	struct found_image *kept = hashmap_get(&pass->found, key);
 
-	if (!kept && (kept = malloc(sizeof(*kept))) && hashmap_put(&pass->findings, key, kept) < 0)
+	if (!kept && (kept = malloc(sizeof(*kept))) && hashmap_put(&pass->found, key, kept) < 0)
 		free(TAKE(kept));
 	if (kept)
 		*kept = *finding;
@@ -150,12 +166,12 @@ static int identify(struct check_pass *pass, struct mmap2_record *record)
 	struct image_ref ref = image_ref_of_record(record);
 	uint64_t time = record_time(&pass->check->event, &record->header);
 	uint64_t key = image_ref_key(&ref);
-	const struct finding *known = hashmap_get(&pass->findings, key);
-	struct finding found;
+	const struct found_image *known = hashmap_get(&pass->found, key);
+	struct found_image found;
 
 	ref.mapped_by = pass->wall_offset ? time + pass->wall_offset : 0;
 	if (!known || known->since > ref.mapped_by) {
-		TRY(find(pass->check, &ref, time, &found));
+		TRY(find(pass->check, &ref, &found));
 		keep(pass, key, &found);
 		known = &found;
 	}
@@ -184,7 +200,7 @@ void mapping_check_run(struct mapping_check *check, void *records, size_t size)
 		if (rc == -ESTALE || rc == -ENOENT)
 			mmap2_set_build_id(record, &build_id_unknown);
 	}
-	hashmap_for_each(slot, &pass.findings)
+	hashmap_for_each(slot, &pass.found)
 		free(slot->value);
-	hashmap_done(&pass.findings);
+	hashmap_done(&pass.found);
 }

@@ -6,7 +6,7 @@
 #include "common/schema.h"
 #include "recorder/images/image.h"
 
-#define CHECK_ROOTS_MAX 64
+#define CHECK_ROOTS_MAX 256
 
 /* Set the first two, and zero the rest. It holds no memory between runs. */
 struct mapping_check {
@@ -17,11 +17,12 @@ struct mapping_check {
 
 	/* A container's short-lived programs are found through one that lives on. */
 	struct container_root {
-		dev_t device;
-		ino_t inode;
-		uint32_t pid;   /* or 0 */
-		uint64_t since; /* a record's time: it has had these mounts since then */
+		uint64_t key; /* of its mount namespace and its folder */
+		pid_t pid;
+		uint64_t since; /* when that started, by the wall clock */
 	} roots[CHECK_ROOTS_MAX];
+	size_t root_count;
+	uint64_t next_scan; /* on CLOCK_MONOTONIC */
 };
 
 /* Changes each record of a batch in place. One whose file lrec may not read is left as it is. */

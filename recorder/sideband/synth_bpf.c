@@ -34,6 +34,10 @@ static void read_btf(uint32_t id, struct buf *out)
 		buf_clear(out);
 }
 
+/* All that is wanted of BTF is the name of a function. libbpf's btf__type_by_id() would replace
+ * these two functions, but loading it takes 0.4 ms, and a host without it would get names cut to 15
+ * bytes. The kernel has verified what they read. */
+
 /* The words that follow a BTF type, or -1 for a kind newer than this code. */
 static int btf_extra_words(const struct btf_type *type)
 {

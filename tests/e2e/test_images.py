@@ -165,14 +165,13 @@ def test_builds_with_no_id_are_not_taken_for_each_other(lrec, perf, shell, workl
                 if int(line[0]) == first and line[-1].endswith("_inner")]
 
 
-def test_a_containers_short_programs_are_found_through_a_long_one(lrec, workload, id_of, kernel):
+def test_a_containers_short_programs_are_found_through_its_shell(lrec, workload, id_of, kernel):
     os.mkdir("root")
-    spin, twin = map(workload, BUILDS)
-    script = (f"mount -t tmpfs none root; cp {spin} root/long; cp {twin} root/short; "
-              f"root/long 60000 & {until_cached(id_of(spin))}; "
+    twin = workload("spin_twin")
+    script = (f"mount -t tmpfs none root; cp {twin} root/short; "
               f"{unseen('root/short 30')[2]}; "
               f"until {lrec.path} inspect --dump 2>&1 | grep -q ' r[-]x .*/short'; "
-              "do sleep 0.05; done; kill $!")
+              "do sleep 0.05; done")
     lrec(*CLOCK, *in_namespace(script), **kernel["lrec"])
     assert [record.build_id for record in perfdata.load().of("MMAP2")
             if record.filename.endswith("/short")] == [id_of(twin)]

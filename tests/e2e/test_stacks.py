@@ -269,6 +269,36 @@ def test_a_debug_frame_in_a_debug_package(lrec, shell, built):
     assert depths() == [PLAIN_DEPTH]
 
 
+@pytest.mark.parametrize("with_id", [True, False])
+def test_a_debug_frame_behind_a_debug_link(lrec, shell, built, with_id):
+    removal = [] if with_id else ["-R", ".note.gnu.build-id"]
+    shell.run(needs.program("objcopy"), *removal, built("_debug_frame"), "whole")
+    shell.run("objcopy", "--only-keep-debug", "whole", "mine.debug")
+    shell.run("objcopy", "--strip-all", "--add-gnu-debuglink=mine.debug", "whole", "mine")
+    lrec(*UNWIND, *faulting("./mine", "plain"))
+    assert depths() == [PLAIN_DEPTH]
+    lrec(*DWARF, "-o", "dwarf.data", *faulting("./mine", "plain"))
+    lrec("prune", "--unwind", "dwarf.data", "-o", "perf.data")
+    assert depths() == [PLAIN_DEPTH]
+
+
+def test_a_debug_file_of_another_build_is_not_used(lrec, shell, built):
+    """It is the right file in all but its id, so using it would show."""
+    needs.mount_namespace()
+    needs.that(Path("/usr/lib/debug").is_dir(), "there is no /usr/lib/debug to mount over")
+    program = built("_debug_frame")
+    notes = shell.run(needs.program("readelf"), "-n", program).stdout
+    first, rest = re.search(r"Build ID: (..)(\w+)", notes).groups()
+    shell.run("objcopy", "--only-keep-debug", program, "mine.debug")
+    build_id = bytes.fromhex(first + rest)
+    Path("mine.debug").write_bytes(Path("mine.debug").read_bytes().replace(build_id, build_id[::-1]))
+    shell.run("objcopy", "--strip-all", "--add-gnu-debuglink=mine.debug", program, "mine")
+    Path("debug/.build-id", first).mkdir(parents=True)
+    shutil.copy("mine.debug", f"debug/.build-id/{first}/{rest}.debug")
+    lrec(*UNWIND, *faulting("./mine", "plain"), mounts=["mount --bind debug /usr/lib/debug"])
+    assert depths() == [1]
+
+
 @pytest.mark.parametrize("section_headers", [True, False])
 def test_a_stripped_program(lrec, built, section_headers):
     shutil.copy(built("_stripped"), "mine")
@@ -326,6 +356,32 @@ def test_a_program_that_is_written_over_is_read_again(lrec, shapes, built):
     await_depth(recorder, 1)
     shutil.copyfile(shapes, "mine")
     Path("go").write_text("\n")
+    recorder.wait()
+    assert depths() == [1, PLAIN_DEPTH]
+
+
+@pytest.mark.parametrize("ids", ["from the kernel", "from lrec", "none"])
+def test_the_next_containers_program_is_read_again(lrec, shell, shapes, built, workload, ids):
+    """Its device, inode, generation, size and time are those of the first."""
+    needs.mount_namespace()
+    needs.that("overlay" in Path("/proc/filesystems").read_text(), "the kernel has no overlayfs")
+    removal = ["-R", ".note.gnu.build-id"] if ids == "none" else []
+    for name, program in (("one", built("_no_clue")), ("two", shapes)):
+        shell.run(needs.program("objcopy"), *removal, program, name)
+        os.truncate(name, 1 << 20)
+        os.utime(name, (1, 1))
+    os.mkdir("root")
+    os.mkdir("layers")
+    os.mkfifo("go")
+    script = ("for build in one two; do mount -t tmpfs none layers; mkdir layers/a layers/b; "
+              "cp -p $build layers/a/mine; mount -t overlay -o lowerdir=layers/a:layers/b none root; "
+              f"{in_shell('root/mine --stay')} & read line <go; kill $!; wait; "
+              "for each in root layers; do until umount $each; do sleep 0.01; done; done; done")
+    recorder = lrec.start(*WATCHED, "unshare", "-m", "sh", "-ec", script,
+                          via=[workload("lesser_kernel"), "build_id"] if ids == "from lrec" else [])
+    for depth in (1, PLAIN_DEPTH):
+        await_depth(recorder, depth)
+        Path("go").write_text("\n")
     recorder.wait()
     assert depths() == [1, PLAIN_DEPTH]
 
