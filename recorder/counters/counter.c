@@ -13,7 +13,7 @@
 #define GROUP_READ_MAX (16 * KIB) /* the kernel refuses a group that would need more */
 
 /* The changes made so far on the way to an open event. */
-struct attempt {
+struct open_attempt {
 	const struct event *event;
 	const struct counter_place *place;
 	unsigned taken;
@@ -80,7 +80,7 @@ static void apply_fallbacks(struct perf_event_attr *attr, unsigned taken)
 		attr->inherit = 0;
 }
 
-static int attempt_open(struct attempt *attempt)
+static int attempt_open(struct open_attempt *attempt)
 {
 	struct perf_event_attr *attr = &attempt->attr.perf;
 
@@ -100,7 +100,7 @@ static int attempt_open(struct attempt *attempt)
 }
 
 /* Takes a fallback, if it is allowed and would change what was last tried. */
-static bool take(struct attempt *attempt, unsigned allowed, unsigned fallback)
+static bool take(struct open_attempt *attempt, unsigned allowed, unsigned fallback)
 {
 	union attr changed = attempt->attr;
 
@@ -132,7 +132,7 @@ static unsigned fallbacks_for(const struct event *event, const struct counter_pl
 }
 
 /* Chooses what to try after the error `code`. Returns false when nothing is left. */
-static bool fall_back(struct attempt *attempt, unsigned allowed, int code)
+static bool fall_back(struct open_attempt *attempt, unsigned allowed, int code)
 {
 	const struct perf_event_attr *attr = &attempt->attr.perf;
 
@@ -164,7 +164,7 @@ static bool fall_back(struct attempt *attempt, unsigned allowed, int code)
 
 /* EINVAL does not say what it objects to, so some of what was given up may have been innocent.
  * Takes over `fd`, and returns the descriptor of the best attempt. */
-static int take_back_needless(struct attempt *attempt, int fd)
+static int take_back_needless(struct open_attempt *attempt, int fd)
 {
 	unsigned doubtful = attempt->taken & FALLBACK_HOST_ONLY;
 
@@ -186,7 +186,7 @@ static int take_back_needless(struct attempt *attempt, int fd)
 	return attempt_open(attempt);
 }
 
-static int attempt_with_fallbacks(struct attempt *attempt, unsigned allowed)
+static int attempt_with_fallbacks(struct open_attempt *attempt, unsigned allowed)
 {
 	int fd = attempt_open(attempt);
 
@@ -233,7 +233,7 @@ static int rename_event(struct event *event, unsigned taken)
 	return 0;
 }
 
-static int refuse(const struct attempt *attempt, int code, struct error *err)
+static int refuse(const struct open_attempt *attempt, int code, struct error *err)
 {
 	struct event blamed = *attempt->event;
 
@@ -263,13 +263,13 @@ static int set_filter(const struct event *event, int fd, struct error *err)
 int counter_probe(struct event *event, const struct counter_place *place, unsigned allowed,
 		  unsigned *taken, struct error *err)
 {
-	struct attempt attempt = { .event = event, .place = place };
+	struct open_attempt attempt = { .event = event, .place = place };
 	struct event own = *event;
 	AUTO_CLOSE int fd = attempt_with_fallbacks(&attempt, allowed);
 
 	/* With neither the extended type nor a CPU, only a PMU's own event can choose that PMU. */
 	if ((fd == -ENOENT || fd == -EINVAL) && place->cpu < 0 && terms_use_own_event(&own.attr)) {
-		attempt = (struct attempt){ .event = &own, .place = place };
+		attempt = (struct open_attempt){ .event = &own, .place = place };
 		fd = attempt_with_fallbacks(&attempt, allowed);
 	}
 	if (fd < 0)
