@@ -8,7 +8,7 @@
 #include "common/units.h"
 #include "recorder/events/names.h"
 
-struct name_search {
+struct input_name_search {
 	const struct perf_event_attr *attr;
 	char name[256];
 };
@@ -16,7 +16,7 @@ struct name_search {
 static int offer_name(void *context, const char *name, const char *alias UNUSED,
 		      struct event_code code)
 {
-	struct name_search *search = context;
+	struct input_name_search *search = context;
 	const struct perf_event_attr *attr = search->attr;
 	const char *level = attr->exclude_kernel ? ":u" : ":k";
 
@@ -34,7 +34,7 @@ static const char *take_word(struct feature_cursor *cursor)
 }
 
 /* Each format begins with its tracepoint's name and number. */
-static void offer_formats(struct name_search *search, const char *system,
+static void offer_formats(struct input_name_search *search, const char *system,
 			  struct feature_cursor *cursor)
 {
 	for (uint32_t count = feature_take_u32(cursor); count && !cursor->overrun; count--) {
@@ -50,7 +50,7 @@ static void offer_formats(struct name_search *search, const char *system,
 	}
 }
 
-static void offer_tracepoints(struct name_search *search, const struct features *features)
+static void offer_tracepoints(struct input_name_search *search, const struct features *features)
 {
 	struct feature_cursor cursor = feature_cursor(features, FEATURE_TRACING_DATA);
 
@@ -67,7 +67,7 @@ static void offer_tracepoints(struct name_search *search, const struct features 
 
 static int derive_name(struct schema_event *event, const struct features *features)
 {
-	struct name_search search = { &event->attr.perf };
+	struct input_name_search search = { &event->attr.perf };
 
 	snprintf(search.name, sizeof(search.name), "type=%u/config=0x%llx/", search.attr->type,
 		 (unsigned long long)search.attr->config);
