@@ -90,13 +90,16 @@ static void batch_done(struct job *job)
 		output_oldest(compressor);
 }
 
-static int set_up(struct compressor *compressor, const struct schema *schema, struct error *err)
+static int set_up(struct compressor *compressor, const struct schema *schema, bool offline,
+		  struct error *err)
 {
+	struct encoder_options encoding = { compressor->options.level, compressor->thread_count > 1,
+					    offline };
+
 	for (size_t i = 0; i < compressor->thread_count; i++) {
 		struct zstd_thread *thread = &compressor->threads[i];
 
-		TRY(encoder_new(schema, compressor->options.level, compressor->thread_count > 1,
-				&thread->encoder, err));
+		TRY(encoder_new(schema, &encoding, &thread->encoder, err));
 		TRY(worker_new("lrec-zstd", &thread->worker, err));
 		TRY(loop_watch_worker(compressor->loop, thread->worker, err));
 	}
@@ -119,7 +122,7 @@ int compressor_new(struct loop *loop, const struct schema *schema,
 	compressor->own = !compressor->options.workers_only;
 	compressor->thread_count = count;
 
-	int rc = set_up(compressor, schema, err);
+	int rc = set_up(compressor, schema, options->workers_only, err);
 
 	if (rc < 0)
 		compressor_free(compressor);
@@ -282,6 +285,11 @@ void compressor_hurry(struct compressor *compressor)
 {
 	for (size_t i = 0; i < compressor->thread_count; i++)
 		encoder_hurry(compressor->threads[i].encoder);
+}
+
+int compressor_level(const struct compressor *compressor)
+{
+	return encoder_level(compressor->threads->encoder);
 }
 
 bool compressor_is_busy(const struct compressor *compressor)

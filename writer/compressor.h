@@ -35,6 +35,8 @@ int compressor_flush(struct compressor *compressor, int mark);
 /* See encoder_hurry(). */
 void compressor_hurry(struct compressor *compressor);
 
+int compressor_level(const struct compressor *compressor);
+
 /* Whether anything that was sent off has yet to be output. */
 bool compressor_is_busy(const struct compressor *compressor);
 

@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <zstd.h>
 
-#include "common/record.h"
+#include "writer/sample_order.h"
 
 /* Whole records are compressed and flushed together, as a unit. A short unit fits in one COMPRESSED
  * record even if it does not compress. A long one is an eighth faster, since zstd makes tables for
@@ -22,19 +22,32 @@
 #define STACKS_WINDOW_LOG 21
 #define FAST_LEVEL_MOST 2
 
-/* Each checkpoint is a flush. Under this many samples a second its tables are a large share of the
- * output, and zstd's next strategy makes up for them in almost no time. */
-#define TRICKLE_RATE 1000
-#define TRICKLE_CHAIN_LOG 13
+/* ENCODER_LEVEL_AUTO uses this level while records come no faster than so many bytes a second,
+ * which then costs under 0.5% of a core. It saves up for bursts, and after one waits for a reserve,
+ * since each change of level starts a frame. Its tables are small, for a short start and little
+ * memory. */
+#define THOROUGH_LEVEL 5
+#define THOROUGH_RATE (256 * KIB)
+#define ALLOWANCE_MOST (16 * MIB)
+#define ALLOWANCE_RESERVE MIB
+#define ALLOWANCE_OFFLINE (64 * MIB) /* a second's work, whatever the clock says */
+#define THOROUGH_WINDOW_LOG 20
+#define THOROUGH_HASH_LOG 17
+#define THOROUGH_SEARCH_LOG 4
 
 struct zstd_encoder {
 	const struct schema *schema;
 	ZSTD_CCtx *stream;
 	bool framed;
-	bool slow;           /* its level is above ENCODER_QUICK_LEVEL_MOST */
-	atomic_bool hurried; /* the only member that another thread sets */
+	atomic_int level;    /* the only member that another thread reads */
+	atomic_bool hurried; /* and the only one that it sets */
 	uint64_t frame_size; /* of the input so far */
 	uint64_t busy_ns;
+
+	bool adapts;
+	uint64_t allowance;    /* the bytes that may still have THOROUGH_LEVEL */
+	uint64_t allowance_ns; /* when it last grew, or 0 if it never does */
+	struct sample_order order;
 
 	/* The unit under way: what zstd has taken for it, and what it has given. */
 	size_t unit_most, taken;
@@ -42,62 +55,77 @@ struct zstd_encoder {
 	uint8_t payload[2 * PAYLOAD_MOST];
 };
 
-static bool is_trickle(const struct schema *schema)
+/* Only between frames. Any zstd takes these, and the stream is valid without them. */
+static void set_level(struct zstd_encoder *encoder, int level)
 {
-	uint64_t rate = 0;
+	ZSTD_CCtx *stream = encoder->stream;
 
-	for (size_t i = 0; i < schema->count; i++) {
-		const struct perf_event_attr *attr = &schema->events[i]->attr.perf;
-
-		if (schema_event_is_dummy(schema->events[i]))
-			continue;
-		if (!attr->freq || attr->sample_freq >= TRICKLE_RATE)
-			return false;
-		rate += attr->sample_freq * schema->events[i]->id_count;
-	}
-	return rate < TRICKLE_RATE;
-}
-
-/* Any zstd takes these, and the stream is valid without them. */
-static void tune_fast_level(struct zstd_encoder *encoder)
-{
-	if (schema_has_stacks(encoder->schema)) {
-		ZSTD_CCtx_setParameter(encoder->stream, ZSTD_c_windowLog, STACKS_WINDOW_LOG);
-	} else if (is_trickle(encoder->schema)) {
-		ZSTD_CCtx_setParameter(encoder->stream, ZSTD_c_strategy, ZSTD_dfast);
-		ZSTD_CCtx_setParameter(encoder->stream, ZSTD_c_chainLog, TRICKLE_CHAIN_LOG);
-		ZSTD_CCtx_setParameter(encoder->stream, ZSTD_c_minMatch, 5);
+	atomic_store(&encoder->level, level);
+	ZSTD_CCtx_reset(stream, ZSTD_reset_session_and_parameters);
+	ZSTD_CCtx_setParameter(stream, ZSTD_c_compressionLevel, level);
+	if (level <= FAST_LEVEL_MOST && schema_has_stacks(encoder->schema))
+		ZSTD_CCtx_setParameter(stream, ZSTD_c_windowLog, STACKS_WINDOW_LOG);
+	if (level == THOROUGH_LEVEL && encoder->adapts) {
+		ZSTD_CCtx_setParameter(stream, ZSTD_c_windowLog, THOROUGH_WINDOW_LOG);
+		ZSTD_CCtx_setParameter(stream, ZSTD_c_hashLog, THOROUGH_HASH_LOG);
+		ZSTD_CCtx_setParameter(stream, ZSTD_c_searchLog, THOROUGH_SEARCH_LOG);
 	}
 }
 
-static int set_up(struct zstd_encoder *encoder, int level, struct error *err)
+/* The level for what follows the unit under way. */
+static int next_level(struct zstd_encoder *encoder, size_t unit_size, uint64_t now)
 {
+	int level = encoder_level(encoder);
+
+	if (!encoder->adapts)
+		return level > ENCODER_QUICK_LEVEL_MOST && atomic_load(&encoder->hurried) ? 1
+											  : level;
+	if (encoder->allowance_ns) {
+		uint64_t ms = (now - encoder->allowance_ns) / NS_PER_MS;
+
+		encoder->allowance =
+			MIN(encoder->allowance + ms * THOROUGH_RATE / 1000, ALLOWANCE_MOST);
+		encoder->allowance_ns += ms * NS_PER_MS;
+	}
+	encoder->allowance -= MIN(encoder->allowance, unit_size);
+	return encoder->allowance > (level == 1 ? ALLOWANCE_RESERVE : 0) ? THOROUGH_LEVEL : 1;
+}
+
+static int set_up(struct zstd_encoder *encoder, const struct encoder_options *options,
+		  struct error *err)
+{
+	int level = options->level;
+
 	encoder->stream = ZSTD_createCCtx();
 	if (!encoder->stream)
 		return error_no_memory(err);
 	/* zstd would take the nearest level in silence. */
-	if (level > ZSTD_maxCLevel() ||
-	    ZSTD_isError(ZSTD_CCtx_setParameter(encoder->stream, ZSTD_c_compressionLevel, level)))
+	if (level > ZSTD_maxCLevel())
 		return error_plain(err, EINVAL, "zstd has no level %d", level);
-	if (level <= FAST_LEVEL_MOST)
-		tune_fast_level(encoder);
+	if (level == ENCODER_LEVEL_AUTO) {
+		/* Stack copies, and several workers, mean more than there is time for. */
+		encoder->adapts = !options->framed && !schema_has_stacks(encoder->schema);
+		encoder->allowance = options->offline ? ALLOWANCE_OFFLINE : THOROUGH_RATE;
+		encoder->allowance_ns = options->offline ? 0 : clock_ns(CLOCK_MONOTONIC);
+		level = encoder->adapts ? THOROUGH_LEVEL : 1;
+	}
+	set_level(encoder, level);
 	return 0;
 }
 
-int encoder_new(const struct schema *schema, int level, bool framed, struct zstd_encoder **ret,
-		struct error *err)
+int encoder_new(const struct schema *schema, const struct encoder_options *options,
+		struct zstd_encoder **ret, struct error *err)
 {
 	struct zstd_encoder *encoder = calloc(1, sizeof(*encoder));
 
 	if (!encoder)
 		return error_no_memory(err);
 	encoder->schema = schema;
-	encoder->framed = framed;
-	encoder->slow = level > ENCODER_QUICK_LEVEL_MOST;
+	encoder->framed = options->framed;
 	encoder->unit_most = SHORT_UNIT;
 	encoder->given = (ZSTD_outBuffer){ encoder->payload, sizeof(encoder->payload), 0 };
 
-	int rc = set_up(encoder, level, err);
+	int rc = set_up(encoder, options, err);
 
 	if (rc < 0)
 		encoder_free(encoder);
@@ -108,8 +136,10 @@ int encoder_new(const struct schema *schema, int level, bool framed, struct zstd
 
 void encoder_free(struct zstd_encoder *encoder)
 {
-	if (encoder)
-		ZSTD_freeCCtx(encoder->stream);
+	if (!encoder)
+		return;
+	ZSTD_freeCCtx(encoder->stream);
+	sample_order_done(&encoder->order);
 	free(encoder);
 }
 
@@ -156,14 +186,13 @@ static int put(struct zstd_encoder *encoder, const uint8_t *data, size_t size, b
 		return compress(encoder, data, size, ZSTD_e_continue);
 
 	uint64_t start_ns = clock_ns(CLOCK_MONOTONIC);
-	bool speeds_up = encoder->slow && atomic_load(&encoder->hurried);
-	bool ends_frame = encoder->framed || speeds_up || encoder->frame_size >= FRAME_SIZE;
+	int level = next_level(encoder, encoder->taken + size, start_ns);
+	bool changes = level != encoder_level(encoder);
+	bool ends_frame = encoder->framed || changes || encoder->frame_size >= FRAME_SIZE;
 
 	TRY(compress(encoder, data, size, ends_frame ? ZSTD_e_end : ZSTD_e_flush));
-	if (speeds_up) { /* the level can change only between frames */
-		ZSTD_CCtx_setParameter(encoder->stream, ZSTD_c_compressionLevel, 1);
-		encoder->slow = false;
-	}
+	if (changes)
+		set_level(encoder, level);
 	encoder->frame_size = ends_frame ? 0 : encoder->frame_size + encoder->taken;
 	encoder->busy_ns += clock_ns(CLOCK_MONOTONIC) - start_ns;
 	/* A frame whose size zstd knows from the start needs smaller tables. */
@@ -199,8 +228,8 @@ static bool stays_plain(const struct schema *schema, const struct perf_event_hea
 	return !event || (event->trailer_time_back && !record_time(event, record));
 }
 
-int encoder_add(struct zstd_encoder *encoder, const void *data, size_t size, bool flush,
-		struct buf *out)
+static int add_in_order(struct zstd_encoder *encoder, const void *data, size_t size, bool flush,
+			struct buf *out)
 {
 	size_t put_up_to = 0;
 
@@ -223,11 +252,47 @@ int encoder_add(struct zstd_encoder *encoder, const void *data, size_t size, boo
 		   flush, out);
 }
 
+static int add_held(struct zstd_encoder *encoder, bool flush, struct buf *out)
+{
+	size_t size = encoder->order.held.size;
+	const void *sorted = size ? sample_order_take(&encoder->order, encoder->schema) : NULL;
+
+	if (encoder->order.held.failed || (size && !sorted))
+		return -ENOMEM;
+	return add_in_order(encoder, sorted, size, flush, out);
+}
+
+/* Sorting saves a twentieth, and takes as long as a fast level does. */
+static bool sorts(const struct zstd_encoder *encoder)
+{
+	return encoder->order.held.size || (encoder->adapts && encoder_level(encoder) > 1);
+}
+
+int encoder_add(struct zstd_encoder *encoder, const void *data, size_t size, bool flush,
+		struct buf *out)
+{
+	if (!size || !sorts(encoder))
+		return size ? add_in_order(encoder, data, size, flush, out)
+			    : add_held(encoder, flush, out);
+	record_for_each(record, data, size) {
+		bool plain = stays_plain(encoder->schema, record);
+
+		if (plain || encoder->order.held.size + record->size > encoder->unit_most)
+			TRY(add_held(encoder, true, out));
+		if (plain || !sorts(encoder))
+			TRY(add_in_order(encoder, record, record->size, false, out));
+		else
+			buf_add(&encoder->order.held, record, record->size);
+	}
+	return flush || encoder->order.held.failed ? add_held(encoder, flush, out) : 0;
+}
+
 int encoder_add_pieces(struct zstd_encoder *encoder, const struct iovec *pieces, size_t count,
 		       struct buf *out)
 {
 	const struct perf_event_header *sample = pieces[0].iov_base;
 
+	TRY(add_held(encoder, false, out));
 	if (!fits(encoder, sample->size))
 		TRY(end_before(encoder, sample, sample, out));
 	for (size_t i = 0; i < count; i++)
@@ -247,7 +312,12 @@ bool encoder_may_continue(const struct perf_event_header *record)
 
 size_t encoder_backlog(const struct zstd_encoder *encoder)
 {
-	return encoder->taken;
+	return encoder->taken + encoder->order.held.size;
+}
+
+int encoder_level(const struct zstd_encoder *encoder)
+{
+	return atomic_load(&encoder->level);
 }
 
 uint64_t encoder_take_busy_ns(struct zstd_encoder *encoder)

@@ -15,15 +15,25 @@
 
 struct zstd_encoder;
 
-/* A frame runs on over many records, unless `framed`. A reader has one decoder, so only framed
- * encoders can take turns in a file. */
-int encoder_new(const struct schema *schema, int level, bool framed, struct zstd_encoder **ret,
-		struct error *err);
+/* A higher level while records come slowly enough for it to cost little, and otherwise 1. */
+#define ENCODER_LEVEL_AUTO (-1)
+
+struct encoder_options {
+	int level;
+	/* A frame runs on over many records, unless this is set. A reader has one decoder, so only
+	 * framed encoders can take turns in a file. */
+	bool framed;
+	bool offline; /* the records' pace says nothing of the time that there is */
+};
+
+int encoder_new(const struct schema *schema, const struct encoder_options *options,
+		struct zstd_encoder **ret, struct error *err);
 void encoder_free(struct zstd_encoder *encoder); /* takes NULL */
 
 /* These append the records that they complete to `out`, and return 0 or -errno. */
 
-/* Takes whole records. With `flush`, it keeps nothing back. */
+/* Takes whole records, which ENCODER_LEVEL_AUTO may put in another order: see sample_order.h. With
+ * `flush`, it keeps nothing back. */
 int encoder_add(struct zstd_encoder *encoder, const void *data, size_t size, bool flush,
 		struct buf *out);
 
@@ -33,6 +43,9 @@ int encoder_add_pieces(struct zstd_encoder *encoder, const struct iovec *pieces,
 
 /* After the unit under way, a slow level gives way to level 1. Any thread may call this. */
 void encoder_hurry(struct zstd_encoder *encoder);
+
+/* The level in use. Any thread may call this too. */
+int encoder_level(const struct zstd_encoder *encoder);
 
 /* Whether the output must not be cut after this record, since what it holds may go on in the next.
  */

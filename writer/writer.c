@@ -102,7 +102,7 @@ static void gather_features(struct writer *writer)
 		uint64_t compressed = writer->bytes_in - compressor_backlog(writer->compressor);
 		struct compression_feature compression = {
 			.type = COMPRESSION_ZSTD,
-			.level = (uint32_t)writer->options.compression,
+			.level = (uint32_t)compressor_level(writer->compressor),
 			.ratio = writer->bytes_out
 					 ? (uint32_t)((compressed + writer->bytes_out / 2) /
 						      writer->bytes_out)

@@ -10,7 +10,7 @@
 
 struct writer_options {
 	bool pipe;         /* the pipe format, which is written front to back */
-	int compression;   /* a zstd level, or 0 */
+	int compression;   /* a zstd level, ENCODER_LEVEL_AUTO, or 0 */
 	unsigned workers;  /* that compress; 0 is 1 */
 	bool fsync;        /* order the writes so that checkpoints outlast a power loss */
 	bool offline;      /* for a source that can wait: block when the output is behind */

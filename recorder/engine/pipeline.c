@@ -319,7 +319,7 @@ int pipeline_figures(struct pipeline *pipeline, const struct outcome *outcome, s
 			(outcome->stopped_ns ?: clock_ns(CLOCK_MONOTONIC)) - outcome->started_ns,
 		.ending = outcome->ending,
 		.uring = loop_kind(pipeline->loop) == LOOP_URING,
-		.compressed = pipeline->settings->output.compression,
+		.compressed = pipeline->settings->output.compression.level,
 		.file_is_valid = outcome->file_is_valid,
 		.rings_overflowed = pipeline->drain.loss_reports,
 		.throttles = pipeline->drain.throttles,

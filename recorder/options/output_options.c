@@ -6,12 +6,14 @@
 #include "common/notice.h"
 #include "common/units.h"
 #include "recorder/options/groups.h"
+#include "writer/encoder.h"
 
 #define SHORTEST_INTERVAL (10 * NS_PER_MS) /* segment names count hundredths of a second */
 
 int option_compression(void *field, const struct option_use *use, struct error *err)
 {
-	uint64_t level = !use->negated;
+	struct compression_choice *choice = field;
+	uint64_t level = 0;
 
 	if (use->text)
 		TRY(parse_number(use->text, &level, err));
@@ -19,7 +21,9 @@ int option_compression(void *field, const struct option_use *use, struct error *
 		notice("zstd's highest level is %d, so that is used", ZSTD_maxCLevel());
 		level = (uint64_t)ZSTD_maxCLevel();
 	}
-	*(int *)field = (int)level;
+	*choice =
+		(struct compression_choice){ true, use->text || use->negated ? (int)level
+									     : ENCODER_LEVEL_AUTO };
 	return 0;
 }
 
@@ -74,7 +78,7 @@ static const struct option_spec output_specs[] = {
 	{ 'o', "output", "FILE", option_text, FIELD(path),
 	  "where to write (perf.data); - or a FIFO gets the pipe format" },
 	{ 'z', "compression-level", "[LEVEL]", option_compression, FIELD(compression),
-	  "compress with zstd (level 1)", OPTION_NEGATABLE },
+	  "compress with zstd (level 5 while there is time, else 1)", OPTION_NEGATABLE },
 	{ 0, "max-size", "SIZE", option_size, FIELD(max_size),
 	  "stop before the file passes this size", OPTION_NEGATABLE },
 	{ 0, "checkpoint", "DURATION", parse_checkpoint, FIELD(checkpoint_ns),

@@ -52,7 +52,7 @@ static int segment_new(struct output *output, struct segment **ret, struct error
 {
 	const struct output_options *options = output->options;
 	struct writer_options writing = { .pipe = options->pipe,
-					  .compression = options->compression,
+					  .compression = options->compression.level,
 					  .workers = options->workers,
 					  .fsync = options->fsync,
 					  .max_size = options->max_size };

@@ -9,10 +9,15 @@ struct switch_triggers {
 	uint64_t interval_ns;
 };
 
+struct compression_choice {
+	bool given;
+	int level; /* as in struct writer_options */
+};
+
 /* Zeroed means nothing was given. */
 struct output_options {
 	const char *path;
-	int compression;
+	struct compression_choice compression;
 	unsigned workers; /* set by the caller, from --threads; 0 if it was not given */
 	uint64_t max_size;
 	uint64_t checkpoint_ns; /* UINT64_MAX for none */

@@ -5,6 +5,7 @@
 #include "common/file.h"
 #include "recorder/options/record_options.h"
 #include "unit.h"
+#include "writer/encoder.h"
 
 #define for_each_option(section, spec)                                                   \
 	for (const struct option_section *section = record_option_table.sections;        \
@@ -175,11 +176,11 @@ UNIT(an_optional_value_must_be_attached)
 	struct error err = { 0 };
 
 	assert_int_equal(parse(&options, "-z", "5", &err), 0);
-	assert_int_equal(options.settings.output.compression, 1);
+	assert_int_equal(options.settings.output.compression.level, ENCODER_LEVEL_AUTO);
 	assert_int_equal(parse(&options, "-qz5", NULL, &err), 0);
-	assert_int_equal(options.settings.output.compression, 5);
+	assert_int_equal(options.settings.output.compression.level, 5);
 	assert_int_equal(parse(&options, "-z=3", "--threads=0/0:1-2/1:3/3", &err), 0);
-	assert_int_equal(options.settings.output.compression, 3);
+	assert_int_equal(options.settings.output.compression.level, 3);
 	assert_int_equal(options.perf.threads, 3);
 }
 

@@ -6,6 +6,7 @@
 #include "common/record.h"
 #include "unit.h"
 #include "writer/compressor.h"
+#include "writer/sample_order.h"
 
 #define LARGEST_WORDS (RECORD_SIZE_MAX / 8)
 #define MARK 7
@@ -157,10 +158,8 @@ static void hand_over_some(struct rig *rig)
 UNIT(each_record_decodes_to_something_and_none_to_too_much)
 {
 	static const struct compressor_options cases[] = {
-		{ .level = 1 },
-		{ .level = 1, .workers_only = true },
-		{ .level = 1, .workers = 3 },
-		{ .level = 6 },
+		{ .level = 1 }, { .level = 1, .workers_only = true }, { .level = 1, .workers = 3 },
+		{ .level = 6 }, { .level = ENCODER_LEVEL_AUTO },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
@@ -255,11 +254,73 @@ UNIT(a_hurry_leaves_only_the_first_unit_at_the_slow_level)
 	assert_in_range(size_at_level(9, true), fast - margin, fast + margin);
 }
 
+static void hand_over_until(struct rig *rig, size_t size)
+{
+	while (rig->handed.size < size) {
+		size_t from = rig->handed.size;
+
+		make_record(rig, 1024, 1);
+		hand_over(rig, from, false);
+	}
+	flush_and_check(rig);
+}
+
+UNIT(only_a_level_that_was_not_given_falls_under_load)
+{
+	static const int cases[][3] = { { ENCODER_LEVEL_AUTO, 5, 1 }, { 1, 1, 1 }, { 5, 5, 5 } };
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct rig rig;
+
+		rig_open(&rig, 0, (struct compressor_options){ .level = cases[i][0] });
+		hand_over_until(&rig, 100 * KIB);
+		assert_int_equal(compressor_level(rig.compressor), cases[i][1]);
+		hand_over_until(&rig, 8 * MIB);
+		assert_int_equal(compressor_level(rig.compressor), cases[i][2]);
+		rig_close(&rig);
+	}
+}
+
+/* Gives the times of the records as they come out. Each row is a time, then a caller, or 0 for a
+ * record that is no sample. */
+static void expect_order(const uint64_t rows[static 4][2], const uint64_t *times)
+{
+	union attr attr = { .perf = { .sample_id_all = 1,
+				      .sample_type = PERF_SAMPLE_TIME | PERF_SAMPLE_CALLCHAIN } };
+	AUTO(schema_done) struct schema schema = { 0 };
+	AUTO(sample_order_done) struct sample_order order = { 0 };
+	const struct schema_event *event = schema_add(&schema, &attr, "made-up");
+
+	for (size_t i = 0; i < 4; i++) {
+		struct perf_event_header header = { rows[i][1] ? PERF_RECORD_SAMPLE
+							       : PERF_RECORD_LOST,
+						    0, 32 };
+
+		buf_add(&order.held, &header, sizeof(header));
+		buf_add(&order.held, (uint64_t[]){ rows[i][0], 1, rows[i][1] ?: rows[i][0] }, 24);
+	}
+
+	const void *sorted = sample_order_take(&order, &schema);
+
+	record_for_each(record, sorted, 4 * 32)
+		assert_int_equal(record_time(event, record), *times++);
+}
+
+UNIT(samples_are_sorted_by_stack_unless_times_are_equal)
+{
+	expect_order((const uint64_t[][2]){ { 1, 9 }, { 2, 7 }, { 3, 0 }, { 4, 9 } },
+		     (uint64_t[]){ 3, 2, 1, 4 });
+	expect_order((const uint64_t[][2]){ { 1, 9 }, { 2, 7 }, { 2, 0 }, { 4, 8 } },
+		     (uint64_t[]){ 1, 2, 2, 4 });
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(each_record_decodes_to_something_and_none_to_too_much),
 		cmocka_unit_test(a_worker_takes_over_under_load_and_hands_back_after_it),
+		cmocka_unit_test(only_a_level_that_was_not_given_falls_under_load),
+		cmocka_unit_test(samples_are_sorted_by_stack_unless_times_are_equal),
 		cmocka_unit_test(a_hurry_leaves_only_the_first_unit_at_the_slow_level),
 	};
 

@@ -127,7 +127,7 @@ static void report(const struct rewrite *rewrite, const struct chain *chain, con
 int prune_main(int argc, char **argv, struct error *err)
 {
 	AUTO(rewrite_done) struct rewrite rewrite = REWRITE_INIT;
-	struct prune_options options = { .rewrite.compression = COMPRESSION_AS_INPUT };
+	struct prune_options options = { 0 };
 	AUTO(chain_done) struct chain chain = { 0 };
 	int first = 0;
 	int rc = options_parse(&table, &options, argc, argv, &first, err);

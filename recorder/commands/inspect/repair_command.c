@@ -60,9 +60,9 @@ static void report(const struct rewrite *rewrite, const struct recovery *recover
 static int copy_stretches(struct rewrite *rewrite, const struct recovery *recovery,
 			  struct error *err)
 {
-	if (recovery->compressed && rewrite->compression == COMPRESSION_AS_INPUT &&
+	if (recovery->compressed && !rewrite->compression.given &&
 	    !features_has(&rewrite->capture->features, FEATURE_COMPRESSED))
-		rewrite->compression = 1;
+		rewrite->compression = (struct compression_choice){ true, 1 };
 	TRY(rewrite_begin(rewrite, NULL, err));
 	for (size_t i = 0; i < recovery->count; i++) {
 		reader_seek(rewrite->reader, recovery->stretches[i]);
@@ -75,7 +75,7 @@ int repair_main(int argc, char **argv, struct error *err)
 {
 	AUTO(rewrite_done) struct rewrite rewrite = REWRITE_INIT;
 	AUTO(recovery_done) struct recovery recovery = { 0 };
-	struct rewrite_options options = { .compression = COMPRESSION_AS_INPUT };
+	struct rewrite_options options = { 0 };
 	int first = 0;
 	int rc = options_parse(&table, &options, argc, argv, &first, err);
 

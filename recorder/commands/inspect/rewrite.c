@@ -21,8 +21,7 @@ static const struct option_spec specs[] = {
 	{ 'o', "output", "OUT", option_text, FIELD(output),
 	  "where to write; - or a FIFO gets the pipe format" },
 	{ 'z', "compression-level", "[LEVEL]", option_compression, FIELD(compression),
-	  "compress with zstd (level 1); by default, only if FILE is compressed",
-	  OPTION_NEGATABLE },
+	  "compress with zstd; by default, only if FILE is compressed", OPTION_NEGATABLE },
 	{ 'q', "quiet", NULL, option_flag, FIELD(quiet), "say nothing but errors" },
 };
 
@@ -160,8 +159,8 @@ static int compression_level(const struct rewrite *rewrite)
 	const struct compression_feature *input =
 		features_body(&rewrite->capture->features, FEATURE_COMPRESSED, sizeof(*input));
 
-	if (rewrite->compression != COMPRESSION_AS_INPUT)
-		return rewrite->compression;
+	if (rewrite->compression.given)
+		return rewrite->compression.level;
 	return input ? (int)MIN(MAX(input->level, 1), 22) : 0;
 }
 

@@ -5,13 +5,12 @@
 #include "common/outfile.h"
 #include "common/reader.h"
 #include "recorder/cli/option.h"
+#include "recorder/output/output_options.h"
 #include "writer/writer.h"
-
-#define COMPRESSION_AS_INPUT (-1)
 
 struct rewrite_options {
 	const char *output;
-	int compression; /* a zstd level, 0, or COMPRESSION_AS_INPUT */
+	struct compression_choice compression; /* by default, the input's */
 	bool quiet;
 };
 
@@ -25,7 +24,7 @@ struct rewrite {
 	struct writer *writer;
 	struct stage filter; /* right before the writer */
 	struct stage *first; /* of the chain, which the rewrite frees; stages join at the front */
-	int compression;
+	struct compression_choice compression;
 	uint64_t next_progress_ns;
 };
 
