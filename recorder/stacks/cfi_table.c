@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "common/buf.h"
 #include "common/file.h"
 #include "common/shortage.h"
 #include "recorder/stacks/fde.h"
@@ -29,6 +30,7 @@ struct cfi_table {
 	uint8_t *plain; /* a bit for each function that was measured, and is cheap */
 	size_t bytes;
 	uint64_t work_left;
+	struct buf latest; /* the image of the function that was last looked up */
 };
 
 /* An ELF image in memory with one section, which is all that libdw and libelf are given. */
@@ -52,10 +54,10 @@ static void *allocate(size_t size)
 	return memory;
 }
 
-static struct section_image *image_new(const struct machine *machine, uint64_t address, size_t size)
+/* `image` has room for `size` bytes of data, or is NULL. */
+static struct section_image *image_init(struct section_image *image, const struct machine *machine,
+					uint64_t address, size_t size)
 {
-	struct section_image *image = allocate(sizeof(*image) + size);
-
 	if (!image)
 		return NULL;
 	*image = (struct section_image){
@@ -131,7 +133,7 @@ static int read_section(struct cfi_table *table, int fd, const struct cfi_source
 
 	if (!spend(table, size, room))
 		return -EFBIG;
-	table->image = image_new(table->machine, 0, size);
+	table->image = image_init(allocate(sizeof(*table->image) + size), table->machine, 0, size);
 	if (!table->image)
 		return -ENOMEM;
 	table->section = (struct cfi_section){ table->image->data, size, source->entries.address,
@@ -256,6 +258,7 @@ void cfi_table_free(struct cfi_table *table)
 	free(table->image);
 	free(table->index);
 	free(table->plain);
+	buf_done(&table->latest);
 	free(table);
 }
 
@@ -322,14 +325,17 @@ static uint8_t *put_entry(uint8_t *to, uint32_t id, const struct cfi_body *body)
 }
 
 /* An .eh_frame of one CIE and one FDE, placed so that the FDE keeps its address. */
-static struct section_image *image_of_fde(const struct cfi_table *table, const struct fde *fde)
+static struct section_image *image_of_fde(struct cfi_table *table, const struct fde *fde)
 {
 	size_t head = 2 * sizeof(uint32_t), fde_at = head + (size_t)(fde->cie.end - fde->cie.start);
 	uint64_t address =
 		table->section.address + (uint64_t)(fde->own.start - table->section.bytes);
-	struct section_image *image =
-		image_new(table->machine, address - head - fde_at,
-			  fde_at + head + (size_t)(fde->own.end - fde->own.start));
+	size_t size = fde_at + head + (size_t)(fde->own.end - fde->own.start);
+
+	buf_clear(&table->latest);
+
+	struct section_image *image = image_init(buf_extend(&table->latest, sizeof(*image) + size),
+						 table->machine, address - head - fde_at, size);
 
 	if (image)
 		put_entry(put_entry(image->data, 0, &fde->cie),
@@ -337,12 +343,12 @@ static struct section_image *image_of_fde(const struct cfi_table *table, const s
 	return image;
 }
 
-static void ask_libdw(const struct cfi_table *table, const struct fde *fde, uint64_t address,
+static void ask_libdw(struct cfi_table *table, const struct fde *fde, uint64_t address,
 		      union rule_room *ret)
 {
 	errno = 0; /* whichever of these lacks memory leaves malloc's */
 
-	AUTO_FREE struct section_image *image = image_of_fde(table, fde);
+	struct section_image *image = image_of_fde(table, fde);
 	Elf *elf = image ? image_elf(image) : NULL;
 	Dwarf_CFI *rows = elf ? libdw.dwarf_getcfi_elf(elf) : NULL;
 	AUTO_FREE Dwarf_Frame *row = NULL;
@@ -368,5 +374,5 @@ bool cfi_table_rule(struct cfi_table *table, uint64_t address, union rule_room *
 
 size_t cfi_table_bytes(const struct cfi_table *table)
 {
-	return table ? table->bytes : 0;
+	return table ? table->bytes + table->latest.capacity : 0;
 }
