@@ -25,7 +25,8 @@ OPTION = re.compile(r"(?<![^\s\[|])(--[a-z][a-z0-9-]*|-[a-zA-Z](?![a-zA-Z]{2}))"
 # Named without their program, or as a pattern.
 OTHERS_OPTIONS = {"--show-task-events", "--show-mmap-events", "--max-stack", "--exec-path",
                   "--debug", "--debug-file", "--debugfs-dir", "--no-", "--no-no-",
-                  "--no-pager", "--paginate", "--prefix"}
+                  "--no-pager", "--paginate", "--prefix", "-X", "--perf-basic-prof",
+                  "--interpreted-frames-native-stack"}
 SOURCE_FOLDERS = ("common", "writer", "recorder", "scripts", "tests", ".ci", "docs")
 
 
