@@ -56,7 +56,7 @@ static const struct option_spec specs[] = {
 	{ 0, "sideband", "LIST", parse_kinds, FIELD(kinds_left_out),
 	  "write only these of mmap, comm and task; --no-sideband writes none", OPTION_NEGATABLE },
 	{ 0, "no-prune", NULL, option_flag, FIELD(no_prune),
-	  "write the sideband of processes that have no sample too" },
+	  "write the names and mappings that no sample needs too" },
 	{ 0, "synth", "LIST", parse_synth, FIELD(synth_left_out),
 	  "what to read of running tasks: task, mmap, cgroup, all or no" },
 	{ 0, "tail-synthesize", NULL, option_flag, FIELD(tail_synthesize),

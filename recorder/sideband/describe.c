@@ -1,6 +1,7 @@
 #include "recorder/sideband/describe.h"
 
 #include <string.h>
+#include <sys/mman.h>
 
 #include "common/sideband_kinds.h"
 
@@ -60,10 +61,9 @@ static void add_fork_or_exit(struct describer *describer, const struct task *tas
 
 /* A FORK hands the parent's present name down, and evicts any other thread that has the parent's
  * id. Where either would mislead, the process is given no parent. */
-static uint32_t safe_parent(const struct describer *describer, const struct task_table *table,
-			    const struct process *process)
+static uint32_t safe_parent(const struct describer *describer, const struct process *process)
 {
-	const struct task *holder = task_table_task(table, process->parent), *task;
+	const struct task *holder = task_table_task(describer->table, process->parent), *task;
 
 	if (holder && holder != &holder->process->leader)
 		return NO_TASK;
@@ -73,28 +73,25 @@ static uint32_t safe_parent(const struct describer *describer, const struct task
 	return process->parent;
 }
 
-const struct space *describe_inheritance(const struct describer *describer,
-					 const struct task_table *table,
-					 const struct process *process)
+bool describe_can_inherit(const struct describer *describer, const struct process *process)
 {
 	const struct process *parent =
-		task_table_process(table, safe_parent(describer, table, process));
+		task_table_process(describer->table, safe_parent(describer, process));
 
-	if (!parent || !process->leader.forked || !(describer->kinds & SIDEBAND_TASK))
-		return NULL;
-	return space_covers(process->space, parent->space) ? parent->space : NULL;
+	return parent && parent->space && process->leader.forked &&
+	       (describer->kinds & SIDEBAND_TASK) && space_covers(process->space, parent->space);
 }
 
 /* All forks come before any name, so that no thread inherits one that it never had. */
-static void add_tasks(struct describer *describer, const struct task_table *table,
-		      const struct process *process, unsigned parts, uint64_t time)
+static void add_tasks(struct describer *describer, const struct process *process, bool inherits,
+		      uint64_t time)
 {
 	const struct task *leader = &process->leader, *task;
 
-	if (leader->forked && !(parts & DESCRIBE_CLONED))
+	if (leader->forked && !description_of(process)->cloned)
 		add_fork_or_exit(describer, leader, PERF_RECORD_FORK,
-				 parts & DESCRIBE_FROM_PARENT ? 0 : PERF_RECORD_MISC_FORK_EXEC,
-				 safe_parent(describer, table, process), time);
+				 inherits ? 0 : PERF_RECORD_MISC_FORK_EXEC,
+				 safe_parent(describer, process), time);
 	TAILQ_FOREACH(task, &process->tasks, in_process)
 		if (task->forked && task != leader)
 			add_fork_or_exit(describer, task, PERF_RECORD_FORK,
@@ -109,12 +106,52 @@ static void add_tasks(struct describer *describer, const struct task_table *tabl
 	}
 }
 
-static void add_mapping(struct describer *describer, const struct process *process,
-			const struct mapping *mapping, uint64_t time)
+static void add_exits(struct describer *describer, const struct process *process, uint64_t time)
 {
+	const struct task *task;
+
+	TAILQ_FOREACH(task, &process->tasks, in_process)
+		if (task->exited)
+			add_fork_or_exit(describer, task, PERF_RECORD_EXIT, 0, process->parent,
+					 time);
+}
+
+/* Newer perf forgets a thread at its EXIT, and a record that names it makes a new one, with new
+ * mappings if it is the leader. Returns the leader if all have exited. */
+static const struct task *living_task(const struct process *process)
+{
+	const struct task *task;
+
+	TAILQ_FOREACH(task, &process->tasks, in_process)
+		if (!task->exited)
+			return task;
+	return &process->leader;
+}
+
+static bool is_jit_code(const struct mapping *mapping)
+{
+	return mapping->file->anonymous && (mapping->prot & PROT_EXEC);
+}
+
+static bool is_file(const struct mapping *mapping)
+{
+	return !mapping->file->anonymous;
+}
+
+static int add_mapping(struct describer *describer, const struct process *process,
+		       const struct mapping *mapping, uint64_t time, struct error *err)
+{
+	struct description *known = description_of(process);
+
+	/* Written again, it would be looked up in this process's symbol file and not its maker's.
+	 */
+	if (known->cloned && is_jit_code(mapping) && mapping->pid != process->leader.tid)
+		return 0;
+
+	const struct task *task = living_task(process);
 	struct mmap2_record record = { .header = { mapping->type, mapping->misc },
 				       .pid = process->leader.tid,
-				       .tid = process->leader.tid,
+				       .tid = task->tid,
 				       .start = mapping->start,
 				       .length = mapping->end - mapping->start,
 				       .offset = mapping->offset,
@@ -123,36 +160,183 @@ static void add_mapping(struct describer *describer, const struct process *proce
 
 	memcpy((char *)&record + offsetof(struct mmap2_record, major), &mapping->file->identity,
 	       sizeof(union file_identity));
-	add(describer, &process->leader, time, &record,
+	add(describer, task, time, &record,
 	    mapping->type == PERF_RECORD_MMAP ? sizeof(struct mmap_record) : sizeof(record),
 	    mapping->file->path);
+	if (!known->whole && !space_put(&describer->table->pool, &known->mappings, mapping))
+		return error_no_memory(err);
+	return flush_if_full(describer, err);
 }
 
-int describe_process(struct describer *describer, const struct task_table *table,
-		     const struct process *process, unsigned parts, uint64_t time,
+/* Adds the mappings that the reader lacks, of those that `wanted` picks, or of all. */
+static int add_missing(struct describer *describer, const struct process *process,
+		       bool (*wanted)(const struct mapping *), uint64_t time, struct error *err)
+{
+	space_for_each(mapping, process->space)
+		if ((!wanted || wanted(mapping)) &&
+		    !space_has(description_of(process)->mappings, mapping))
+			TRY(add_mapping(describer, process, mapping, time, err));
+	return 0;
+}
+
+static int add_all(struct describer *describer, struct process *process, uint64_t time,
+		   struct error *err)
+{
+	description_of(process)->whole = true;
+	if (!(describer->kept & DESCRIBE_MAPPINGS))
+		TRY(add_missing(describer, process, NULL, time, err));
+	space_release(&describer->table->pool, &description_of(process)->mappings);
+	return 0;
+}
+
+void description_reset(struct task_table *table, struct process *process)
+{
+	space_release(&table->pool, &description_of(process)->mappings);
+	*description_of(process) = (struct description){ 0 };
+}
+
+static struct space *share_known(const struct process *process)
+{
+	const struct description *known = description_of(process);
+
+	return space_share(known->whole ? process->space : known->mappings);
+}
+
+int describe_process(struct describer *describer, struct process *process,
+		     const struct process *lender, bool whole, uint64_t time, struct error *err)
+{
+	struct description *known = description_of(process);
+	bool tasks = !(describer->kept & DESCRIBE_TASKS);
+
+	known->has_tasks = true;
+	known->made_at = known->changed_at = time;
+	if (lender)
+		known->mappings = share_known(lender);
+	if (tasks)
+		add_tasks(describer, process, lender, time);
+	if (whole)
+		TRY(add_all(describer, process, time, err));
+	if (tasks)
+		add_exits(describer, process, time);
+	return flush_if_full(describer, err);
+}
+
+/* Ends an addition that began when the count was `count_before`. A mapping has brought a dead
+ * process back to life for the reader. */
+static int end_addition(struct describer *describer, const struct process *process,
+			uint64_t count_before, uint64_t time, struct error *err)
+{
+	if (describer->count == count_before)
+		return 0;
+	description_of(process)->changed_at = MAX(description_of(process)->changed_at, time);
+	if (living_task(process)->exited)
+		add_fork_or_exit(describer, &process->leader, PERF_RECORD_EXIT, 0, process->parent,
+				 time);
+	return flush_if_full(describer, err);
+}
+
+/* Whether an address in both resolves alike. */
+static bool is_equivalent(const struct mapping *a, const struct mapping *b)
+{
+	return a->file == b->file && a->start - a->offset == b->start - b->offset &&
+	       a->pid == b->pid && a->prot == b->prot && a->flags == b->flags;
+}
+
+/* Readers tell a JIT's runtime, and a 32-bit vDSO from their own, by the process's files. */
+static bool needs_files(const struct mapping *mapping)
+{
+	return is_jit_code(mapping) ||
+	       (mapping->end <= 4 * GIB && !strcmp(mapping->file->path, "[vdso]"));
+}
+
+int describe_address(struct describer *describer, struct process *process,
+		     const struct mapping *mapping, uint64_t address, uint64_t time,
 		     struct error *err)
 {
-	const struct space *space = parts & DESCRIBE_MAPPINGS ? process->space : NULL;
-	const struct space *inherited = parts & DESCRIBE_FROM_PARENT
-						? describe_inheritance(describer, table, process)
-						: NULL;
-	const struct task *task;
+	struct description *known = description_of(process);
+	const struct mapping *had = space_find(known->mappings, address);
+	uint64_t count = describer->count;
 
-	if (!inherited)
-		parts &= ~(unsigned)DESCRIBE_FROM_PARENT;
-	if (parts & DESCRIBE_TASKS)
-		add_tasks(describer, table, process, parts, time);
-	space_for_each(mapping, space) {
-		/* The FORK gave the reader these, and JIT code keeps its maker's symbol file. */
-		if (((parts & DESCRIBE_CLONED) && mapping->pid != process->leader.tid) ||
-		    space_has(inherited, mapping))
-			continue;
-		add_mapping(describer, process, mapping, time);
-		TRY(flush_if_full(describer, err));
+	if (known->whole)
+		return 0;
+	time = MAX(time, known->changed_at);
+	if (!known->has_files && needs_files(mapping)) {
+		known->has_files = true;
+		TRY(add_missing(describer, process, is_file, time, err));
+		had = space_find(known->mappings, address);
 	}
-	TAILQ_FOREACH(task, &process->tasks, in_process)
-		if (task->exited && (parts & DESCRIBE_TASKS))
-			add_fork_or_exit(describer, task, PERF_RECORD_EXIT, 0, process->parent,
-					 time);
+	if (!had || !is_equivalent(had, mapping))
+		TRY(add_mapping(describer, process, mapping, time, err));
+	return end_addition(describer, process, count, time, err);
+}
+
+int describe_jit_code(struct describer *describer, struct process *process, uint64_t time,
+		      struct error *err)
+{
+	struct description *known = description_of(process);
+	uint64_t count = describer->count;
+
+	if (known->whole || known->has_jit_code)
+		return 0;
+	known->has_jit_code = true;
+	time = MAX(time, known->changed_at);
+	TRY(add_missing(describer, process, is_jit_code, time, err));
+	return end_addition(describer, process, count, time, err);
+}
+
+int describe_whole(struct describer *describer, struct process *process, uint64_t time,
+		   struct error *err)
+{
+	uint64_t count = describer->count;
+
+	if (description_of(process)->whole)
+		return 0;
+	time = MAX(time, description_of(process)->changed_at);
+	TRY(add_all(describer, process, time, err));
+	return end_addition(describer, process, count, time, err);
+}
+
+int describe_straggler(struct describer *describer, struct process *process,
+		       const struct mapping *mapping, uint64_t time, struct error *err)
+{
+	const struct description *known = description_of(process);
+
+	if (!known->has_tasks || known->whole)
+		return 0;
+	return add_mapping(describer, process, mapping, MAX(time, known->made_at), err);
+}
+
+void describe_note_fork(struct process *child, const struct process *parent)
+{
+	description_of(child)->cloned = true;
+	description_of(child)->mappings = share_known(parent);
+}
+
+void describe_note_change(struct describer *describer, struct process *process,
+			  const struct perf_event_header *record, uint64_t time)
+{
+	struct description *known = description_of(process);
+
+	known->changed_at = MAX(known->changed_at, time);
+	if (record_is_mapping(record))
+		known->has_jit_code = false;
+	if (!record_is_exec(record))
+		return;
+	known->has_files = false;
+	/* perf keeps mappings across an exec that it is told of, but samply drops them. */
+	if (known->has_tasks || describer->kept)
+		space_release(&describer->table->pool, &known->mappings);
+}
+
+int describe_kept(struct describer *describer, struct process *process, struct error *err)
+{
+	if (!describer->kept)
+		return 0;
+	add_tasks(describer, process, false, 0);
+	if (describer->kept & DESCRIBE_MAPPINGS) {
+		description_of(process)->whole = true;
+		TRY(add_missing(describer, process, NULL, 0, err));
+	}
+	add_exits(describer, process, 0);
 	return flush_if_full(describer, err);
 }

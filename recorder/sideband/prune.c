@@ -1,3 +1,7 @@
+/* The stage is one thing: a replay, in time order, of the sideband into the task table. Before a
+ * process changes, and at the end of each round, its samples up to then are taken from the log, and
+ * what they need is written with a time just before the first of them. So the samples that are left
+ * always belong to the state that the table has, or to a later one. */
 #include "recorder/sideband/prune.h"
 
 #include <fnmatch.h>
@@ -11,6 +15,14 @@
 
 /* How much earlier than its own time a record or a description may be written, in nanoseconds. */
 #define BACKDATING 2
+
+/* A parent with no sample is not worth describing to spare its children fewer mappings. */
+#define REPEATS_LEAST 32
+
+/* Samples follow an EXIT for far less than this. */
+#define LAST_SAMPLE_NS NS_PER_SEC
+
+#define PAGE_SIZE_LEAST 4096
 
 unsigned record_sideband_kind(const struct perf_event_header *record)
 {
@@ -59,19 +71,21 @@ bool prune_keeps_names(const struct schema *schema)
 	return false;
 }
 
-/* A batch's place in the timeline. This never leaves the stage. */
-struct batch_record {
+/* The place in the timeline of a batch's first sample. This never leaves the stage. */
+struct first_sample {
 	struct perf_event_header header;
-	struct sample_batch *batch;
+	uint64_t pid;
 };
 
-#define RECORD_BATCH UINT32_MAX
+#define RECORD_FIRST_SAMPLE UINT32_MAX
 
 struct prune_notes {
-	uint64_t written_at;
+	struct description description;
 	size_t repeats; /* of its mappings, in the descriptions of its children */
-	uint32_t written_in, cloned_in, sampled_in;
-	bool unsure;
+	uint64_t born_at, exec_at, exited_at; /* the latest of each */
+	bool sampled;                         /* in this file */
+	bool ever_sampled;
+	bool unsure; /* a spill may have put its records out of order */
 };
 
 static struct prune_notes *notes_of(const struct process *process)
@@ -82,169 +96,255 @@ static struct prune_notes *notes_of(const struct process *process)
 struct pruner {
 	struct stage stage;
 	struct prune_setup setup;
-	unsigned kept_parts; /* the describe_parts whose records pass as they arrive */
-	bool watching;       /* samples matter */
+	bool watching;     /* samples matter */
+	bool all_mappings; /* a process that is in the file has them all there */
+	bool outside_named;
 
 	struct task_table table;
 	uint64_t now;     /* the table's time */
 	uint64_t horizon; /* the latest given */
-	uint32_t file;    /* counts segments, from 1 */
 	bool held;
-	bool outside_named;
 	bool replaying; /* stays set if a replay fails part of the way */
 	bool spilling;  /* the queue overflowed, so all is written up to `spilled_until` */
 	uint64_t spilled_until;
 
 	struct timeline queue;
+	struct sample_log samples;
 	struct describer describer;
 	struct prune_stats stats;
-	struct sample_log sample_log;
 };
+
+static struct pruner *pruner_of(const struct stage *stage)
+{
+	return CONTAINER_OF(stage, struct pruner, stage);
+}
 
 static bool pruner_writes_kind(const struct pruner *pruner, const struct perf_event_header *record)
 {
 	return !(record_sideband_kind(record) & ~pruner->setup.kinds);
 }
 
-static bool record_is_mapping(const struct perf_event_header *record)
-{
-	return record->type == PERF_RECORD_MMAP || record->type == PERF_RECORD_MMAP2;
-}
-
 /* Whether a record for the table is written as it arrives. */
 static bool pruner_keeps(const struct pruner *pruner, const struct perf_event_header *record)
 {
-	return pruner->kept_parts &
+	return pruner->describer.kept &
 	       (record_is_mapping(record) ? DESCRIBE_MAPPINGS : DESCRIBE_TASKS);
 }
-
-/* A parent with no sample is not worth describing to spare its children fewer mappings than this.
- */
-#define REPEATS_LEAST 32
 
 static uint64_t just_before(uint64_t time)
 {
 	return time ? time - 1 : 0;
 }
 
-static bool is_written(const struct pruner *pruner, const struct process *process)
+static bool is_described(const struct process *process)
 {
-	return process && notes_of(process)->written_in == pruner->file;
-}
-
-/* The process's parent, if a reader could be given its mappings as the table has them. */
-static struct process *lender_of(const struct pruner *pruner, const struct process *process)
-{
-	struct process *parent = task_table_process(&pruner->table, process->parent);
-
-	if (pruner->kept_parts || pruner->spilling || !parent || parent == process ||
-	    parent->leader.exited || parent->leader.lingering || parent->partial ||
-	    notes_of(parent)->unsure)
-		return NULL;
-	return parent;
-}
-
-static int describe(struct pruner *pruner, struct process *process, uint64_t time,
-		    struct error *err)
-{
-	unsigned parts = (DESCRIBE_TASKS | DESCRIBE_MAPPINGS) & ~pruner->kept_parts;
-	const struct process *parent = lender_of(pruner, process);
-
-	notes_of(process)->written_in = pruner->file;
-	notes_of(process)->written_at = pruner->spilling ? 0 : time;
-	if (notes_of(process)->cloned_in == pruner->file)
-		parts |= DESCRIBE_CLONED;
-	else if (is_written(pruner, parent) && notes_of(parent)->written_at < time)
-		parts |= DESCRIBE_FROM_PARENT;
-	return describe_process(&pruner->describer, &pruner->table, process, parts, time, err);
-}
-
-/* Each sampled child of a forking server repeats the server's mappings, until the server is in the
- * file too. Counts this child's, and tells whether they have by now cost more than that would. */
-static bool is_worth_describing(const struct pruner *pruner, struct process *parent,
-				const struct process *child)
-{
-	const struct space *inherited =
-		describe_inheritance(&pruner->describer, &pruner->table, child);
-	size_t count = 0;
-
-	space_for_each(mapping, inherited) {
-		notes_of(parent)->repeats += space_has(child->space, mapping);
-		count++;
-	}
-	return count && notes_of(parent)->repeats >= MAX(2 * count, REPEATS_LEAST);
-}
-
-static int write_process(struct pruner *pruner, struct process *process, uint64_t time,
-			 struct error *err)
-{
-	if (!process || is_written(pruner, process))
-		return 0;
-	TRY(describe(pruner, process, time, err));
-
-	struct process *parent = lender_of(pruner, process);
-
-	if (!parent || is_written(pruner, parent) || !is_worth_describing(pruner, parent, process))
-		return 0;
-	return describe(pruner, parent, time, err);
+	return process && description_of(process)->has_tasks;
 }
 
 static void report(const struct pruner *pruner, uint32_t pid, const struct mapping *mapping,
 		   bool touched)
 {
-	if (pruner->setup.on_mapping && mapping && (mapping->prot & PROT_EXEC) &&
-	    !mapping->file->anonymous)
+	if (pruner->setup.on_mapping && (mapping->prot & PROT_EXEC) && !mapping->file->anonymous)
 		pruner->setup.on_mapping(pruner->setup.context, pid, mapping, touched);
 }
 
-static void touch_process(const struct pruner *pruner, const struct process *process)
+static void report_all(const struct pruner *pruner, const struct process *process)
 {
 	space_for_each(mapping, pruner->setup.on_mapping ? process->space : NULL)
 		report(pruner, process->leader.tid, mapping, true);
 }
 
-static void touch_sampled(const struct pruner *pruner, struct process *process,
-			  const struct sample_batch *batch)
+static void note_sampled(const struct pruner *pruner, struct process *process)
 {
-	const uint64_t *pages = (const uint64_t *)batch->pages.data;
-
-	for (size_t i = 0; i < batch->pages.size / 8; i++)
-		report(pruner, batch->pid, space_find(process->space, pages[i]), true);
-	if (pruner->setup.touch == PRUNE_TOUCH_PROCESSES &&
-	    notes_of(process)->sampled_in != pruner->file)
-		touch_process(pruner, process);
-	notes_of(process)->sampled_in = pruner->file;
+	if (pruner->setup.touch == PRUNE_TOUCH_PROCESSES && !notes_of(process)->sampled)
+		report_all(pruner, process);
+	notes_of(process)->sampled = notes_of(process)->ever_sampled = true;
 }
 
-static int apply_batch(struct pruner *pruner, struct sample_batch *batch, uint64_t time,
+/* What is done with the pages of a process's samples. */
+struct page_visit {
+	struct pruner *pruner;
+	struct process *process;
+	uint64_t time;
+	struct error *err;                 /* NULL to write nothing */
+	const struct mapping *reported[8]; /* the latest: many pages lie in few mappings */
+	size_t report_count;
+};
+
+static const struct mapping *find_and_report(struct page_visit *visit, uint64_t address)
+{
+	const struct mapping *mapping;
+
+	for (size_t i = 0; i < MIN(visit->report_count, ARRAY_SIZE(visit->reported)); i++) {
+		mapping = visit->reported[i];
+		if (address - mapping->start < mapping->end - mapping->start)
+			return mapping;
+	}
+	mapping = space_find(visit->process->space, address);
+	if (mapping) {
+		visit->reported[visit->report_count++ % ARRAY_SIZE(visit->reported)] = mapping;
+		report(visit->pruner, visit->process->leader.tid, mapping, true);
+	}
+	return mapping;
+}
+
+static int visit_page(void *context, uint64_t address)
+{
+	struct page_visit *visit = context;
+	const struct mapping *mapping = find_and_report(visit, address);
+
+	if (!mapping)
+		return 0;
+	return visit->err ? describe_address(&visit->pruner->describer, visit->process, mapping,
+					     address, visit->time, visit->err)
+			  : 0;
+}
+
+/* Writes the mappings that a described process's samples up to `until` lie in. */
+static int write_sampled(struct pruner *pruner, struct process *process, uint64_t until,
+			 struct error *err)
+{
+	uint64_t due = sample_log_due(&pruner->samples, process->leader.tid);
+
+	if (due > until)
+		return 0;
+	note_sampled(pruner, process);
+	return sample_log_take(&pruner->samples, process->leader.tid, until, visit_page,
+			       &(struct page_visit){ pruner, process, just_before(due), err });
+}
+
+/* Writes those that its later samples would lie in, if it were not to change again. */
+static int write_ahead(struct pruner *pruner, struct process *process, uint64_t time,
 		       struct error *err)
 {
-	struct process *process = task_table_expect(&pruner->table, batch->pid);
-
-	sample_log_activate(&pruner->sample_log, batch);
-	if (!process)
-		return error_no_memory(err);
-	touch_sampled(pruner, process, batch);
-	return write_process(pruner, process, time, err);
+	return sample_log_peek(&pruner->samples, process->leader.tid, visit_page,
+			       &(struct page_visit){ pruner, process, time, err });
 }
 
-/* perf inject --jit makes mappings with the times in the dump, so a description that came after
- * them would undo them. */
-static bool is_jit_dump(const struct mapping *mapping)
+/* The process's parent, if a FORK could give any reader its mappings as the table has them. */
+static struct process *lender_of(const struct pruner *pruner, const struct process *process)
+{
+	struct process *parent = task_table_process(&pruner->table, process->parent);
+
+	if (pruner->describer.kept || pruner->spilling || description_of(process)->cloned ||
+	    !parent || parent == process || parent->leader.exited || parent->leader.lingering ||
+	    parent->partial || notes_of(parent)->unsure ||
+	    notes_of(parent)->exec_at > notes_of(process)->born_at ||
+	    !describe_can_inherit(&pruner->describer, process))
+		return NULL;
+	return parent;
+}
+
+/* Where all mappings are written, each sampled child of a forking server repeats the server's,
+ * until the server is in the file too. Counts this child's, and tells whether they have by now cost
+ * more than that would. */
+static bool is_worth_describing(struct process *parent, const struct process *child)
+{
+	size_t count = 0;
+
+	space_for_each(mapping, parent->space) {
+		notes_of(parent)->repeats += space_has(child->space, mapping);
+		count++;
+	}
+	return notes_of(parent)->repeats >= MAX(2 * count, REPEATS_LEAST);
+}
+
+static int write_process(struct pruner *pruner, struct process *process, uint64_t time,
+			 struct error *err)
+{
+	if (is_described(process))
+		return 0;
+
+	struct describer *describer = &pruner->describer;
+	struct process *parent = lender_of(pruner, process);
+	bool whole = pruner->all_mappings || pruner->spilling;
+	/* In a later file this stands in for the real FORK, which JIT code needs. */
+	bool jit = parent && parent->anonymous_code && process->anonymous_code;
+
+	if (jit && !is_described(parent))
+		TRY(describe_process(describer, parent, NULL, whole, time, err));
+	if (is_described(parent))
+		TRY(write_sampled(pruner, parent, time, err));
+	if (jit)
+		TRY(describe_jit_code(describer, parent, time, err));
+
+	bool lends = is_described(parent) && description_of(parent)->changed_at <= time;
+
+	TRY(describe_process(describer, process, lends ? parent : NULL, whole, time, err));
+	if (pruner->spilling)
+		description_of(process)->made_at = 0; /* older records keep their times */
+	if (whole && parent && !is_described(parent) && is_worth_describing(parent, process))
+		return describe_process(describer, parent, NULL, true, time, err);
+	return 0;
+}
+
+/* Writes all that the samples of `pid` up to `until` need. */
+static int catch_up(struct pruner *pruner, uint32_t pid, uint64_t until, struct error *err)
+{
+	uint64_t due = sample_log_due(&pruner->samples, pid);
+
+	if (due > until || due == SAMPLE_LOG_NONE)
+		return 0;
+
+	struct process *process = task_table_expect(&pruner->table, pid);
+
+	if (!process)
+		return error_no_memory(err);
+	TRY(write_process(pruner, process, just_before(due), err));
+	return write_sampled(pruner, process, until, err);
+}
+
+/* Writes a process with all its mappings. From then on, all its records pass. */
+static int write_whole(struct pruner *pruner, struct process *process, uint64_t time,
+		       struct error *err)
+{
+	TRY(catch_up(pruner, process->leader.tid, time, err));
+	TRY(write_process(pruner, process, time, err));
+	return describe_whole(&pruner->describer, process, time, err);
+}
+
+/* A process is described in its turn, since its FORK must agree with the others' state. The dead
+ * get their mappings at once, since the table may forget them before the round ends. */
+static int apply_first_sample(struct pruner *pruner, uint32_t pid, uint64_t time, struct error *err)
+{
+	TRY(catch_up(pruner, pid, time, err));
+	if (sample_log_due(&pruner->samples, pid) == SAMPLE_LOG_NONE)
+		return 0;
+
+	struct process *process = task_table_expect(&pruner->table, pid);
+
+	if (!process)
+		return error_no_memory(err);
+	note_sampled(pruner, process);
+	TRY(write_process(pruner, process, time, err));
+	return process->leader.exited ? write_ahead(pruner, process, time, err) : 0;
+}
+
+static int before_shedding(void *context, struct process *process, struct error *err)
+{
+	struct pruner *pruner = context;
+	uint32_t pid = process->leader.tid;
+
+	if (process_has_ended(process) &&
+	    sample_log_due(&pruner->samples, pid) == SAMPLE_LOG_NONE &&
+	    pruner->now - MIN(pruner->now, notes_of(process)->exited_at) > LAST_SAMPLE_NS) {
+		space_release(&pruner->table.pool, &description_of(process)->mappings);
+		return 0;
+	}
+	pruner->stats.overflows++;
+	TRY(write_whole(pruner, process, pruner->now, err));
+	report_all(pruner, process);
+	return 0;
+}
+
+/* perf inject --jit looks for a dump's mapping, and makes others with the times in the dump, which
+ * one written later would undo. Those that it has made are finer than the log's pages. */
+static bool is_for_inject(const struct mapping *mapping)
 {
 	const char *name = strrchr(mapping->file->path, '/');
 
-	return name && name[1] == 'j' && !fnmatch("/jit-[0-9]*.dump", name, 0);
-}
-
-static int write_before_shedding(void *context, struct process *process, struct error *err)
-{
-	struct pruner *pruner = context;
-
-	TRY(write_process(pruner, process, pruner->now, err));
-	touch_process(pruner, process);
-	pruner->stats.overflows++;
-	return 0;
+	return (mapping->start | mapping->end) % PAGE_SIZE_LEAST ||
+	       (name && name[1] == 'j' && !fnmatch("/jit-[0-9]*.dump", name, 0));
 }
 
 static int after_mapping(struct pruner *pruner, struct process *process,
@@ -255,22 +355,24 @@ static int after_mapping(struct pruner *pruner, struct process *process,
 
 	if (!mapping)
 		return 0;
+
+	bool straggler = time < pruner->now && is_described(process) && !pruner->spilling;
+
 	report(pruner, record->pid, mapping,
-	       touch == PRUNE_TOUCH_ALL ||
-		       (touch == PRUNE_TOUCH_PROCESSES &&
-			notes_of(process)->sampled_in == pruner->file) ||
-		       (!mapping->file->anonymous &&
-			sample_log_touch(&pruner->sample_log, record->pid, time, mapping->start,
-					 mapping->end)));
-	if (is_jit_dump(mapping))
-		TRY(write_process(pruner, process, time, err));
+	       touch == PRUNE_TOUCH_ALL || straggler ||
+		       (touch == PRUNE_TOUCH_PROCESSES && notes_of(process)->sampled));
+	sample_log_remap(&pruner->samples, record->pid, mapping->start, mapping->end);
+	if (straggler)
+		TRY(describe_straggler(&pruner->describer, process, mapping, time, err));
+	if (is_for_inject(mapping))
+		TRY(write_whole(pruner, process, time, err));
 	/* A description reaches the writer in one burst, so one process gets only a share. */
 	if (process->grown > pruner->setup.table_cap / 8) {
-		TRY(write_before_shedding(pruner, process, err));
+		TRY(before_shedding(pruner, process, err));
 		task_table_shed(&pruner->table, process);
 	}
-	return task_table_shrink(&pruner->table, pruner->setup.table_cap, write_before_shedding,
-				 pruner, err);
+	return task_table_shrink(&pruner->table, pruner->setup.table_cap, before_shedding, pruner,
+				 err);
 }
 
 static int write_record(struct pruner *pruner, const struct perf_event_header *record,
@@ -282,255 +384,283 @@ static int write_record(struct pruner *pruner, const struct perf_event_header *r
 			     time, err);
 }
 
+static int write_parent(struct pruner *pruner, struct process *parent, uint64_t time,
+			struct error *err)
+{
+	TRY(catch_up(pruner, parent->leader.tid, time, err));
+	TRY(write_process(pruner, parent, just_before(time), err));
+	if (notes_of(parent)->unsure)
+		return describe_whole(&pruner->describer, parent, just_before(time), err);
+	return describe_jit_code(&pruner->describer, parent, just_before(time), err);
+}
+
 /* The birth of a process. It starts out unwritten, unless its id is being sampled. */
 static int apply_birth(struct pruner *pruner, const struct task_record *record, uint64_t time,
 		       struct error *err)
 {
-	struct process *parent = task_table_process(&pruner->table, record->ppid);
+	struct task_table *table = &pruner->table;
+	struct process *parent = task_table_process(table, record->ppid);
+	const struct process *before = task_table_process(table, record->pid);
+	bool scanned = record->header.misc & PERF_RECORD_MISC_FORK_EXEC;
+	/* A scan does not make it another process. */
+	struct prune_notes old = scanned && before ? *notes_of(before) : (struct prune_notes){ 0 };
 	/* No description can give a child mappings that the table has shed, or JIT code under its
 	 * maker's pid. Only the real FORK does. */
-	bool cloned = parent &&
-		      (parent->partial || parent->anonymous_code || notes_of(parent)->unsure) &&
-		      !(record->header.misc & PERF_RECORD_MISC_FORK_EXEC);
+	bool cloned = parent && parent != before && !scanned &&
+		      (parent->partial || parent->anonymous_code || notes_of(parent)->unsure);
 	bool unsure = pruner->spilling || (cloned && notes_of(parent)->unsure);
 
-	const struct process *before = task_table_process(&pruner->table, record->pid);
-	/* A scan does not make it another process. */
-	uint32_t sampled_in = before && (record->header.misc & PERF_RECORD_MISC_FORK_EXEC)
-				      ? notes_of(before)->sampled_in
-				      : 0;
-
 	if (cloned)
-		TRY(write_process(pruner, parent, just_before(time), err));
+		TRY(write_parent(pruner, parent, time, err));
 	if (cloned || pruner->spilling)
 		TRY(write_record(pruner, &record->header, time, err));
-	if (task_table_apply(&pruner->table, pruner->describer.event, &record->header) < 0)
+	if (task_table_apply(table, pruner->describer.event, &record->header) < 0)
 		return error_no_memory(err);
 
-	struct process *child = task_table_process(&pruner->table, record->pid);
+	struct process *child = task_table_process(table, record->pid);
 
-	notes_of(child)->sampled_in = sampled_in;
-	if (cloned)
-		notes_of(child)->cloned_in = pruner->file;
-	if (unsure)
-		notes_of(child)->written_in = pruner->file;
-	notes_of(child)->unsure = unsure;
-	if (!sample_log_cover(&pruner->sample_log, record->pid, time))
+	/* The table may have forgotten either to make room. */
+	parent = task_table_process(table, record->ppid);
+	if (!child)
 		return 0;
-	touch_process(pruner, child);
-	notes_of(child)->sampled_in = pruner->file;
+	*notes_of(child) = (struct prune_notes){ { .has_tasks = unsure, .whole = unsure },
+						 .born_at = time,
+						 .sampled = old.sampled,
+						 .ever_sampled = old.ever_sampled,
+						 .unsure = unsure };
+	if (cloned && parent && !unsure)
+		describe_note_fork(child, parent);
+	sample_log_remap(&pruner->samples, record->pid, 0, UINT64_MAX);
+	if (!sample_log_has_begun(&pruner->samples, record->pid, time))
+		return 0;
+	note_sampled(pruner, child);
 	return write_process(pruner, child, time, err);
 }
 
-/* A spill replays records while older ones are still in other rings. Readers sort them, but the
- * table cannot, so until its next exec such a process must not lend a description to a child. */
-static void note_certainty(const struct pruner *pruner, struct process *process,
-			   const struct perf_event_header *record)
+/* Writes a record for a process that exists, if the reader follows that part of it. */
+static int before_change(struct pruner *pruner, struct process *process,
+			 const struct perf_event_header *record, uint64_t time, struct error *err)
 {
-	if (pruner->spilling)
-		notes_of(process)->unsure = true;
-	else if (record->type == PERF_RECORD_COMM && (record->misc & PERF_RECORD_MISC_COMM_EXEC))
-		notes_of(process)->unsure = false;
+	const struct description *known = description_of(process);
+
+	if (record->type == PERF_RECORD_EXIT && known->has_tasks &&
+	    (process->leader.exited ||
+	     ((const struct task_record *)record)->tid == process->leader.tid))
+		TRY(write_ahead(pruner, process, just_before(time), err));
+	if (!(record_is_mapping(record) ? known->whole : known->has_tasks))
+		return 0;
+	/* A straggler may not come before the description, whose FORK would undo it. */
+	return write_record(pruner, record, MAX(time, known->made_at), err);
 }
 
-/* The dead stay in the table for a while. The mappings of one that is in the file are needed again
- * only to open another file, or to tell which images its last samples lie in. */
-static void after_exit(struct pruner *pruner, struct process *process)
+static int after_change(struct pruner *pruner, struct process *process,
+			const struct perf_event_header *record, uint64_t time, struct error *err)
 {
-	if (!pruner->setup.segmented && !pruner->setup.on_mapping && process->leader.exited &&
-	    is_written(pruner, process))
+	struct prune_notes *notes = notes_of(process);
+	bool exec = record_is_exec(record);
+
+	describe_note_change(&pruner->describer, process, record, time);
+	/* A spill replays records while older ones are still in other rings. Readers sort them, but
+	 * the table cannot, so until its next exec such a process must not lend to a child. */
+	notes->unsure = pruner->spilling || (notes->unsure && !exec);
+	if (exec)
+		notes->exec_at = time;
+	if (record_is_mapping(record))
+		return after_mapping(pruner, process, (const void *)record, time, err);
+	if (record->type != PERF_RECORD_EXIT)
+		return 0;
+	notes->exited_at = time;
+	/* The dead stay in the table for a while. Mappings that the reader has are needed again
+	 * only to open another file, or to tell which images the last samples lie in. */
+	if (process->leader.exited && notes->description.whole && !pruner->setup.segmented &&
+	    !pruner->setup.on_mapping)
 		task_table_shed(&pruner->table, process);
+	return 0;
 }
 
+/* Applies a record to the table, and writes it if the reader needs it. */
 static int pruner_apply(struct pruner *pruner, const struct perf_event_header *record,
 			uint64_t time, struct error *err)
 {
 	const struct task_record *fork = (const void *)record;
 	uint32_t pid = task_record_pid(record);
 
-	if (record->type == PERF_RECORD_FORK && fork->pid == fork->tid &&
-	    !pruner->table.forks_unseen)
+	TRY(catch_up(pruner, pid, time, err));
+	if (record->type == PERF_RECORD_FORK && fork->pid != fork->tid)
+		TRY(catch_up(pruner, fork->tid, time, err)); /* its id may have been a process's */
+	else if (record->type == PERF_RECORD_FORK && !pruner->table.forks_unseen)
 		return apply_birth(pruner, fork, time, err);
 
 	struct process *process = task_table_process(&pruner->table, pid);
 
-	if (!process && (pruner->spilling || sample_log_cover(&pruner->sample_log, pid, time))) {
+	if (!process && pruner->spilling) {
 		process = task_table_expect(&pruner->table, pid);
 		if (!process)
 			return error_no_memory(err);
-		notes_of(process)->written_in = pruner->file;
+		TRY(write_process(pruner, process, time, err));
 	}
-	/* A straggler may not come before the description, whose FORK would undo it. */
-	if (is_written(pruner, process))
-		TRY(write_record(pruner, record, MAX(time, notes_of(process)->written_at), err));
+	if (process)
+		TRY(before_change(pruner, process, record, time, err));
 	if (task_table_apply(&pruner->table, record_event(pruner->setup.schema, record), record) <
 	    0)
 		return error_no_memory(err);
 	process = task_table_process(&pruner->table, pid);
-	if (!process)
-		return 0;
-	note_certainty(pruner, process, record);
-	if (record->type == PERF_RECORD_EXIT)
-		after_exit(pruner, process);
-	return record_is_mapping(record)
-		       ? after_mapping(pruner, process, (const void *)record, time, err)
-		       : 0;
+	return process ? after_change(pruner, process, record, time, err) : 0;
 }
 
-static int queue_sample_log(struct pruner *pruner, struct error *err)
+static int queue_first_samples(struct pruner *pruner, struct error *err)
 {
-	struct batch_record record = { { RECORD_BATCH, 0, sizeof(record) } };
+	for (const struct sample_batch *batch = pruner->samples.batches; batch && batch->open;
+	     batch = batch->next) {
+		struct first_sample record = { { RECORD_FIRST_SAMPLE, 0, sizeof(record) },
+					       batch->pid };
 
-	while ((record.batch = sample_log_close_one(&pruner->sample_log)))
-		if (timeline_add(&pruner->queue, &record.header, just_before(record.batch->first)) <
-		    0)
+		if (timeline_add(&pruner->queue, &record.header, just_before(batch->first)) < 0)
 			return error_no_memory(err);
-	return pruner->sample_log.failed ? error_no_memory(err) : 0;
+	}
+	return pruner->samples.failed ? error_no_memory(err) : 0;
 }
 
-static struct sample_batch *batch_in(const struct perf_event_header *record)
-{
-	return record->type == RECORD_BATCH ? ((const struct batch_record *)record)->batch : NULL;
-}
-
+/* Replays the records that are older than `horizon`, and the samples that are no newer. */
 static int pruner_advance(struct pruner *pruner, uint64_t horizon, struct error *err)
 {
-	/* A batch that is applied twice would be in the active list twice, as a loop. */
+	/* What has been applied is still in the queue. */
 	if (pruner->replaying)
 		return error_plain(err, ECANCELED, "pruning cannot go on after a failure");
-	TRY(queue_sample_log(pruner, err));
+	pruner->replaying = true;
+	TRY(queue_first_samples(pruner, err));
 
 	size_t count = timeline_sort(&pruner->queue, horizon);
 
-	pruner->replaying = true;
 	for (size_t i = 0; i < count; i++) {
 		const struct perf_event_header *record = timeline_record(&pruner->queue, i);
 		uint64_t time = pruner->queue.entries[i].time;
 
 		pruner->now = MAX(pruner->now, time);
-		if (batch_in(record))
-			TRY(apply_batch(pruner, batch_in(record), time, err));
+		if (record->type == RECORD_FIRST_SAMPLE)
+			TRY(apply_first_sample(pruner,
+					       (uint32_t)((const struct first_sample *)record)->pid,
+					       time, err));
 		else
 			TRY(pruner_apply(pruner, record, time, err));
 	}
+	for (const struct sample_batch *batch = pruner->samples.batches; batch; batch = batch->next)
+		TRY(catch_up(pruner, batch->pid, horizon, err));
+	sample_log_end_round(&pruner->samples);
 	if (timeline_drop(&pruner->queue, count) < 0)
 		return error_no_memory(err);
 	pruner->replaying = false;
-	sample_log_expire(&pruner->sample_log, horizon);
 	if (horizon != UINT64_MAX)
-		pruner->now = MAX(pruner->now, just_before(horizon));
+		pruner->now = MAX(pruner->now, horizon);
 	return describe_flush(&pruner->describer, err);
 }
 
-static int write_all(struct pruner *pruner, uint64_t time, struct error *err)
+static int write_everything(struct pruner *pruner, uint64_t time, struct error *err)
 {
 	struct hashmap_slot *cursor = NULL;
 
 	for (struct process *process; (process = task_table_next(&pruner->table, &cursor));)
-		TRY(write_process(pruner, process, time, err));
+		TRY(write_whole(pruner, process, time, err));
 	return 0;
 }
 
+/* Stops pruning for a while, to empty the queue. */
 static int pruner_spill(struct pruner *pruner, struct error *err)
 {
-	TRY(write_all(pruner, just_before(pruner->horizon), err));
+	TRY(write_everything(pruner, just_before(pruner->horizon), err));
 	pruner->spilling = true;
 	pruner->stats.overflows++;
 	TRY(pruner_advance(pruner, UINT64_MAX, err));
-	pruner->spilled_until = pruner->now;
+	pruner->spilled_until = MAX(pruner->now, pruner->samples.newest);
 	return 0;
-}
-
-static void peek_at(struct pruner *pruner, const struct sample_batch *batch)
-{
-	struct process *process = batch ? task_table_process(&pruner->table, batch->pid) : NULL;
-
-	if (process)
-		touch_sampled(pruner, process, batch);
 }
 
 void prune_stage_peek(struct stage *stage)
 {
-	struct pruner *pruner = CONTAINER_OF(stage, struct pruner, stage);
+	struct pruner *pruner = pruner_of(stage);
 
-	for (size_t i = 0; i < pruner->queue.count; i++)
-		peek_at(pruner, batch_in(timeline_record(&pruner->queue, i)));
-	for (const struct sample_batch *open = pruner->sample_log.open; open; open = open->next)
-		peek_at(pruner, open);
+	for (const struct sample_batch *batch = pruner->samples.batches; batch;
+	     batch = batch->next) {
+		struct process *process = task_table_process(&pruner->table, batch->pid);
+
+		if (!process)
+			continue;
+		note_sampled(pruner, process);
+		write_ahead(pruner, process, 0, NULL);
+	}
 }
 
-/* Collects the processes with samples past the horizon, and those that they come from. */
-static int find_needed(struct pruner *pruner, struct hashmap *needed)
+/* Gives the file that ends what its samples past the horizon need. Replaying the queue would be too
+ * early, since older records may still be in the rings. So the sampled processes and those that
+ * they come from are written as they are, and then copies of all their queued records. */
+static int end_file(struct pruner *pruner, struct error *err)
 {
-	for (struct sample_batch *active = pruner->sample_log.active; active; active = active->next)
-		TRY(hashmap_put(needed, active->pid, pruner));
-	for (size_t i = pruner->queue.count; i--;) {
-		const struct perf_event_header *record = timeline_record(&pruner->queue, i);
+	AUTO(hashmap_done) struct hashmap needed = { 0 };
+	uint64_t time = just_before(pruner->horizon);
 
-		if (batch_in(record))
-			TRY(hashmap_put(needed, batch_in(record)->pid, pruner));
+	for (const struct sample_batch *batch = pruner->samples.batches; batch;
+	     batch = batch->next) {
+		struct process *process = task_table_process(&pruner->table, batch->pid);
+
+		if (hashmap_put(&needed, batch->pid, pruner) < 0)
+			return error_no_memory(err);
+		if (!process)
+			continue;
+		TRY(catch_up(pruner, batch->pid, time, err));
+		TRY(write_process(pruner, process, time, err));
+		TRY(write_ahead(pruner, process, time, err));
 	}
+	timeline_sort(&pruner->queue, 0);
 	for (size_t i = pruner->queue.count; i--;) {
 		const struct task_record *fork = (const void *)timeline_record(&pruner->queue, i);
 
-		if (fork->header.type == PERF_RECORD_FORK && hashmap_get(needed, fork->pid))
-			TRY(hashmap_put(needed, fork->ppid, pruner));
+		if (fork->header.type != PERF_RECORD_FORK || fork->pid == fork->ppid ||
+		    !hashmap_get(&needed, fork->pid))
+			continue;
+
+		struct process *parent = task_table_process(&pruner->table, fork->ppid);
+
+		if (hashmap_put(&needed, fork->ppid, pruner) < 0)
+			return error_no_memory(err);
+		if (parent)
+			TRY(write_whole(pruner, parent, time, err));
 	}
-	return 0;
-}
-
-/* Replaying the queue now would be too early: older records may still be in the rings. */
-static int pruner_end_file(struct pruner *pruner, struct error *err)
-{
-	AUTO(hashmap_done) struct hashmap needed = { 0 };
-
-	TRY(queue_sample_log(pruner, err));
-	timeline_sort(&pruner->queue, 0);
-	if (find_needed(pruner, &needed) < 0)
-		return error_no_memory(err);
-	hashmap_for_each(slot, &needed)
-		TRY(write_process(pruner, task_table_process(&pruner->table, (uint32_t)slot->key),
-				  just_before(pruner->horizon), err));
 	for (size_t i = 0; i < pruner->queue.count; i++) {
 		const struct perf_event_header *record = timeline_record(&pruner->queue, i);
 
-		if (!batch_in(record) && hashmap_get(&needed, task_record_pid(record)))
+		if (record->type != RECORD_FIRST_SAMPLE &&
+		    hashmap_get(&needed, task_record_pid(record)))
 			TRY(write_record(pruner, record, pruner->queue.entries[i].time, err));
 	}
 	return describe_flush(&pruner->describer, err);
 }
 
-static int pruner_begin_file(struct pruner *pruner, struct error *err)
+static int begin_file(struct pruner *pruner, struct error *err)
 {
 	struct hashmap_slot *cursor = NULL;
 
-	pruner->file++;
 	for (struct process *process; (process = task_table_next(&pruner->table, &cursor));) {
-		if (pruner->kept_parts)
-			TRY(describe_process(&pruner->describer, &pruner->table, process,
-					     pruner->kept_parts, 0, err));
+		description_reset(&pruner->table, process);
+		notes_of(process)->sampled = false;
+		sample_log_remap(&pruner->samples, process->leader.tid, 0, UINT64_MAX);
+		TRY(describe_kept(&pruner->describer, process, err));
 		if (pruner->setup.touch == PRUNE_TOUCH_ALL)
-			touch_process(pruner, process);
+			report_all(pruner, process);
 	}
 	if (pruner->spilling)
-		TRY(write_all(pruner, 0, err));
+		TRY(write_everything(pruner, 0, err));
 
 	/* The table has yet to see these, and they passed into the file before. */
 	for (size_t i = 0; i < pruner->queue.count; i++) {
 		const struct perf_event_header *record = timeline_record(&pruner->queue, i);
 
-		if (!batch_in(record) && pruner_keeps(pruner, record) &&
+		if (record->type != RECORD_FIRST_SAMPLE && pruner_keeps(pruner, record) &&
 		    pruner_writes_kind(pruner, record))
 			TRY(describe_copy(&pruner->describer,
 					  record_event(pruner->setup.schema, record), record,
 					  pruner->queue.entries[i].time, err));
 	}
 	return describe_flush(&pruner->describer, err);
-}
-
-static struct pruner *pruner_of(const struct stage *stage)
-{
-	return CONTAINER_OF(stage, struct pruner, stage);
 }
 
 static int take_task_record(struct pruner *pruner, const struct schema_event *event,
@@ -575,11 +705,17 @@ static void log_other(struct pruner *pruner, const struct schema_event *event,
 		return;
 
 	struct record_origin origin = record_origin(event, record);
+	const uint64_t *body = (const uint64_t *)(record + 1);
+	size_t words = (size_t)(record->size - event->trailer_size) / 8 - 1;
 
-	sample_log_add(&pruner->sample_log, origin.pid, origin.time);
-	if (record->type == PERF_RECORD_SWITCH_CPU_WIDE &&
-	    record->size >= event->trailer_size + sizeof(struct comm_record))
-		sample_log_add(&pruner->sample_log, task_record_pid(record), origin.time);
+	/* A cookie and a length come before a deferred chain. */
+	if (record->type == PERF_RECORD_CALLCHAIN_DEFERRED && words > 2)
+		sample_log_add(&pruner->samples, origin.pid, origin.time, body + 2,
+			       MIN(body[1], words - 2));
+	else
+		sample_log_add(&pruner->samples, origin.pid, origin.time, NULL, 0);
+	if (record->type == PERF_RECORD_SWITCH_CPU_WIDE && words)
+		sample_log_add(&pruner->samples, task_record_pid(record), origin.time, NULL, 0);
 }
 
 static int take_other(struct pruner *pruner, const struct perf_event_header *record,
@@ -615,8 +751,7 @@ static const struct perf_event_header *pass_samples(struct pruner *pruner,
 {
 	if (pruner->watching) {
 		break_tie(pruner, record);
-		return sample_log_add_samples(&pruner->sample_log, pruner->setup.schema, record,
-					      end);
+		return sample_log_add_samples(&pruner->samples, pruner->setup.schema, record, end);
 	}
 	while (record < end && record->type == PERF_RECORD_SAMPLE)
 		record = record_at(record, record->size);
@@ -641,7 +776,7 @@ static int prune_records(struct stage *stage, const void *data, size_t size, str
 		TRY(stage_records(pruner->setup.samples, first,
 				  (size_t)((const char *)record - (const char *)first), err));
 	}
-	if (timeline_bytes(&pruner->queue) + pruner->sample_log.bytes > pruner->setup.queue_cap)
+	if (timeline_bytes(&pruner->queue) + pruner->samples.bytes > pruner->setup.queue_cap)
 		TRY(pruner_spill(pruner, err));
 	return describe_flush(&pruner->describer, err);
 }
@@ -669,9 +804,9 @@ static int prune_flush(struct stage *stage, struct error *err)
 
 static int prune_segment(struct stage *stage, struct error *err)
 {
-	TRY(pruner_end_file(pruner_of(stage), err));
+	TRY(end_file(pruner_of(stage), err));
 	TRY(stage_segment(stage->next, err));
-	return pruner_begin_file(pruner_of(stage), err);
+	return begin_file(pruner_of(stage), err);
 }
 
 static void prune_free(struct stage *stage)
@@ -680,18 +815,23 @@ static void prune_free(struct stage *stage)
 
 	task_table_done(&pruner->table);
 	timeline_done(&pruner->queue);
-	sample_log_done(&pruner->sample_log);
+	sample_log_done(&pruner->samples);
 	buf_done(&pruner->describer.out);
 	free(pruner);
 }
 
-/* Whether a sample can hold a user address other than the one that it was taken at. */
-static bool samples_look_back(const struct schema *schema)
+/* The fields by which a reader reaches mappings that no address of code in the sample lies in. */
+#define NEED_ALL_MAPPINGS (PERF_SAMPLE_ADDR | PERF_SAMPLE_STACK_USER | PERF_SAMPLE_AUX)
+
+/* Those that can hold a user address other than the one that the sample was taken at. */
+#define LOOK_BACK                                                               \
+	(NEED_ALL_MAPPINGS | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_BRANCH_STACK | \
+	 PERF_SAMPLE_REGS_USER)
+
+static bool samples_have(const struct schema *schema, uint64_t fields)
 {
 	for (size_t i = 0; i < schema->count; i++)
-		if (schema->events[i]->attr.perf.sample_type &
-		    (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_ADDR | PERF_SAMPLE_BRANCH_STACK |
-		     PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER))
+		if (schema->events[i]->attr.perf.sample_type & fields)
 			return true;
 	return false;
 }
@@ -707,18 +847,22 @@ int prune_stage_open(const struct prune_setup *setup, struct stage *next, struct
 		return error_no_memory(err);
 	pruner->stage = (struct stage){ &ops, next };
 	pruner->setup = *setup;
-	pruner->file = 1;
-	pruner->describer = (struct describer){ setup->schema->events[0], setup->kinds, next };
+	pruner->describer = (struct describer){ &pruner->table, setup->schema->events[0],
+						setup->kinds, .sink = next };
 	if (setup->keep_all)
-		pruner->kept_parts = DESCRIBE_TASKS | DESCRIBE_MAPPINGS;
+		pruner->describer.kept = DESCRIBE_TASKS | DESCRIBE_MAPPINGS;
 	else if (prune_keeps_names(setup->schema))
-		pruner->kept_parts = DESCRIBE_TASKS;
+		pruner->describer.kept = DESCRIBE_TASKS;
 	pruner->watching = !setup->keep_all || setup->on_mapping;
-	pruner->sample_log.want_pages = setup->on_mapping && setup->touch == PRUNE_TOUCH_PAGES;
-	pruner->sample_log.modules = setup->modules;
+	pruner->all_mappings = setup->keep_all || !(setup->kinds & SIDEBAND_MMAP) ||
+			       samples_have(setup->schema, NEED_ALL_MAPPINGS);
+	pruner->samples.want_pages =
+		!pruner->all_mappings || (setup->on_mapping && setup->touch == PRUNE_TOUCH_PAGES);
+	pruner->samples.modules = setup->modules;
 	task_table_init(&pruner->table);
 	pruner->table.notes_size = sizeof(struct prune_notes);
-	pruner->table.keep_old_image = samples_look_back(setup->schema);
+	pruner->table.free_notes = description_reset;
+	pruner->table.keep_old_image = samples_have(setup->schema, LOOK_BACK);
 	pruner->table.forks_unseen = !(setup->kinds & SIDEBAND_TASK);
 	pruner->table.children_unseen = setup->children_unseen;
 	*ret = &pruner->stage;
@@ -801,5 +945,5 @@ bool prune_stage_never_sampled(const struct stage *stage, uint32_t pid)
 	const struct pruner *pruner = pruner_of(stage);
 	const struct process *process = task_table_process(&pruner->table, pid);
 
-	return pruner->watching && process && !notes_of(process)->sampled_in;
+	return pruner->watching && process && !notes_of(process)->ever_sampled;
 }

@@ -1,4 +1,5 @@
-/* recorder/sideband/prune.h: the stage that writes a process's sideband only once it has a sample.
+/* recorder/sideband/prune.h: the stage that writes a process only once it has a sample, and a
+ * mapping only once a sample, a frame or a branch lies in it.
  * It needs nothing but the records: no /proc, and no live target. Samples pass at once, in the
  * order given. Sideband waits for the round whose horizon passes it, or for the flush, and may
  * leave with a later time. Records of time 0 take effect where they stand, as in perf.

@@ -1,131 +1,224 @@
 #include "recorder/sideband/sample_log.h"
 
-#define SPARE_PAGES_MAX KIB /* bytes that a batch keeps for its next use */
+#define PAGE_SHIFT_LEAST 12
+#define VSYSCALL UINT64_C(0xffffffffff600000) /* a page of user code up there */
 
-void sample_log_done(struct sample_log *set)
+/* These bound the work of one take. A batch with more pages is followed by another. Past the
+ * others, its last span takes in every sample, and only the fineness of pruning suffers. */
+#define BATCH_PAGES_MAX 512
+#define BATCH_SPANS_MAX 1024
+#define FINE_BYTES_MAX MIB
+
+/* Samples that come this fast are one span. Few mappings fit between them. */
+#define SPAN_GAP_NS 16000
+
+/* One sample, or several. */
+struct sample_span {
+	uint64_t first, last;
+	uint64_t bits;
+	size_t page_count; /* of its batch, once it had been logged */
+};
+
+struct sampled_page {
+	uint64_t address;
+	uint64_t bit; /* 0 once it has been given */
+};
+
+static uint64_t page_hash(uint64_t address, uint64_t salt)
 {
-	while (set->made) {
-		struct sample_batch *batch = set->made;
-
-		set->made = batch->next_made;
-		buf_done(&batch->pages);
-		free(batch);
-	}
-	hashmap_done(&set->open_by_pid);
-	hashmap_done(&set->active_by_pid);
+	return ((address >> PAGE_SHIFT_LEAST) + salt) * UINT64_C(0x9e3779b97f4a7c15);
 }
 
-static struct sample_batch *take_spare(struct sample_log *set)
+static uint64_t bit_of(uint64_t hash)
 {
-	struct sample_batch *batch = set->spare;
-
-	if (batch) {
-		set->spare = batch->next;
-		return batch;
-	}
-	batch = calloc(1, sizeof(*batch));
-	if (batch) {
-		batch->next_made = set->made;
-		set->made = batch;
-	}
-	return batch;
+	return UINT64_C(1) << (hash >> 58);
 }
 
-static struct sample_batch *find_open(struct sample_log *set, uint32_t pid)
+static void batch_free(struct sample_log *log, struct sample_batch *batch)
 {
-	struct sample_batch *batch = hashmap_get(&set->open_by_pid, pid);
+	log->bytes -= sizeof(*batch) + batch->span_capacity * sizeof(*batch->spans) +
+		      batch->page_capacity * sizeof(*batch->pages);
+	free(batch->spans);
+	free(batch->pages);
+	free(batch);
+}
 
-	if (batch)
+void sample_log_done(struct sample_log *log)
+{
+	for (struct sample_batch *batch; (batch = log->batches);) {
+		log->batches = batch->next;
+		batch_free(log, batch);
+	}
+	hashmap_done(&log->by_pid);
+}
+
+static void link_batch(struct sample_log *log, struct sample_batch *batch)
+{
+	batch->same_pid = hashmap_get(&log->by_pid, batch->pid);
+	log->failed |= hashmap_put(&log->by_pid, batch->pid, batch) < 0;
+	batch->next = log->batches;
+	log->batches = batch;
+}
+
+static struct sample_batch *open_batch(struct sample_log *log, uint32_t pid)
+{
+	struct sample_batch *batch = hashmap_get(&log->by_pid, pid);
+
+	if (batch && batch->open && batch->page_count < BATCH_PAGES_MAX)
 		return batch;
-	batch = take_spare(set);
-	if (!batch || hashmap_put(&set->open_by_pid, pid, batch) < 0) {
-		set->failed = true;
+	batch = malloc(sizeof(*batch));
+	log->failed |= !batch;
+	if (!batch)
 		return NULL;
-	}
-	batch->pid = pid;
-	batch->first = UINT64_MAX;
-	batch->last = 0;
-	batch->salt = hash_mix(++set->serial);
-	batch->next = set->open;
-	set->open = batch;
-	set->bytes += sizeof(*batch);
+	*batch = (struct sample_batch){ pid, true, SAMPLE_LOG_NONE, SAMPLE_LOG_NONE,
+					hash_mix(++log->serial) };
+	log->bytes += sizeof(*batch);
+	link_batch(log, batch);
 	return batch;
 }
 
-static inline struct sample_batch *note_time(struct sample_log *set, uint32_t pid, uint64_t time)
+static inline struct sample_batch *batch_for(struct sample_log *log, uint32_t pid)
 {
-	struct sample_batch *batch = set->latest;
+	if (!log->latest || log->latest->pid != pid || log->latest->page_count >= BATCH_PAGES_MAX)
+		log->latest = open_batch(log, pid);
+	return log->latest;
+}
 
-	if (!batch || batch->pid != pid) {
-		batch = set->latest = find_open(set, pid);
-		if (!batch)
-			return NULL;
+/* Makes room for one more item in a full array. */
+static bool grow(struct sample_log *log, void *array_address, size_t *capacity, size_t item_size)
+{
+	size_t before = *capacity;
+
+	log->failed |= array_reserve(array_address, capacity, before + 1, item_size) < 0;
+	log->bytes += (*capacity - before) * item_size;
+	return *capacity > before;
+}
+
+static bool is_fine(const struct sample_log *log, const struct sample_batch *batch)
+{
+	return log->want_pages && batch->span_count < BATCH_SPANS_MAX &&
+	       log->bytes < FINE_BYTES_MAX;
+}
+
+/* Returns the span that a sample at `time` belongs to, which reaches it. NULL without memory. */
+static struct sample_span *begin_span(struct sample_log *log, struct sample_batch *batch,
+				      uint64_t time)
+{
+	struct sample_span *last = batch->span_count > batch->spans_taken
+					   ? &batch->spans[batch->span_count - 1]
+					   : NULL;
+
+	time = MIN(time, SAMPLE_LOG_NONE - 1);
+	batch->first = MIN(batch->first, time);
+	batch->due = MIN(batch->due, time);
+	batch->shuffled |= last && time < last->last;
+	if (last && !is_fine(log, batch)) {
+		last->first = MIN(last->first, time);
+		last->last = MAX(last->last, time);
+		return last;
 	}
-	if (time < batch->first)
-		batch->first = time;
-	if (time > batch->last)
-		batch->last = time;
-	return batch;
+	if (batch->span_count == batch->span_capacity &&
+	    !grow(log, &batch->spans, &batch->span_capacity, sizeof(*last)))
+		return NULL;
+	batch->spans[batch->span_count] = (struct sample_span){ time, time };
+	return &batch->spans[batch->span_count++];
 }
 
-void sample_log_add(struct sample_log *set, uint32_t pid, uint64_t time)
+static inline struct sample_span *add_sample(struct sample_log *log, struct sample_batch *batch,
+					     uint64_t time, uint64_t bits)
 {
-	note_time(set, pid, time);
+	struct sample_span *span = batch->span_count > batch->spans_taken
+					   ? &batch->spans[batch->span_count - 1]
+					   : NULL;
+
+	if (span && time - span->last <= SPAN_GAP_NS)
+		span->last = MAX(span->last, time);
+	else if (!(span = begin_span(log, batch, time)))
+		return NULL;
+	span->bits |= bits;
+	span->page_count = batch->page_count;
+	return span;
 }
 
-static void add_page(struct sample_log *set, struct sample_batch *batch, uint64_t address)
+static void add_page(struct sample_log *log, struct sample_batch *batch, struct sampled_page page)
 {
-	buf_add_u64(&batch->pages, address);
-	set->failed |= batch->pages.failed;
-	set->bytes += sizeof(address);
+	if (batch->page_count < batch->page_capacity ||
+	    grow(log, &batch->pages, &batch->page_capacity, sizeof(page)))
+		batch->pages[batch->page_count++] = page;
 }
 
-static inline void note_address(struct sample_log *set, struct sample_batch *batch,
-				uint64_t address)
+/* These three return the bits of the pages. */
+static inline uint64_t log_address(struct sample_log *log, struct sample_batch *batch,
+				   uint64_t address)
 {
 	/* Kernel addresses and a call chain's context marks are both negative. */
-	if ((int64_t)address <= 0) {
-		if (set->modules && modules_may_hold(set->modules, address))
-			modules_touch(set->modules, address);
-		return;
+	if ((int64_t)address <= 0 && address >> PAGE_SHIFT_LEAST != VSYSCALL >> PAGE_SHIFT_LEAST) {
+		if (log->modules && modules_may_hold(log->modules, address))
+			modules_touch(log->modules, address);
+		return 0;
 	}
-	if (!set->want_pages)
-		return;
+	if (!log->want_pages)
+		return 0;
 
-	uint64_t key = (address >> BATCH_PAGE_SHIFT) + batch->salt;
-	uint64_t *slot = &set->memo[key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - BATCH_MEMO_BITS)];
+	uint64_t hash = page_hash(address, batch->salt);
+	uint64_t *slot = &log->memo[hash >> (64 - SAMPLE_LOG_MEMO_BITS)];
 
-	if (__builtin_expect(*slot != key, 0)) {
-		*slot = key;
-		add_page(set, batch, address);
+	if (__builtin_expect(*slot != hash, 0)) {
+		*slot = hash;
+		add_page(log, batch, (struct sampled_page){ address, bit_of(hash) });
 	}
+	return bit_of(hash);
 }
 
-static void note_pages(struct sample_log *set, struct sample_batch *batch,
-		       const struct schema_event *event, const struct perf_event_header *record)
+static inline __attribute__((always_inline)) uint64_t
+log_chain(struct sample_log *log, struct sample_batch *batch, const uint64_t *chain, size_t length)
 {
+	uint64_t bits = 0;
+
+	for (size_t i = 0; i < length; i++) {
+		bits |= log_address(log, batch, chain[i]);
+		/* Some readers look a return address up by the byte before it. */
+		if (__builtin_expect(chain[i] % (1U << PAGE_SHIFT_LEAST) == 0, 0))
+			bits |= log_address(log, batch, chain[i] - 1);
+	}
+	return bits;
+}
+
+static uint64_t log_addresses(struct sample_log *log, struct sample_batch *batch,
+			      const struct schema_event *event,
+			      const struct perf_event_header *record)
+{
+	uint64_t type = event->attr.perf.sample_type;
+	uint64_t bits =
+		event->ip_at ? log_address(log, batch, record_u64(record, event->ip_at)) : 0;
 	struct sample sample;
 
-	if (event->ip_at)
-		note_address(set, batch, record_u64(record, event->ip_at));
-	if (event->attr.perf.sample_type & (PERF_SAMPLE_READ | PERF_SAMPLE_BRANCH_STACK)) {
+	if (type & (PERF_SAMPLE_READ | PERF_SAMPLE_BRANCH_STACK)) {
 		if (sample_parse(event, record, &sample) < 0)
-			return;
-		for (size_t i = 0; i < sample.chain_length; i++)
-			note_address(set, batch, sample.chain[i]);
+			return bits;
+		bits |= log_chain(log, batch, sample.chain, sample.chain_length);
 		for (size_t i = 0; i < sample.branch_count; i++) {
-			note_address(set, batch, sample.branches[i].from);
-			note_address(set, batch, sample.branches[i].to);
+			bits |= log_address(log, batch, sample.branches[i].from);
+			bits |= log_address(log, batch, sample.branches[i].to);
 		}
-	} else if ((event->attr.perf.sample_type & PERF_SAMPLE_CALLCHAIN) &&
-		   record->size > event->fixed_size) {
+	} else if ((type & PERF_SAMPLE_CALLCHAIN) && record->size > event->fixed_size) {
 		/* The usual layout: the chain comes right after the fixed fields. */
 		const uint64_t *chain = (const uint64_t *)record + event->fixed_size / 8;
 
-		for (size_t i = MIN(chain[0], (size_t)(record->size - event->fixed_size) / 8 - 1);
-		     i; i--)
-			note_address(set, batch, chain[i]);
+		bits |= log_chain(
+			log, batch, chain + 1,
+			MIN(chain[0], (size_t)(record->size - event->fixed_size) / 8 - 1));
 	}
+	return bits;
+}
+
+void sample_log_add(struct sample_log *log, uint32_t pid, uint64_t time, const uint64_t *chain,
+		    size_t chain_length)
+{
+	struct sample_batch *batch = batch_for(log, pid);
+
+	if (batch)
+		add_sample(log, batch, time, log_chain(log, batch, chain, chain_length));
 }
 
 /* How many words after the fixed fields can hold an address of code. */
@@ -150,17 +243,17 @@ static inline word_pair pair_at(const struct perf_event_header *record, size_t o
 }
 
 /* Passes over the samples after `first` that repeat its process and addresses, as those of a hot
- * spot do, and widens the batch by their times. Returns the first that differs. */
-static const struct perf_event_header *pass_repeats(struct sample_batch *batch,
-						    const struct perf_event_header *first,
-						    struct sample_run run)
+ * spot do, in quick succession. Moves *latest along, and returns the first that differs.
+ */
+static const struct perf_event_header *pass_repeats(const struct perf_event_header *first,
+						    struct sample_run run, uint64_t *latest)
 {
 	const struct schema_event *event = run.event;
 	const struct perf_event_header *record = record_at(first, run.size);
 	size_t place_at = event->tid_at - 8U; /* the address, if there is one, precedes the pid */
 	size_t time_at = event->time_at, words_at = event->fixed_size;
 	size_t words_end = words_at + 8 * address_words(event, first);
-	uint64_t earliest = batch->first, latest = batch->last;
+	uint64_t last = *latest;
 
 	/* Words are compared in pairs, and an odd one alone. */
 	size_t pairs_at = words_at + (words_end - words_at) % 16;
@@ -170,20 +263,20 @@ static const struct perf_event_header *pass_repeats(struct sample_batch *batch,
 		uint64_t time = record_u64(record, time_at);
 		word_pair differences = pair_at(record, place_at) ^ pair_at(first, place_at);
 
+		if (time - last > SPAN_GAP_NS)
+			break;
 		for (size_t at = pairs_at; at < words_end; at += 16)
 			differences |= pair_at(record, at) ^ pair_at(first, at);
 		if (differences[0] | differences[1] |
 		    (record_u64(record, odd_at) ^ record_u64(first, odd_at)))
 			break;
-		earliest = MIN(earliest, time);
-		latest = MAX(latest, time);
+		last = time;
 	}
-	batch->first = earliest;
-	batch->last = latest;
+	*latest = last;
 	return record;
 }
 
-const struct perf_event_header *sample_log_add_samples(struct sample_log *set,
+const struct perf_event_header *sample_log_add_samples(struct sample_log *log,
 						       const struct schema *schema,
 						       const struct perf_event_header *record,
 						       const struct perf_event_header *end)
@@ -193,82 +286,125 @@ const struct perf_event_header *sample_log_add_samples(struct sample_log *set,
 		struct sample_batch *batch = NULL;
 
 		if (run.event && run.event->tid_at)
-			batch = note_time(
-				set, *(const uint32_t *)((const char *)record + run.event->tid_at),
-				record_time(run.event, record));
-		if (batch && (set->want_pages || (set->modules && set->modules->count)))
-			note_pages(set, batch, run.event, record);
-		record = batch ? pass_repeats(batch, record, run) : record_at(record, run.size);
+			batch = batch_for(
+				log, *(const uint32_t *)((const char *)record + run.event->tid_at));
+		if (!batch) {
+			record = record_at(record, run.size);
+			continue;
+		}
+
+		bool looks = log->want_pages || (log->modules && log->modules->count);
+		struct sample_span *span =
+			add_sample(log, batch, record_time(run.event, record),
+				   looks ? log_addresses(log, batch, run.event, record) : 0);
+
+		record =
+			span ? pass_repeats(record, run, &span->last) : record_at(record, run.size);
 	}
 	return record;
 }
 
-struct sample_batch *sample_log_close_one(struct sample_log *set)
+void sample_log_end_round(struct sample_log *log)
 {
-	struct sample_batch *batch = set->open;
+	struct sample_batch *rest = TAKE(log->batches);
 
-	if (batch) {
-		set->open = batch->next;
-		set->latest = NULL;
-		hashmap_remove(&set->open_by_pid, batch->pid);
-	}
-	return batch;
-}
-
-void sample_log_activate(struct sample_log *set, struct sample_batch *batch)
-{
-	batch->same_pid = hashmap_get(&set->active_by_pid, batch->pid);
-	set->failed |= hashmap_put(&set->active_by_pid, batch->pid, batch) < 0;
-	batch->next = set->active;
-	set->active = batch;
-}
-
-static void retire(struct sample_log *set, struct sample_batch *batch)
-{
-	set->bytes -= sizeof(*batch) + batch->pages.size;
-	buf_clear(&batch->pages);
-	if (batch->pages.capacity > SPARE_PAGES_MAX)
-		buf_done(&batch->pages);
-	batch->next = set->spare;
-	set->spare = batch;
-}
-
-void sample_log_expire(struct sample_log *set, uint64_t horizon)
-{
-	struct sample_batch *rest = TAKE(set->active);
-
-	for (const struct sample_batch *batch = rest; batch; batch = batch->next)
-		hashmap_remove(&set->active_by_pid, batch->pid);
-	while (rest) {
-		struct sample_batch *batch = rest;
-
+	log->latest = NULL;
+	hashmap_clear(&log->by_pid);
+	for (struct sample_batch *batch; (batch = rest);) {
 		rest = batch->next;
-		if (batch->last < horizon || horizon == UINT64_MAX)
-			retire(set, batch);
+		batch->open = false;
+		if (batch->due != SAMPLE_LOG_NONE)
+			link_batch(log, batch);
 		else
-			sample_log_activate(set, batch);
+			batch_free(log, batch);
 	}
 }
 
-bool sample_log_cover(const struct sample_log *set, uint32_t pid, uint64_t time)
-{
-	const struct sample_batch *batch = hashmap_get(&set->active_by_pid, pid);
+#define batches_for_each(batch, log, pid)                                          \
+	for (struct sample_batch *batch = hashmap_get(&(log)->by_pid, pid); batch; \
+	     batch = batch->same_pid)
 
-	while (batch && batch->last < time)
-		batch = batch->same_pid;
-	return batch;
+uint64_t sample_log_due(const struct sample_log *log, uint32_t pid)
+{
+	uint64_t due = SAMPLE_LOG_NONE;
+
+	batches_for_each(batch, log, pid)
+		due = MIN(due, batch->due);
+	return due;
 }
 
-bool sample_log_touch(const struct sample_log *set, uint32_t pid, uint64_t time, uint64_t start,
-		      uint64_t end)
+bool sample_log_has_begun(const struct sample_log *log, uint32_t pid, uint64_t time)
 {
-	for (const struct sample_batch *batch = hashmap_get(&set->active_by_pid, pid); batch;
-	     batch = batch->same_pid) {
-		const uint64_t *pages = (const uint64_t *)batch->pages.data;
-
-		for (size_t i = 0; batch->last >= time && i < batch->pages.size / 8; i++)
-			if (pages[i] - start < end - start)
-				return true;
-	}
+	batches_for_each(batch, log, pid)
+		if (batch->due != SAMPLE_LOG_NONE && batch->first <= time)
+			return true;
 	return false;
+}
+
+/* Removes what its spans have up to `until`, and returns the bits of that. */
+static uint64_t take_spans(struct sample_log *log, struct sample_batch *batch, uint64_t until)
+{
+	uint64_t bits = 0;
+
+	batch->due = SAMPLE_LOG_NONE;
+	for (size_t i = batch->spans_taken; i < batch->span_count; i++) {
+		struct sample_span *span = &batch->spans[i];
+
+		if (span->first > until) {
+			batch->due = MIN(batch->due, span->first);
+			if (!batch->shuffled)
+				break;
+			continue;
+		}
+		bits |= span->bits;
+		batch->pages_reached = MAX(batch->pages_reached, span->page_count);
+		log->newest = MAX(log->newest, MIN(span->last, until));
+		if (span->last <= until)
+			*span = batch->spans[batch->spans_taken++];
+		else
+			batch->due = span->first = until + 1;
+	}
+	return bits;
+}
+
+int sample_log_take(struct sample_log *log, uint32_t pid, uint64_t until, sampled_page_fn *visit,
+		    void *context)
+{
+	batches_for_each(batch, log, pid) {
+		uint64_t bits = batch->due <= until ? take_spans(log, batch, until) : 0;
+
+		for (size_t i = 0; bits && i < batch->pages_reached; i++) {
+			if (!(batch->pages[i].bit & bits))
+				continue;
+			batch->pages[i].bit = 0;
+			TRY(visit(context, batch->pages[i].address));
+		}
+	}
+	return 0;
+}
+
+int sample_log_peek(const struct sample_log *log, uint32_t pid, sampled_page_fn *visit,
+		    void *context)
+{
+	batches_for_each(batch, log, pid) {
+		uint64_t bits = 0;
+
+		for (size_t i = batch->spans_taken; i < batch->span_count; i++)
+			bits |= batch->spans[i].bits;
+		for (size_t i = 0; bits && i < batch->page_count; i++)
+			if (batch->pages[i].bit & bits)
+				TRY(visit(context, batch->pages[i].address));
+	}
+	return 0;
+}
+
+void sample_log_remap(struct sample_log *log, uint32_t pid, uint64_t start, uint64_t end)
+{
+	batches_for_each(batch, log, pid)
+		for (size_t i = 0; batch->due != SAMPLE_LOG_NONE && i < batch->pages_reached; i++) {
+			struct sampled_page *page = &batch->pages[i];
+
+			if (page->address - start < end - start)
+				page->bit = bit_of(page_hash(page->address, batch->salt));
+		}
 }

@@ -28,7 +28,7 @@ int unwind_tasks_apply(struct unwind_tasks *tasks, const struct perf_event_heade
 
 	if (!process)
 		return 0;
-	if (record->type == PERF_RECORD_COMM && (record->misc & PERF_RECORD_MISC_COMM_EXEC)) {
+	if (record_is_exec(record)) {
 		unwind_notes(process)->in_exec = true;
 		if (record_time(event, record) > tasks->lost_at)
 			unwind_notes(process)->scanned_in = tasks->losses;

@@ -193,6 +193,16 @@ static void insert(struct mapping_pool *pool, struct space **space, struct space
 	*space = join(pool, join(pool, low, node), join(pool, tail, high));
 }
 
+const struct mapping *space_put(struct mapping_pool *pool, struct space **space,
+				const struct mapping *mapping)
+{
+	struct space *node = node_new(pool, mapping);
+
+	if (node)
+		insert(pool, space, node);
+	return pool->failed ? NULL : &node->mapping;
+}
+
 const struct mapping *space_map(struct mapping_pool *pool, struct space **space,
 				const struct perf_event_header *record, uint64_t time)
 {
@@ -226,12 +236,10 @@ const struct mapping *space_map(struct mapping_pool *pool, struct space **space,
 	mapping.file->mapped_at = MAX(mapping.file->mapped_at, time);
 	mapping.file->references++;
 
-	struct space *node = node_new(pool, &mapping);
+	const struct mapping *added = space_put(pool, space, &mapping);
 
-	if (node)
-		insert(pool, space, node);
 	file_release(pool, mapping.file);
-	return pool->failed ? NULL : &node->mapping;
+	return added;
 }
 
 const struct mapping *space_next(const struct space *space, uint64_t address)

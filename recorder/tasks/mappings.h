@@ -42,6 +42,10 @@ uint64_t mapped_file_key(const union file_identity *identity, const char *path);
 const struct mapping *space_map(struct mapping_pool *pool, struct space **space,
 				const struct perf_event_header *record, uint64_t time);
 
+/* The same for a copy of a mapping of any space in the pool. */
+const struct mapping *space_put(struct mapping_pool *pool, struct space **space,
+				const struct mapping *mapping);
+
 struct space *space_share(struct space *space);
 void space_release(struct mapping_pool *pool, struct space **space);
 

@@ -43,6 +43,13 @@ static void unlink_task(struct task_table *table, struct task *task)
 	free(task->namespaces);
 }
 
+static void release_process(struct task_table *table, struct process *process)
+{
+	if (table->free_notes)
+		table->free_notes(table, process);
+	space_release(&table->pool, &process->space);
+}
+
 static void remove_process(struct task_table *table, struct process *process)
 {
 	for (struct task *task = TAILQ_NEXT(&process->leader, in_process), *next; task;
@@ -52,7 +59,7 @@ static void remove_process(struct task_table *table, struct process *process)
 		free(task);
 	}
 	unlink_task(table, &process->leader);
-	space_release(&table->pool, &process->space);
+	release_process(table, process);
 	free(process);
 }
 
@@ -93,7 +100,7 @@ void task_table_done(struct task_table *table)
 
 		free(task->namespaces);
 		if ((void *)task == task->process)
-			space_release(&table->pool, &task->process->space);
+			release_process(table, task->process);
 		free(task); /* a leader is the start of its process */
 	}
 	hashmap_done(&table->tasks);

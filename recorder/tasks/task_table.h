@@ -51,6 +51,7 @@ static inline void *process_notes(const struct process *process)
 
 struct task_table {
 	size_t notes_size;
+	void (*free_notes)(struct task_table *table, struct process *process); /* or NULL */
 	/* perf keeps mappings across exec, and samples taken during it have frames in them. */
 	bool keep_old_image;
 	/* For a reader that will not see FORK records: a new task inherits nothing. */
@@ -75,6 +76,16 @@ bool task_table_takes(const struct schema_event *event, const struct perf_event_
 static inline uint32_t task_record_pid(const struct perf_event_header *record)
 {
 	return *(const uint32_t *)(record + 1);
+}
+
+static inline bool record_is_mapping(const struct perf_event_header *record)
+{
+	return record->type == PERF_RECORD_MMAP || record->type == PERF_RECORD_MMAP2;
+}
+
+static inline bool record_is_exec(const struct perf_event_header *record)
+{
+	return record->type == PERF_RECORD_COMM && (record->misc & PERF_RECORD_MISC_COMM_EXEC);
 }
 
 /* Every task outside the recorder's pid namespace has the idle task's id, 0. Their records would

@@ -115,6 +115,21 @@ def mappings(bench: Bench) -> None:
     bench.at_most("CPU a mapping / that of 250,000", whole["CPU ms"] / quarter["CPU ms"] / 4, 1.5)
 
 
+@row("remapping")
+def remapping(bench: Bench) -> None:
+    """-F 999 on one process that maps and unmaps code 200,000 times"""
+    def run(*options: str) -> Figures:
+        figures = record([LREC], "-e", "cpu-clock", "-F", 999, "--summary", "summary.json",
+                         *options, workload("remaps"), workload("libremap.so"),
+                         workload("libremap_twin.so"), 200000, "loop")
+        sizes = json.loads(Path("summary.json").read_text())["bytes"]
+        return {**figures, "sample bytes": sizes["samples"], "sideband bytes": sizes["sideband"]}
+
+    pruned, whole = bench.compare({"lrec": run, "--no-prune": partial(run, "--no-prune")}).values()
+    bench.at_most("sideband / samples", pruned["sideband bytes"] / pruned["sample bytes"], 1)
+    bench.at_most("CPU / that with --no-prune", pruned["CPU ms"] / whole["CPU ms"], 1)
+
+
 @row("stop")
 def stop(bench: Bench) -> None:
     """stopping after 300 libraries of 1 MB were mapped, with an empty build-id cache"""

@@ -64,7 +64,8 @@ def test_a_sampled_file_is_found_after_it_has_gone(lrec, perf, app, id_of):
 def test_only_touched_files_are_listed(lrec, workload):
     """A page in memory can still take a major fault, so the samples say which files to expect."""
     def files(*options):
-        lrec("-N", "-e", "major-faults:u", "-c", 1, *options, workload("major_faults"), 3)
+        lrec("-N", "--no-prune", "-e", "major-faults:u", "-c", 1, *options,
+             workload("major_faults"), 3)
         data = perfdata.load()
         addresses = {address for sample in data.samples
                      for address in (sample.ip, *getattr(sample, "callchain", ()))}

@@ -27,6 +27,7 @@ struct play {
 	struct actor actors[IDS];
 	uint32_t next_id, last_exit;
 	uint64_t time;
+	struct mmap2_record maps[8]; /* some that were made, each with its file as the inode */
 };
 
 void history_schema(struct schema *schema, const struct history_rules *rules)
@@ -35,7 +36,9 @@ void history_schema(struct schema *schema, const struct history_rules *rules)
 				      .sample_id_all = 1,
 				      .sample_type =
 					      PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |
-					      (rules->old_frames ? PERF_SAMPLE_CALLCHAIN : 0) } };
+					      (rules->old_frames ? PERF_SAMPLE_CALLCHAIN : 0) |
+					      (rules->branches ? PERF_SAMPLE_BRANCH_STACK : 0) |
+					      (rules->all_mappings ? PERF_SAMPLE_AUX : 0) } };
 
 	assert_non_null(schema_add(schema, &attr, "event"));
 }
@@ -45,11 +48,16 @@ static uint32_t roll(struct play *play, uint32_t bound)
 	return (uint32_t)random_below(play->seed, bound);
 }
 
+static uint64_t now(const struct play *play)
+{
+	return play->time * (play->rules->slow ? HISTORY_SLOW_NS : 1);
+}
+
 static void emit(struct play *play, uint32_t tid, const void *fixed, size_t size, const char *text)
 {
 	play->time += play->time ? 1 + roll(play, 3) : 0;
 	record_add(play->out, play->event, fixed, size, text,
-		   &(struct record_origin){ play->actors[tid].pid, tid, .time = play->time });
+		   &(struct record_origin){ play->actors[tid].pid, tid, .time = now(play) });
 }
 
 static void rename_task(struct play *play, uint32_t tid, uint16_t misc)
@@ -63,19 +71,37 @@ static void rename_task(struct play *play, uint32_t tid, uint16_t misc)
 
 static void map(struct play *play, uint32_t tid)
 {
+	struct mmap2_record *earlier = &play->maps[roll(play, ARRAY_SIZE(play->maps))];
 	uint32_t first = roll(play, PAGES), count = 1 + roll(play, MIN(8, PAGES - first));
 	struct mmap2_record record = { .header = { PERF_RECORD_MMAP2, PERF_RECORD_MISC_USER },
-				       .pid = play->actors[tid].pid,
-				       .tid = tid,
 				       .start = BASE + (uint64_t)first * PAGE,
 				       .length = (uint64_t)count * PAGE,
 				       .offset = (uint64_t)roll(play, 9) * PAGE,
+				       .inode = roll(play, 20) || play->rules->strays
+							? 1 + roll(play, 200)
+							: 0,
 				       .prot = PROT_READ | PROT_EXEC };
 	char path[32] = "//anon";
 
-	if (roll(play, 20))
-		(void)snprintf(path, sizeof(path), "/lib/%u", roll(play, 200));
-	play->actors[record.pid].pages |= ((1U << count) - 1) << first;
+	if (earlier->length && !roll(play, 3)) {
+		/* The same again, as after a dlclose; or its end, as after an mprotect. */
+		uint64_t cut = roll(play, 2) ? 0
+					     : roll(play, (uint32_t)(earlier->length / PAGE)) *
+						       (uint64_t)PAGE;
+
+		record = *earlier;
+		record.start += cut;
+		record.offset += cut;
+		record.length -= cut;
+	} else {
+		*earlier = record;
+	}
+	record.pid = play->actors[tid].pid;
+	record.tid = tid;
+	if (record.inode)
+		(void)snprintf(path, sizeof(path), "/lib/%u", (unsigned)record.inode);
+	play->actors[record.pid].pages |= ((1U << record.length / PAGE) - 1)
+					  << (record.start - BASE) / PAGE;
 	emit(play, tid, &record, sizeof(record), path);
 }
 
@@ -126,25 +152,41 @@ static void end_task(struct play *play, uint32_t tid)
 	play->last_exit = tid;
 }
 
+static uint64_t pick_address(struct play *play, uint32_t pid)
+{
+	const struct actor *leader = &play->actors[pid];
+	uint32_t page = roll(play, PAGES), usable = leader->pages;
+
+	if (play->rules->old_frames)
+		usable |= play->rules->strays ? UINT32_MAX : leader->old_pages;
+	return usable >> page & 1 ? BASE + (uint64_t)page * PAGE + 5 : 1;
+}
+
 static void sample(struct play *play, uint32_t tid)
 {
-	uint32_t pid = play->actors[tid].pid, page = roll(play, PAGES);
-	const struct actor *leader = &play->actors[pid];
-	bool usable =
-		(leader->pages | (play->rules->old_frames ? leader->old_pages : 0)) >> page & 1;
-	struct {
-		struct perf_event_header header;
-		uint64_t ip;
-		uint32_t pid, tid;
-		uint64_t time, chain_length;
-	} record = { { PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER,
-		       sizeof(record) - (play->rules->old_frames ? 0 : 8) },
-		     usable ? BASE + (uint64_t)page * PAGE + 5 : 1,
-		     pid,
-		     tid,
-		     ++play->time };
+	uint32_t pid = play->actors[tid].pid;
+	uint64_t words[16] = { 0, pick_address(play, pid) };
+	size_t count = 4;
 
-	buf_add(play->out, &record, record.header.size);
+	memcpy(&words[2], (uint32_t[]){ pid, tid }, 8);
+	if (play->rules->old_frames)
+		for (uint64_t i = words[count++] = roll(play, 4); i; i--)
+			words[count++] = pick_address(play, pid);
+	if (play->rules->branches) {
+		words[count++] = 1;
+		words[count++] = pick_address(play, pid);
+		words[count++] = pick_address(play, pid);
+		count++;
+	}
+	memcpy(words,
+	       &(struct perf_event_header){ PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER,
+					    (uint16_t)(8 * count) },
+	       8);
+	do {
+		play->time++;
+		words[3] = now(play);
+		buf_add(play->out, words, 8 * count);
+	} while (!roll(play, 4));
 }
 
 static void exec(struct play *play, uint32_t tid)
@@ -172,7 +214,10 @@ static void step(struct play *play)
 
 	while (!play->actors[tid].alive)
 		tid = 1 + tid % (play->next_id - 1);
-	if (choice < 4)
+	if (play->rules->bursts && !roll(play, 100))
+		for (int i = 0; i < 3000; i++)
+			(roll(play, 300) ? sample : map)(play, tid);
+	else if (choice < 4)
 		spawn(play, tid, choice == 0);
 	else if (choice < 6)
 		exec(play, tid);
@@ -284,20 +329,43 @@ static void read_mapping(struct model *model, const struct mmap2_record *record)
 	}
 }
 
-static void read_sample(struct model *model, const struct sample *sample, struct buf *out)
+static void attribute(const struct model_thread *thread, uint64_t time, uint64_t address,
+		      struct buf *out)
 {
-	const struct model_thread *thread =
-		find_thread(model, sample->origin.pid, sample->origin.tid);
-	struct attribution result = { .time = sample->origin.time };
+	struct attribution result = { .time = time };
 
 	memcpy(result.name, thread->name, COMM_SIZE);
-	if (sample->ip >= BASE) {
-		const struct model_page *page = &thread->pages[(sample->ip - BASE) / PAGE];
+	if (address >= BASE) {
+		const struct model_page *page = &thread->pages[(address - BASE) / PAGE];
 
 		memcpy(result.file, page->file, sizeof(result.file));
 		result.offset = page->offset;
 	}
 	buf_add(out, &result, sizeof(result));
+}
+
+static void read_sample(struct model *model, const struct sample *sample, struct buf *out)
+{
+	const struct model_thread *thread =
+		find_thread(model, sample->origin.pid, sample->origin.tid);
+
+	attribute(thread, sample->origin.time, sample->ip, out);
+	for (size_t i = 0; i < sample->chain_length; i++)
+		attribute(thread, sample->origin.time, sample->chain[i], out);
+	for (size_t i = 0; i < sample->branch_count; i++) {
+		attribute(thread, sample->origin.time, sample->branches[i].from, out);
+		attribute(thread, sample->origin.time, sample->branches[i].to, out);
+	}
+}
+
+static void read_comm(struct model *model, const struct comm_record *record,
+		      enum model_reader reader)
+{
+	struct model_thread *thread = find_thread(model, record->pid, record->tid);
+
+	strncpy(thread->name, record->name, COMM_SIZE - 1);
+	if (reader == FORGETS_ON_EXEC && (record->header.misc & PERF_RECORD_MISC_COMM_EXEC))
+		memset(thread->pages, 0, PAGES * sizeof(*thread->pages));
 }
 
 static int by_time(const void *left, const void *right, void *event)
@@ -308,7 +376,7 @@ static int by_time(const void *left, const void *right, void *event)
 	return a_time != b_time ? (a_time > b_time) - (a_time < b_time) : (a > b) - (a < b);
 }
 
-void model_read(const struct schema *schema, const struct buf *records, bool forget_on_exit,
+void model_read(const struct schema *schema, const struct buf *records, enum model_reader reader,
 		struct buf *attributions)
 {
 	AUTO(buf_done) struct buf order = { 0 };
@@ -327,11 +395,10 @@ void model_read(const struct schema *schema, const struct buf *records, bool for
 
 		if (comm->header.type == PERF_RECORD_FORK)
 			read_fork(&model, body);
-		else if (comm->header.type == PERF_RECORD_EXIT && forget_on_exit)
+		else if (comm->header.type == PERF_RECORD_EXIT && reader == FORGETS_ON_EXIT)
 			hashmap_remove(&model.threads, ((const struct task_record *)body)->tid);
 		else if (comm->header.type == PERF_RECORD_COMM)
-			strncpy(find_thread(&model, comm->pid, comm->tid)->name, comm->name,
-				COMM_SIZE - 1);
+			read_comm(&model, comm, reader);
 		else if (comm->header.type == PERF_RECORD_MMAP2)
 			read_mapping(&model, body);
 		else if (comm->header.type == PERF_RECORD_SAMPLE &&

@@ -1,7 +1,9 @@
 /* Random histories, spread over rings and drained in random order, must resolve alike with and
  * without pruning. */
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "common/sideband_kinds.h"
 #include "history.h"
@@ -11,11 +13,13 @@
 #define RINGS 3
 #define SEEDS 150
 #define CODE 0x10000 /* where the model's pages begin */
+#define PAGE 4096
 
 struct trial {
 	struct history_rules rules;
 	unsigned kinds;
-	bool forget_on_exit, keep_all, keep_names, segments, no_rounds;
+	enum model_reader reader;
+	bool keep_all, keep_names, segments, no_rounds;
 	bool no_images; /* nothing asks which mappings are touched */
 	size_t table_cap, queue_cap;
 };
@@ -55,7 +59,7 @@ static int sink_end_file(struct stage *stage, struct error *err UNUSED)
 {
 	struct sink *sink = CONTAINER_OF(stage, struct sink, stage);
 
-	model_read(sink->schema, &sink->file, sink->trial->forget_on_exit, &sink->attributions);
+	model_read(sink->schema, &sink->file, sink->trial->reader, &sink->attributions);
 	buf_clear(&sink->file);
 	return 0;
 }
@@ -101,14 +105,14 @@ static void play(uint64_t *seed, const struct trial *trial, const struct schema 
 {
 	struct buf rings[RINGS] = { 0 };
 	struct error err;
-	uint64_t last = 0;
+	uint64_t last = 0, unit = trial->rules.slow ? HISTORY_SLOW_NS : 1;
 
 	record_for_each(record, history->data, history->size) {
 		last = record_time(schema->events[0], record);
 		buf_add(&rings[last ? random_below(seed, RINGS) : 0], record, record->size);
 	}
 	drain(stage, schema, &rings[0], 1);
-	for (uint64_t horizon = 1000; horizon <= last;) {
+	for (uint64_t horizon = 1000; horizon * unit <= last;) {
 		bool cut = trial->segments && !random_below(seed, 3);
 		size_t first = random_below(seed, RINGS);
 		/* Rings run past the horizon. Before a cut they do so evenly, or the old file would
@@ -118,9 +122,9 @@ static void play(uint64_t *seed, const struct trial *trial, const struct schema 
 		horizon += trial->segments ? 40 + random_below(seed, 100) : random_below(seed, 150);
 		for (size_t i = 0; i < RINGS; i++)
 			drain(stage, schema, &rings[(first + i) % RINGS],
-			      horizon + (cut ? beyond : random_below(seed, 40)));
+			      (horizon + (cut ? beyond : random_below(seed, 40))) * unit);
 		if (!trial->no_rounds)
-			assert_int_equal(stage_round(stage, horizon, &err), 0);
+			assert_int_equal(stage_round(stage, horizon * unit, &err), 0);
 		if (cut)
 			assert_int_equal(stage_segment(stage, &err), 0);
 	}
@@ -183,7 +187,7 @@ static struct prune_stats run_one(uint64_t number, const struct trial *trial)
 	record_for_each(record, history.data, history.size)
 		if (!(record_sideband_kind(record) & ~trial->kinds))
 			buf_add(&unpruned, record, record->size);
-	model_read(&schema, &unpruned, trial->forget_on_exit, &expected);
+	model_read(&schema, &unpruned, trial->reader, &expected);
 
 	assert_int_equal(prune_stage_open(&setup, &sink.stage, &stage, &err), 0);
 	play(&seed, trial, &schema, &history, stage);
@@ -200,9 +204,16 @@ static struct prune_stats run(struct trial trial)
 {
 	struct prune_stats total = { 0 };
 
-	for (uint64_t seed = 1; seed <= SEEDS; seed++) {
-		trial.rules.steps = 30 + seed * 4;
-		trial.rules.old_frames = seed % 2;
+	for (uint64_t seed = 1; seed <= (trial.rules.bursts ? SEEDS / 10 : SEEDS); seed++) {
+		trial.rules.steps = 30 + seed % 150 * 4 + (trial.rules.bursts ? 200 : 0);
+		trial.rules.old_frames = seed % 2 && trial.reader != FORGETS_ON_EXEC;
+		trial.rules.slow = seed % 4 < 3;
+		trial.rules.branches = seed % 3 == 0;
+		/* A process that has passed a limit hands down no image from before its next exec.
+		 */
+		trial.rules.strays =
+			seed % 7 == 0 && !trial.table_cap && !trial.queue_cap && !trial.no_images;
+		trial.rules.all_mappings = seed % 5 == 0;
 
 		struct prune_stats stats = run_one(seed, &trial);
 
@@ -222,14 +233,29 @@ UNIT(samples_resolve_as_without_pruning)
 
 UNIT(also_for_a_reader_that_forgets_tasks_at_their_exit)
 {
-	run((struct trial){ { .reuse_ids = true }, SIDEBAND_ALL, .forget_on_exit = true });
+	run((struct trial){ { .reuse_ids = true }, SIDEBAND_ALL, .reader = FORGETS_ON_EXIT });
+}
+
+UNIT(also_for_one_that_forgets_mappings_at_an_exec)
+{
+	run((struct trial){ wild, SIDEBAND_ALL, FORGETS_ON_EXEC });
+	run((struct trial){ wild, SIDEBAND_ALL, FORGETS_ON_EXEC, .keep_names = true });
+}
+
+UNIT(also_with_more_samples_than_are_kept_apart)
+{
+	run((struct trial){
+		{ .reuse_ids = true, .bursts = true }, SIDEBAND_ALL, .no_rounds = true });
+	run((struct trial){ { .reuse_ids = true, .bursts = true }, SIDEBAND_ALL });
 }
 
 UNIT(also_when_the_mappings_of_the_dead_are_shed)
 {
 	run((struct trial){ wild, SIDEBAND_ALL, .no_images = true });
-	run((struct trial){
-		{ .reuse_ids = true }, SIDEBAND_ALL, .forget_on_exit = true, .no_images = true });
+	run((struct trial){ { .reuse_ids = true },
+			    SIDEBAND_ALL,
+			    .reader = FORGETS_ON_EXIT,
+			    .no_images = true });
 }
 
 UNIT(with_every_list_of_kinds)
@@ -284,16 +310,21 @@ struct bench {
 	struct buf batch;
 };
 
-static void bench_open(struct bench *bench, bool inherit)
+static void bench_open_for(struct bench *bench, bool inherit, bool all_mappings)
 {
 	struct error err;
 
-	*bench = (struct bench){ .trial.kinds = SIDEBAND_ALL,
+	*bench = (struct bench){ .trial = { { .all_mappings = all_mappings }, SIDEBAND_ALL },
 				 .sink = { { &sink_ops }, &bench->schema, &bench->trial } };
 	history_schema(&bench->schema, &bench->trial.rules);
 	bench->schema.events[0]->attr.perf.inherit = inherit;
 	assert_int_equal(prune_stage_new(&bench->schema, &bench->sink.stage, &bench->stage, &err),
 			 0);
+}
+
+static void bench_open(struct bench *bench, bool inherit)
+{
+	bench_open_for(bench, inherit, false);
 }
 
 static void bench_done(struct bench *bench)
@@ -320,25 +351,37 @@ static void add_task(struct bench *bench, uint32_t type, uint32_t pid, uint64_t 
 		   &(struct record_origin){ pid, pid, .time = time });
 }
 
-static void add_mappings(struct bench *bench, uint32_t pid, uint64_t count, uint64_t time)
+static void add_mapping(struct bench *bench, uint32_t pid, uint64_t start, const char *path,
+			uint64_t time)
 {
 	struct mmap2_record record = { { PERF_RECORD_MMAP2, PERF_RECORD_MISC_USER },
 				       pid,
 				       pid,
-				       .start = CODE,
-				       .length = 4096 };
+				       .start = start,
+				       .length = PAGE,
+				       .prot = PROT_EXEC };
 
-	for (; count--; record.start += record.length)
-		record_add(&bench->batch, bench->schema.events[0], &record, sizeof(record), "/lib",
-			   &(struct record_origin){ pid, pid, .time = time });
+	record_add(&bench->batch, bench->schema.events[0], &record, sizeof(record), path,
+		   &(struct record_origin){ pid, pid, .time = time });
+}
+
+static void add_mappings(struct bench *bench, uint32_t pid, uint64_t count, uint64_t time)
+{
+	for (uint64_t i = 0; i < count; i++)
+		add_mapping(bench, pid, CODE + i * PAGE, "/lib", time);
+}
+
+static void add_sample_at(struct bench *bench, uint32_t pid, uint64_t address, uint64_t time)
+{
+	buf_add(&bench->batch, &(struct perf_event_header){ PERF_RECORD_SAMPLE, 0, 32 }, 8);
+	buf_add_u64(&bench->batch, address);
+	buf_add(&bench->batch, (uint32_t[]){ pid, pid }, 8);
+	buf_add_u64(&bench->batch, time);
 }
 
 static void add_sample(struct bench *bench, uint32_t pid, uint64_t time)
 {
-	buf_add(&bench->batch, &(struct perf_event_header){ PERF_RECORD_SAMPLE, 0, 32 }, 8);
-	buf_add_u64(&bench->batch, CODE);
-	buf_add(&bench->batch, (uint32_t[]){ pid, pid }, 8);
-	buf_add_u64(&bench->batch, time);
+	add_sample_at(bench, pid, CODE, time);
 }
 
 static void end_round(struct bench *bench, uint64_t horizon)
@@ -354,6 +397,145 @@ static const char *first_name(struct bench *bench)
 	sink_end_file(&bench->sink.stage, NULL);
 	assert_true(bench->sink.attributions.size);
 	return ((const struct attribution *)bench->sink.attributions.data)->name;
+}
+
+/* The paths of the mappings that were written, each followed by a space. */
+static void assert_mappings(const struct bench *bench, const char *expected)
+{
+	AUTO(buf_done) struct buf paths = { 0 };
+
+	record_for_each(record, bench->sink.file.data, bench->sink.file.size)
+		if (record->type == PERF_RECORD_MMAP2)
+			buf_printf(&paths, "%s ", ((const struct mmap2_record *)record)->path);
+	assert_string_equal(buf_text(&paths), expected);
+}
+
+UNIT(a_mapping_is_written_when_a_sample_first_lies_in_it)
+{
+	AUTO(bench_done) struct bench bench;
+
+	bench_open(&bench, true);
+	add_mapping(&bench, 7, CODE, "/a", 10);
+	add_mapping(&bench, 7, CODE + PAGE, "/b", 11);
+	add_mapping(&bench, 7, CODE + 2 * PAGE, "/never", 12);
+	add_sample(&bench, 7, 20);
+	end_round(&bench, 30);
+	assert_mappings(&bench, "/a ");
+	add_mapping(&bench, 7, CODE, "/between", 40);
+	add_mapping(&bench, 7, CODE, "/a", 41);
+	add_sample(&bench, 7, 50);
+	add_sample_at(&bench, 7, CODE + PAGE, 51);
+	end_round(&bench, 60);
+	assert_mappings(&bench, "/a /b ");
+}
+
+UNIT(of_many_mappings_in_one_round_only_the_sampled_are_written)
+{
+	AUTO(bench_done) struct bench bench;
+	char path[16];
+
+	bench_open(&bench, true);
+	for (uint64_t i = 1; i <= 1000; i++) {
+		(void)snprintf(path, sizeof(path), "/%" PRIu64, i);
+		add_mapping(&bench, 7, CODE, path, i * 10000);
+		if (i % 300 == 0)
+			add_sample(&bench, 7, i * 10000 + 500);
+	}
+	end_round(&bench, NS_PER_SEC);
+	assert_mappings(&bench, "/300 /600 /900 ");
+}
+
+UNIT(a_sample_on_each_of_very_many_pages_has_its_mapping)
+{
+	AUTO(bench_done) struct bench bench;
+
+	bench_open(&bench, true);
+	add_mappings(&bench, 7, 6000, 10);
+	for (uint64_t i = 0; i < 3000; i++)
+		add_sample_at(&bench, 7, CODE + 2 * i * PAGE, 20 + i);
+	end_round(&bench, NS_PER_SEC);
+	assert_int_equal(prune_stage_stats(bench.stage).records_out, 3000);
+}
+
+UNIT(some_mappings_need_others)
+{
+	const struct {
+		const char *path;
+		uint64_t start;
+		const char *written;
+	} cases[] = {
+		{ "//anon", CODE + PAGE, "/runtime //anon " },
+		{ "[vdso]", CODE + PAGE, "/runtime [vdso] " },
+		{ "[vdso]", 8 * GIB, "[vdso] " },
+		{ "[vsyscall]", 0xffffffffff600000, "[vsyscall] " },
+		{ "/jit-7.dump", CODE + PAGE, "/runtime /jit-7.dump " },
+		{ "/jitted-7-1.so", CODE + PAGE + 64, "/runtime /jitted-7-1.so " },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		AUTO(bench_done) struct bench bench;
+
+		bench_open(&bench, true);
+		add_mapping(&bench, 7, CODE, "/runtime", 10);
+		add_mapping(&bench, 7, cases[i].start, cases[i].path, 11);
+		add_sample_at(&bench, 7, cases[i].start, 20);
+		end_round(&bench, 30);
+		assert_mappings(&bench, cases[i].written);
+	}
+}
+
+UNIT(a_mapping_that_comes_after_its_round_is_written)
+{
+	AUTO(bench_done) struct bench bench;
+
+	bench_open(&bench, true);
+	add_sample_at(&bench, 7, 1, 10);
+	add_sample(&bench, 7, 30);
+	end_round(&bench, 31);
+	bench.sink.horizon = 0;
+	add_mapping(&bench, 7, CODE, "/late", 20);
+	end_round(&bench, 40);
+	first_name(&bench);
+	assert_string_equal(((const struct attribution *)bench.sink.attributions.data)[1].file,
+			    "/late");
+}
+
+UNIT(a_last_sample_has_its_mapping_though_the_table_forgets_the_process_in_that_round)
+{
+	AUTO(bench_done) struct bench bench;
+
+	bench_open(&bench, true);
+	add_mapping(&bench, 7, CODE, "/early", 10);
+	add_mapping(&bench, 8, CODE, "/late", 10);
+	add_sample_at(&bench, 7, 1, 15);
+	add_task(&bench, PERF_RECORD_EXIT, 7, 20);
+	add_task(&bench, PERF_RECORD_EXIT, 8, 20);
+	add_sample(&bench, 7, 25);
+	add_sample(&bench, 8, 26);
+	for (uint32_t pid = 100; pid < 2 * TASKS_LINGERING; pid++) {
+		add_task(&bench, PERF_RECORD_FORK, pid, pid);
+		add_task(&bench, PERF_RECORD_EXIT, pid, pid);
+	}
+	end_round(&bench, NS_PER_SEC);
+	assert_null(task_table_process(prune_stage_table(bench.stage), 100));
+	assert_mappings(&bench, "/early /late ");
+}
+
+UNIT(in_a_later_file_a_child_has_its_parents_jit_code)
+{
+	AUTO(bench_done) struct bench bench;
+	struct error err;
+
+	bench_open(&bench, true);
+	add_name(&bench, 1, "server", 5);
+	add_mapping(&bench, 1, CODE, "//anon", 10);
+	add_task(&bench, PERF_RECORD_FORK, 7, 20);
+	end_round(&bench, 30);
+	assert_int_equal(stage_segment(bench.stage, &err), 0);
+	add_sample(&bench, 7, 40);
+	end_round(&bench, 50);
+	assert_string_equal(first_name(&bench), "server");
+	assert_string_equal(((const struct attribution *)bench.sink.attributions.data)->file, "1");
 }
 
 UNIT(a_sample_sees_the_record_before_it_that_has_its_time)
@@ -414,7 +596,7 @@ UNIT(the_dead_that_are_in_the_file_keep_no_mappings)
 {
 	AUTO(bench_done) struct bench bench;
 
-	bench_open(&bench, true);
+	bench_open_for(&bench, true, true);
 	add_mappings(&bench, 7, 20, 10);
 	add_sample(&bench, 7, 20);
 	add_task(&bench, PERF_RECORD_EXIT, 7, 30);
@@ -451,7 +633,7 @@ UNIT(children_stop_repeating_the_mappings_of_a_parent_that_has_no_sample)
 	AUTO(bench_done) struct bench bench;
 	size_t mappings = 0;
 
-	bench_open(&bench, true);
+	bench_open_for(&bench, true, true);
 	add_name(&bench, 1, "server", 5);
 	add_mappings(&bench, 1, 20, 5);
 	for (uint32_t pid = 2; pid < 50; pid++) {
@@ -500,6 +682,16 @@ int main(void)
 		cmocka_unit_test(a_full_table_writes_records_out),
 		cmocka_unit_test(a_full_queue_writes_records_out),
 		cmocka_unit_test(a_queue_that_fills_in_the_middle_of_a_round_misnames_nothing),
+		cmocka_unit_test(also_for_one_that_forgets_mappings_at_an_exec),
+		cmocka_unit_test(also_with_more_samples_than_are_kept_apart),
+		cmocka_unit_test(a_mapping_is_written_when_a_sample_first_lies_in_it),
+		cmocka_unit_test(of_many_mappings_in_one_round_only_the_sampled_are_written),
+		cmocka_unit_test(a_sample_on_each_of_very_many_pages_has_its_mapping),
+		cmocka_unit_test(some_mappings_need_others),
+		cmocka_unit_test(a_mapping_that_comes_after_its_round_is_written),
+		cmocka_unit_test(
+			a_last_sample_has_its_mapping_though_the_table_forgets_the_process_in_that_round),
+		cmocka_unit_test(in_a_later_file_a_child_has_its_parents_jit_code),
 		cmocka_unit_test(a_sample_sees_the_record_before_it_that_has_its_time),
 		cmocka_unit_test(a_straggler_is_not_undone_by_the_description),
 		cmocka_unit_test(dead_tasks_leave_the_table),

@@ -209,10 +209,10 @@ void breakdown_advise(const struct breakdown *breakdown, struct buf *out)
 			   "into call chains.",
 			   stacks);
 	else if (sideband > 50 && !breakdown_type_is_pruned(breakdown, PERF_RECORD_MMAP2))
-		buf_printf(out,
-			   "Sideband is %.0f%% of this file: lrec prune drops that of processes "
-			   "with no sample.",
-			   sideband);
+		buf_printf(
+			out,
+			"Sideband is %.0f%% of this file: lrec prune drops what no sample needs.",
+			sideband);
 	else if (sideband > 50)
 		buf_printf(out,
 			   "Sideband is %.0f%% of this file even after pruning: --no-sideband "

@@ -36,8 +36,8 @@ static const struct option_section sections[] = {
 static const struct option_table table = {
 	.command = "lrec prune",
 	.synopsis = "FILE -o OUT [OPTIONS]",
-	.about = "Copies a capture, lrec's or perf's, without the names and mappings of processes "
-		 "that have no sample, or the padding after its stacks. Every sample resolves as "
+	.about = "Copies a capture, lrec's or perf's, without the names and mappings "
+		 "that no sample needs, or the padding after its stacks. Every sample resolves as "
 		 "before, and all features are kept. "
 		 "FILE is never changed; - is standard input.",
 	.sections = sections,

@@ -1,0 +1,1 @@
+lrec_workload(libremap_twin libremap.c -Dtouch_first=touch_twin)
