@@ -23,7 +23,8 @@ struct stage_ops {
 	int (*flush)(struct stage *stage, struct error *err);
 
 	/* What is handed on from now goes to a new file that must stand alone. Comes right after a
-	 * round. Pass it on first, then hand on whatever opens the file. */
+	 * round. Hand on what the old file still needs, pass the call on, then open the new file.
+	 */
 	int (*segment)(struct stage *stage, struct error *err);
 
 	/* Frees this stage alone. NULL for one that something else owns. */

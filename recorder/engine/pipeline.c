@@ -70,8 +70,11 @@ static int add_identifier(struct pipeline *pipeline, struct error *err)
 	return 0;
 }
 
+static int switch_file(struct stage *stage, struct error *err);
+
 static int build_stages(struct pipeline *pipeline, const struct target *target, struct error *err)
 {
+	static const struct stage_ops switcher_ops = { .segment = switch_file };
 	static const struct stage_ops switch_watch_ops = { .records = watch_for_switch };
 	const struct capture_settings *settings = pipeline->settings;
 	struct drain *drain = &pipeline->drain;
@@ -99,8 +102,11 @@ static int build_stages(struct pipeline *pipeline, const struct target *target, 
 
 	/* Next to the writer, trimming needs no copy. The flight recorder holds more if it comes
 	 * first. */
-	if (!settings->output.overwrite)
-		last = stacks_link_trimmer(pipeline->stacks, last);
+	if (!settings->output.overwrite) {
+		pipeline->switcher = (struct stage){ &switcher_ops,
+						     stacks_link_trimmer(pipeline->stacks, last) };
+		last = &pipeline->switcher;
+	}
 	TRY(sideband_new(&setup, last, &pipeline->sideband, err));
 	drain->schema = counters_schema(pipeline->counters);
 	drain->counters = pipeline->counters;
@@ -260,6 +266,17 @@ static int close_file(struct pipeline *pipeline, struct error *err)
 	return check_file_limit(pipeline, err);
 }
 
+/* The stages before this one have given the old file all that they held for it. */
+static int switch_file(struct stage *stage, struct error *err)
+{
+	struct pipeline *pipeline = CONTAINER_OF(stage, struct pipeline, switcher);
+
+	TRY(close_file(pipeline, err));
+	pipeline->ended_full = writer_fullness(output_writer(pipeline->output));
+	TRY(output_switch(pipeline->output, err));
+	return stage_segment(stage->next, err);
+}
+
 int pipeline_switch(struct pipeline *pipeline, struct outcome *outcome, struct error *err)
 {
 	/* The last round's newest samples are unwound only once another has vouched for them. */
@@ -269,14 +286,14 @@ int pipeline_switch(struct pipeline *pipeline, struct outcome *outcome, struct e
 		TRY(identify_stage_catch_up(pipeline->identifier, err));
 	TRY(stacks_catch_up(pipeline->stacks, err));
 	pipeline->switch_wanted = false;
-	if (pipeline->flight)
+	if (pipeline->flight) {
 		TRY(flight_snapshot(pipeline->flight, err));
-	TRY(close_file(pipeline, err));
-	if (writer_fullness(output_writer(pipeline->output)))
-		outcome_stop(outcome, ENDING_MAX_SIZE);
-	TRY(output_switch(pipeline->output, err));
-	if (!pipeline->flight)
+		TRY(switch_file(&pipeline->switcher, err));
+	} else {
 		TRY(stage_segment(pipeline->drain.first, err));
+	}
+	if (pipeline->ended_full)
+		outcome_stop(outcome, ENDING_MAX_SIZE);
 	/* The new file is valid from its first moment. */
 	return writer_checkpoint(output_writer(pipeline->output), err);
 }

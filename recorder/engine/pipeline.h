@@ -18,6 +18,8 @@ struct pipeline {
 
 	struct drain drain;
 	struct stage switch_watch;
+	struct stage switcher;    /* its segment hook goes on to the next file */
+	bool ended_full;          /* the last file had reached --max-size */
 	struct stage *identifier; /* or NULL */
 	struct stacks *stacks;
 	struct flight *flight;

@@ -233,13 +233,14 @@ static int ids_segment(struct stage *stage, struct error *err)
 	struct build_ids *ids = ids_of(stage);
 
 	TRY(release_waiters(ids, UINT64_MAX, err));
+	TRY(stage_segment(stage->next, err)); /* which asks for the old file's feature */
 	ids->file++;
 	kernel_ids_begin_file(&ids->kernel);
 	ids->images.changed = true;
 	hashmap_clear(&ids->paths);
 	if (ids->images.by_key.count > IMAGES_KEPT)
 		image_table_forget(&ids->images);
-	return stage_segment(stage->next, err);
+	return 0;
 }
 
 static void add_entries(const struct build_ids *ids, struct buf *body, bool second)

@@ -166,7 +166,7 @@ struct page_visit {
 	struct pruner *pruner;
 	struct process *process;
 	uint64_t time;
-	struct error *err;                 /* NULL to write nothing */
+	struct error *err;
 	const struct mapping *reported[8]; /* the latest: many pages lie in few mappings */
 	size_t report_count;
 };
@@ -195,9 +195,8 @@ static int visit_page(void *context, uint64_t address)
 
 	if (!mapping)
 		return 0;
-	return visit->err ? describe_address(&visit->pruner->describer, visit->process, mapping,
-					     address, visit->time, visit->err)
-			  : 0;
+	return describe_address(&visit->pruner->describer, visit->process, mapping, address,
+				visit->time, visit->err);
 }
 
 /* Writes the mappings that a described process's samples up to `until` lie in. */
@@ -575,19 +574,23 @@ static int pruner_spill(struct pruner *pruner, struct error *err)
 	return 0;
 }
 
-void prune_stage_peek(struct stage *stage)
+/* Writes a record that the table has yet to see. A sample may lie in any such mapping. */
+static int write_queued(struct pruner *pruner, size_t index, struct error *err)
 {
-	struct pruner *pruner = pruner_of(stage);
+	const struct perf_event_header *record = timeline_record(&pruner->queue, index);
+	uint64_t time = pruner->queue.entries[index].time;
 
-	for (const struct sample_batch *batch = pruner->samples.batches; batch;
-	     batch = batch->next) {
-		struct process *process = task_table_process(&pruner->table, batch->pid);
+	if (record_is_mapping(record)) {
+		struct space *alone = NULL;
+		const struct mapping *mapping =
+			space_map(&pruner->table.pool, &alone, record, time);
 
-		if (!process)
-			continue;
-		note_sampled(pruner, process);
-		write_ahead(pruner, process, 0, NULL);
+		if (mapping)
+			report(pruner, mapping->pid, mapping, true);
+		space_release(&pruner->table.pool, &alone);
 	}
+	return pruner->table.pool.failed ? error_no_memory(err)
+					 : write_record(pruner, record, time, err);
 }
 
 /* Gives the file that ends what its samples past the horizon need. Replaying the queue would be too
@@ -606,6 +609,7 @@ static int end_file(struct pruner *pruner, struct error *err)
 			return error_no_memory(err);
 		if (!process)
 			continue;
+		note_sampled(pruner, process);
 		TRY(catch_up(pruner, batch->pid, time, err));
 		TRY(write_process(pruner, process, time, err));
 		TRY(write_ahead(pruner, process, time, err));
@@ -622,16 +626,19 @@ static int end_file(struct pruner *pruner, struct error *err)
 
 		if (hashmap_put(&needed, fork->ppid, pruner) < 0)
 			return error_no_memory(err);
-		if (parent)
-			TRY(write_whole(pruner, parent, time, err));
+		if (!parent)
+			continue;
+		report_all(pruner, parent);
+		TRY(write_whole(pruner, parent, time, err));
 	}
 	for (size_t i = 0; i < pruner->queue.count; i++) {
 		const struct perf_event_header *record = timeline_record(&pruner->queue, i);
 
 		if (record->type != RECORD_FIRST_SAMPLE &&
 		    hashmap_get(&needed, task_record_pid(record)))
-			TRY(write_record(pruner, record, pruner->queue.entries[i].time, err));
+			TRY(write_queued(pruner, i, err));
 	}
+	sample_log_done(&pruner->samples);
 	return describe_flush(&pruner->describer, err);
 }
 
@@ -642,7 +649,6 @@ static int begin_file(struct pruner *pruner, struct error *err)
 	for (struct process *process; (process = task_table_next(&pruner->table, &cursor));) {
 		description_reset(&pruner->table, process);
 		notes_of(process)->sampled = false;
-		sample_log_remap(&pruner->samples, process->leader.tid, 0, UINT64_MAX);
 		TRY(describe_kept(&pruner->describer, process, err));
 		if (pruner->setup.touch == PRUNE_TOUCH_ALL)
 			report_all(pruner, process);

@@ -71,9 +71,6 @@ void prune_stage_hold(struct stage *stage, bool held);
 /* Applies a scan of /proc, and forgets the tasks that it lacks. */
 int prune_stage_refresh(struct stage *stage, const void *data, size_t size, struct error *err);
 
-/* Reports, as well as can be told yet, the mappings of samples that are newer than the horizon. */
-void prune_stage_peek(struct stage *stage);
-
 const struct task_table *prune_stage_table(const struct stage *stage);
 
 /* Whether the table has shed, or is unsure of, what only the present file then knows. */

@@ -49,6 +49,7 @@ void sample_log_done(struct sample_log *log)
 		log->batches = batch->next;
 		batch_free(log, batch);
 	}
+	log->latest = NULL;
 	hashmap_done(&log->by_pid);
 }
 

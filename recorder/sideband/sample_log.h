@@ -40,7 +40,7 @@ struct sample_log {
 	uint64_t memo[1 << SAMPLE_LOG_MEMO_BITS]; /* pages already listed */
 };
 
-void sample_log_done(struct sample_log *log);
+void sample_log_done(struct sample_log *log); /* leaves it empty, and fit for use */
 
 /* Logs the samples from `record` on, and returns the first record that is not one, or `end`. */
 const struct perf_event_header *sample_log_add_samples(struct sample_log *log,

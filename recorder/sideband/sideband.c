@@ -456,8 +456,6 @@ bool sideband_features(struct sideband *sideband, struct features *features)
 {
 	if (!sideband->build_ids)
 		return false;
-	if (sideband->setup.segmented)
-		prune_stage_peek(sideband->pruner);
 	return build_ids_feature(sideband->build_ids, features);
 }
 
