@@ -1,7 +1,10 @@
 """The build and the scripts."""
 import os
+import re
 import shutil
 import sys
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -15,25 +18,59 @@ import run_tests  # noqa: E402
 pytestmark = pytest.mark.plain
 
 
-def test_layers_hold_and_need_no_cmocka(shell, scratch):
+def levels():
+    """The folders of each level, lowest first, as the manual's picture has them."""
+    picture = (ROOT / "docs/architecture.md").read_text().split("## The levels")[1].split("```")[1]
+    rows = [re.findall(r"(\S+)/(?=\s|$)", line) for line in picture.splitlines()]
+    return [[str(path.relative_to(ROOT)) for name in row
+             for path in [*ROOT.glob(name), *ROOT.glob(f"recorder/{name}")]]
+            for row in reversed(rows) if row]
+
+
+def test_levels_hold_and_need_no_cmocka(shell, scratch):
     """One configuration serves both checks, since it takes a second or two."""
     needs.program("ninja")
     for folder in ("common", "writer", "recorder", "scripts/packaging"):
         shutil.copytree(ROOT / folder, folder)
     shutil.copy(ROOT / "CMakeLists.txt", ".")
-    includes = {("writer", "common/error.h"): True, ("recorder", "writer/writer.h"): True,
-                ("common", "writer/writer.h"): False, ("common", "recorder/cli/say.h"): False,
-                ("writer", "recorder/cli/say.h"): False}
-    for number, (layer, header) in enumerate(includes):
-        (scratch / layer / f"probe{number}.c").write_text(f'#include "{header}"\n')
-    shell.run("cmake", "-S", ".", "-B", "build", "-G", "Ninja", "-DBUILD_TESTING=OFF")
+    level = {folder: number for number, row in enumerate(levels()) for folder in row}
+    sources = [path for top in ("common", "writer", "recorder")
+               for path in Path(top).rglob("*.[ch]")]
+    assert {str(path.parent) for path in sources} == {*level, "recorder"}
+    assert [path for path in sources if re.search(r'#include ["<]\.\./', path.read_text())] == []
+    for folder in level:
+        Path(folder, "probe.h").write_text("")
+        Path(folder, "probe.c").write_text("".join(
+            f'#if __has_include("{other}/probe.h")\n#pragma message "{folder} sees {other}."\n'
+            '#endif\n' for other in level))
+    Path("recorder/tasks/upward.c").write_text('#include "recorder/sideband/probe.h"\n')
+    shell.run("cmake", "-S", ".", "-B", "build", "-G", "Ninja", "-DBUILD_TESTING=OFF",
+              "-DCMAKE_C_COMPILER_LAUNCHER=")
     for made in ("CMakeCache.txt", "build.ninja"):
         text = (scratch / "build" / made).read_text().lower()
         assert "cmocka" not in text.replace("(needs cmocka)", "")
-    for number, ((layer, header), allowed) in enumerate(includes.items()):
-        done = shell.run("ninja", "-C", "build", f"{scratch}/{layer}/probe{number}.c^",
-                         status=0 if allowed else 1)
-        assert allowed or header in done.stdout
+
+    said = shell.run("ninja", "-C", "build", *(f"{scratch}/{folder}/probe.c^" for folder in level))
+    assert set(re.findall(r'([\w/]+) sees ([\w/]+)\.', said.stdout)) == {
+        (folder, other) for folder in level for other in level
+        if other == folder or level[other] < level[folder]}
+    refused = shell.run("ninja", "-C", "build", f"{scratch}/recorder/tasks/upward.c^", status=1)
+    assert "recorder/sideband/probe.h" in refused.stdout
+
+
+def test_a_struct_tag_means_one_thing():
+    tags = Counter(tag for top in ("common", "writer", "recorder")
+                   for path in (ROOT / top).rglob("*.[ch]")
+                   for tag in re.findall(r"\b(?:struct|union|enum) (\w+) \{", path.read_text()))
+    assert [tag for tag, count in tags.items() if count > 1] == []
+
+
+def test_nothing_below_the_command_line_prints():
+    below = [folder for row in levels()[:-3] for folder in row]
+    printing = r"\b(?:v?printf|puts|putchar|perror|getopt\w*)\(|\bstd(?:out|err)\b"
+    assert "recorder/engine" in below and "recorder/cli" not in below
+    assert [path for folder in below for path in (ROOT / folder).glob("*.[ch]")
+            if re.search(printing, path.read_text())] == []
 
 
 def test_other_distributions_get_a_list(shell, scratch):
