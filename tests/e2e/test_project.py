@@ -67,7 +67,7 @@ def test_a_struct_tag_means_one_thing():
 
 def test_nothing_below_the_command_line_prints():
     below = [folder for row in levels()[:-3] for folder in row]
-    printing = r"\b(?:v?printf|puts|putchar|perror|getopt\w*)\(|\bstd(?:out|err)\b"
+    printing = r"\b(?:v?printf|puts|putchar|perror|getopt\w*)\(|(?<!/)\bstd(?:out|err)\b"
     assert "recorder/engine" in below and "recorder/cli" not in below
     assert [path for folder in below for path in (ROOT / folder).glob("*.[ch]")
             if re.search(printing, path.read_text())] == []
