@@ -7,6 +7,8 @@
 #include "recorder/images/mapping_check.h"
 
 #define HELD_MAX (8 * MIB)
+#define JOB_INTERVAL_NS \
+	(50 * NS_PER_MS) /* while records keep coming; each job costs two wake-ups */
 #define CATCH_UP_MS 100
 #define STUCK_AFTER_MS 2000
 
@@ -28,6 +30,7 @@ struct identifier {
 	struct buf held; /* for the next job */
 	uint64_t oldest; /* of those */
 	uint64_t horizon, passed;
+	bool had_records; /* in this round */
 };
 
 static struct identifier *identifier_of(const struct stage *stage)
@@ -149,6 +152,7 @@ static int identify_records(struct stage *stage, const void *data, size_t size, 
 	const struct perf_event_header *record = data, *end = record_at(data, size);
 	const char *unsent = data;
 
+	identifier_of(stage)->had_records = true;
 	while (record < end) {
 		if (record->type != PERF_RECORD_MMAP2) {
 			record = record_run_end(record, end);
@@ -172,7 +176,11 @@ static int identify_round(struct stage *stage, uint64_t horizon, struct error *e
 
 	identifier->horizon = horizon;
 	TRY(collect(identifier, 0, false, err));
-	TRY(submit(identifier, err));
+	if (!identifier->had_records ||
+	    (identifier->held.size &&
+	     clock_ns(CLOCK_MONOTONIC) - identifier->job->started_at >= JOB_INTERVAL_NS))
+		TRY(submit(identifier, err));
+	identifier->had_records = false;
 	if (worker_pending(identifier->worker) && !identifier->job->abandoned)
 		horizon = MIN(horizon, identifier->job->oldest - 1);
 	identifier->passed = MAX(identifier->passed, MIN(horizon, identifier->oldest - 1));
