@@ -26,6 +26,7 @@ static int add_unwinder(struct stacks *stacks, struct error *err)
 		.machine = machine_named(NULL),
 		.live = true,
 		.same_kernel = true,
+		.cache_folder = stacks->setup.cache_folder,
 		.cfi_cap = CFI_STORE_CAP,
 		.queue_cap = MAX(QUEUE_CAP_LEAST, stacks->setup.ring_bytes),
 		.rings_are_filling = stacks->setup.rings_are_filling,

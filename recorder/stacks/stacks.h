@@ -17,6 +17,7 @@ struct stacks_setup {
 	const struct stacks_options *options;
 	const struct plan *plan;
 	const struct schema *schema;              /* of the records in the rings */
+	const char *cache_folder;                 /* for debug files; NULL is ~/.debug */
 	uint64_t ring_bytes;                      /* of all rings together */
 	bool (*rings_are_filling)(void *context); /* unwinding then gives way */
 	void *context;

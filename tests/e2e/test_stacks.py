@@ -282,6 +282,15 @@ def test_a_debug_frame_behind_a_debug_link(lrec, shell, built, with_id):
     assert depths() == [PLAIN_DEPTH]
 
 
+def test_a_debug_frame_in_the_cache(lrec, shell, built):
+    needs.perf()
+    shell.run(needs.program("objcopy"), "--only-keep-debug", built("_debug_frame"), "mine.debug")
+    shell.run("objcopy", "--strip-all", built("_debug_frame"), "mine")
+    shell.run("perf", "--buildid-dir", os.path.abspath("cache"), "buildid-cache", "-a", "mine.debug")
+    lrec(*UNWIND, "--buildid-dir", "cache", *faulting("./mine", "plain"))
+    assert depths() == [PLAIN_DEPTH]
+
+
 def test_a_debug_file_of_another_build_is_not_used(lrec, shell, built):
     """It is the right file in all but its id, so using it would show."""
     needs.mount_namespace()
