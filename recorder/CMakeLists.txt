@@ -30,6 +30,7 @@ target_link_libraries(lrec_counters PRIVATE PkgConfig::URING)
 include(events/pfm.cmake)
 include(stacks/libdw.cmake)
 include(profile/profile.cmake)
+include(commands/gate/gate.cmake)
 
 add_executable(lrec main.c)
 target_link_libraries(lrec PRIVATE lrec_recorder)

@@ -53,7 +53,7 @@ _lrec_await_value() {
 _lrec_complete_value() {
 	case $subcommand:$option in
 	gate:-e | gate:--event) _lrec_offer_events syscalls wall-time cpu-time peak-rss ;;
-	gate:--versus | *:--prepare | *:--on-segment) mapfile -t COMPREPLY < <(compgen -c -- "$cur") ;;
+	gate:--versus | *:--prepare | *:--setup | *:--on-segment) mapfile -t COMPREPLY < <(compgen -c -- "$cur") ;;
 	*:-e | *:--event | *:--switch-output-event) _lrec_offer_events ;;
 	*:--affinity) _lrec_offer node cpu ;;
 	*:--by) _lrec_offer symbol file process thread cpu cgroup ;;
@@ -63,7 +63,7 @@ _lrec_complete_value() {
 	*:--io) _lrec_offer auto uring sync ;;
 	*:--sideband) _lrec_offer_item mmap comm task all none ;;
 	*:--sort) _lrec_offer self total ;;
-	*:--source) _lrec_offer auto perf_event wait4 ;;
+	*:--source) _lrec_offer auto perf_event wait4 valgrind ;;
 	*:--switch-output) _lrec_offer_item signal ;;
 	*:--synth) _lrec_offer_item task mmap cgroup all no none ;;
 	*:--threads) _lrec_offer cpu core package numa ;;

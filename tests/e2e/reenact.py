@@ -22,7 +22,7 @@ NEVER_RUN = {
     r"(scripts|\.ci|build[\w-]*)/.*|cmake|cpack|ctest|.*python3": "it works on the checkout",
 }
 TOOLS = ["cat", "date", "grep", "head", "hostname", "ln", "ls", "mkdir", "mktemp", "mv", "nice",
-         "rm", "sleep", "sort", "tail"]
+         "rm", "sleep", "sort", "tail", "valgrind"]
 PERF_READERS = {"report", "script", "evlist", "inject", "annotate", "diff", "buildid-list"}
 # What the commands record, as the arguments of fixed_work: faults, system calls and turns.
 APPS = {"app": "400 100 2000000", "new/app": "400 100 2000000", "old/app": "200 100 2000000",
@@ -31,6 +31,8 @@ UPLOADERS = ["curl", "rclone"]
 REWRITES = {
     r"^sudo (?=lrec )": "",
     r"\bsleep \d+\w?": "sleep 0.2",
+    # Valgrind takes seconds over a stand-in, and its own tests run it often enough.
+    r"(?<=--source valgrind )": "--runs 1 --max-runs 1 ",
     r"--duration[ =]\S+": "--duration=300ms",
     r"(?<=--switch-output=)\d+[smhd]\b": "200ms",
     r"/var/lib/lrec/|/usr/local/bin/(?=send-)": "",
@@ -84,7 +86,9 @@ def check_needs(line):
         needs.system_wide()
     if " -m " in line:
         needs.root()  # to lock that much memory
-    if re.search(r"\b(cycles|instructions|branches)\b", line):
+    if re.search(r"--source valgrind|--suite", line):
+        needs.program("valgrind")
+    elif re.search(r"\b(cycles|instructions|branches)\b", line):
         needs.pmu()
 
 
@@ -111,6 +115,9 @@ class Reenactment:
         for block in manual.blocks(page):
             if block.script_name:
                 script(f"tools/{block.script_name}", "").write_text(block.text)
+            if block.text.startswith("# bench.yaml"):
+                Path("bench.yaml").write_text(block.text)
+                Path("data").mkdir()
 
     def _make_capture(self, name, *options):
         self.lrec("-q", "-N", "-e", "page-faults:u", "-c", 1, "--call-graph=dwarf", "-o", name,

@@ -7,7 +7,7 @@ import pytest
 from harness import needs
 
 CHECKS = ["pmu", "paranoid", "capabilities", "locked_memory", "tracefs", "io_uring",
-          "kernel_symbols", "container"]
+          "kernel_symbols", "container", "gate"]
 
 
 def test_doctor_covers_every_check_in_both_forms(lrec):

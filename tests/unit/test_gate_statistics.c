@@ -23,6 +23,22 @@ UNIT(medians)
 	assert_int_equal(series_highest(SERIES(3, 9, 5)), 9);
 }
 
+UNIT(an_exact_count_stands_for_any_number_of_runs)
+{
+	struct series *base = SERIES(1000, 1000), *now = SERIES(1002, 1002);
+
+	assert_false(compare(base, now, false).bounded);
+	base->exact = now->exact = series_repeats(base);
+	assert_true(compare(base, now, false).low == 2 && compare(base, now, false).high == 2);
+
+	/* All ten lie on one side of their median once in 1,024 times, and nine far more often. */
+	struct change change = compare(
+		base, SERIES(1001, 1002, 1003, 1004, 1005, 1006, 1007, 1008, 1009, 1010), false);
+
+	assert_true(change.low == 1 && change.high == 10);
+	assert_false(compare(base, SERIES(1, 2, 3, 4, 5, 6, 7, 8, 9), false).bounded);
+}
+
 UNIT(looks_double_and_share_the_risk)
 {
 	struct run_schedule schedule = { 10, 50 };
@@ -252,6 +268,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(medians),
+		cmocka_unit_test(an_exact_count_stands_for_any_number_of_runs),
 		cmocka_unit_test(looks_double_and_share_the_risk),
 		cmocka_unit_test(ranks_match_the_tables),
 		cmocka_unit_test(ranks_match_every_order_counted),

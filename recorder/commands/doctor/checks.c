@@ -12,8 +12,11 @@
 #include "recorder/counters/counter.h"
 #include "recorder/events/tracepoint.h"
 #include "recorder/host/access.h"
+#include "recorder/host/path.h"
 #include "recorder/host/privilege.h"
 
+#define GATE_EXAMPLE "--versus ./old/app -- ./app"
+#define VALGRIND_GATE "lrec gate --source valgrind " GATE_EXAMPLE
 #define RING_USUAL (512 * KIB)
 
 void finding_fail(struct finding *finding, const struct error *err)
@@ -247,6 +250,22 @@ static void check_container(struct finding *finding)
 	     "to see the host's tasks: docker run --pid host ...");
 }
 
+/* Counting under Valgrind needs neither a PMU nor privilege, so it is the gate to begin with. */
+static void check_gate(struct finding *finding)
+{
+	if (path_has_program("valgrind"))
+		find(finding, VERDICT_OK, "Valgrind can count instructions: " VALGRIND_GATE, "");
+	else if (counter_has_pmu() &&
+		 counter_try_named("instructions:u", &(struct counter_trial){ 0 },
+				   &(struct error){ 0 }) == 0)
+		find(finding, VERDICT_OK, "the PMU can count instructions: lrec gate " GATE_EXAMPLE,
+		     "");
+	else
+		find(finding, VERDICT_MISSING,
+		     "nothing here counts instructions, so a gate would miss CPU regressions",
+		     "sudo apt install valgrind, and then: " VALGRIND_GATE);
+}
+
 const struct check checks[] = {
 	{ "pmu", "PMU", check_pmu },
 	{ "paranoid", "paranoid level", check_paranoid },
@@ -256,6 +275,7 @@ const struct check checks[] = {
 	{ "io_uring", "io_uring", check_io_uring },
 	{ "kernel_symbols", "kernel symbols", check_kernel_symbols },
 	{ "container", "container", check_container },
+	{ "gate", "CI gate", check_gate },
 };
 
 const size_t check_count = ARRAY_SIZE(checks);

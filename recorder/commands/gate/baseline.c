@@ -149,6 +149,7 @@ static int read_figure(const char *name, json_t *object, struct figure_list *fig
 		if (++figure.source == SOURCE_COUNT)
 			return damaged(err, "'%s' is not a source", source);
 	TRY(read_values(values, &figure.now, err));
+	figure.now.exact = figure.source == SOURCE_VALGRIND && series_repeats(&figure.now);
 	figure.costs = json_incref(json_object_get(object, "functions"));
 	if (figure.costs && !growth_costs_are_sound(figure.costs))
 		return damaged(err, "\"functions\" is not an object of numbers of 0 or more");
@@ -203,6 +204,15 @@ int baseline_load(const char *path, const char *name, struct benchmark *ret, str
 		return 0;
 	error_prefix(err, "benchmark '%s'", name);
 	return blame_file(path, err);
+}
+
+int baseline_list(const char *path, json_t **ret, struct error *err)
+{
+	json_auto_t *document = NULL;
+
+	TRY(read_document(path, &document, err));
+	*ret = json_incref(json_object_get(document, "benchmarks"));
+	return 0;
 }
 
 /* The file's document, or a new one if there is nothing in it to keep. */

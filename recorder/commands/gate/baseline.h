@@ -15,6 +15,9 @@ void benchmark_done(struct benchmark *benchmark);
 /* `ret` starts zeroed, and needs benchmark_done() after a failure too. */
 int baseline_load(const char *path, const char *name, struct benchmark *ret, struct error *err);
 
+/* Gives an object whose keys are the names of the benchmarks. */
+int baseline_list(const char *path, json_t **ret, struct error *err);
+
 /* Fails as baseline_save() would, before any time is spent on runs. */
 int baseline_check_save(const char *path, struct error *err);
 

@@ -91,6 +91,8 @@ static int add_stored(struct probes *probes, const struct figure_list *stored, s
 
 static int add_defaults(struct probes *probes, struct error *err)
 {
+	if (probes->source == USE_VALGRIND)
+		return add_optional(probes, "page-faults", NULL, err);
 	for (size_t i = 0; i < ARRAY_SIZE(default_events); i++)
 		TRY(add_optional(probes, default_events[i], NULL, err));
 	if (probes->refused || probes->source == USE_WAIT4)
@@ -126,11 +128,22 @@ static int apply_rule(struct probes *probes, struct gate_rule *rule, struct erro
 	return probes_add(probes, &(struct probe_request){ wanted, NULL, take_rule, rule }, err);
 }
 
-static int apply_default_increase(struct figure_list *figures, const struct gate_rule *general,
-				  struct error *err)
+static bool sees_regions(const struct figure *figure)
+{
+	return figure->source == SOURCE_PERF || figure->source == SOURCE_VALGRIND;
+}
+
+static bool is_gated_unasked(const struct figure *figure, const struct gate_options *options)
+{
+	return !figure->noisy && (sees_regions(figure) || !gate_has_region(options));
+}
+
+static int apply_default_increase(struct figure_list *figures, const struct gate_options *options,
+				  const struct gate_rule *general, struct error *err)
 {
 	figures_for_each(figure, figures) {
-		if (figure->increase.given || figure->missing || (figure->noisy && !figure->named))
+		if (figure->increase.given || figure->missing ||
+		    !(figure->named || is_gated_unasked(figure, options)))
 			continue;
 		figure->increase = DEFAULT_INCREASE;
 		if (general)
@@ -151,7 +164,7 @@ static int apply_rules(struct probes *probes, const struct gate_options *options
 	}
 	if (!gate_compares(options))
 		return 0;
-	return apply_default_increase(&probes->result->figures, general, err);
+	return apply_default_increase(&probes->result->figures, options, general, err);
 }
 
 /* The one of `figures` that is most like `wanted`, or NULL if none is of its event. */
@@ -174,15 +187,20 @@ static int check_comparable(const struct figure *now, const struct figure *store
 	if (!stored) {
 		rc = error_plain(err, ENOENT, "the baseline was taken without %s%s", now->name,
 				 now->filter ? " under this filter" : "");
-		error_hint(err,
-			   "save it again with the same events, or leave out -e to use its own");
+		error_hint(err, now->source == SOURCE_VALGRIND
+					? "save it again with --source valgrind"
+					: "save it again with the same events, or leave out -e to "
+					  "use its own");
 	} else if (stored->source != now->source) {
 		rc = error_plain(err, EINVAL,
 				 "the baseline has %s from %s, and here it comes from %s, which "
 				 "counts differently",
 				 now->event, source_names[stored->source],
 				 source_names[now->source]);
-		error_hint(err, "save it again here, or use --source wait4 for both");
+		error_hint(err, "save it again here, or use --source %s for both",
+			   stored->source == SOURCE_VALGRIND || now->source == SOURCE_VALGRIND
+				   ? "valgrind"
+				   : "wait4");
 	} else if (strcmp(stored->levels, now->levels)) {
 		rc = error_plain(err, EINVAL,
 				 "the baseline has %s at other privilege levels: %s there, %s here",
@@ -201,6 +219,7 @@ static int pair(struct gate_result *result, struct figure *figure, const struct 
 	if (check_comparable(figure, old, &why) == 0) {
 		figure->base = old->now;
 		old->now = (struct series){ 0 };
+		figure->base_costs = json_incref(old->costs);
 		figure->required |= figure->increase.given;
 		if (figure->noisy && figure->increase.given)
 			result_warn(result,
@@ -255,16 +274,52 @@ static int pair_all(struct gate_result *result, const struct figure_list *stored
 	return 0;
 }
 
+static int check_region(struct gate_result *result, struct error *err)
+{
+	AUTO(buf_done) struct buf whole = { 0 };
+	bool seen = false;
+
+	figures_for_each(figure, &result->figures) {
+		if (!figure->missing && sees_regions(figure))
+			seen = true;
+		else if (!figure->missing)
+			buf_printf(&whole, "%s%s", whole.size ? ", " : "", figure->name);
+	}
+	if (seen) {
+		result_say(result, "these cover the whole run, not the region: %s",
+			   buf_text(&whole));
+		return 0;
+	}
+
+	int rc = error_plain(err, ENOTSUP,
+			     "a region needs counters or Valgrind, and no figure here has either");
+
+	error_hint(err, "add --source valgrind");
+	return rc;
+}
+
 int choose_figures(struct probes *probes, const struct gate_options *options,
 		   struct benchmark *stored, struct error *err)
 {
-	if (options->events.count)
-		TRY(add_named(probes, &options->events, err));
+	const struct event_steps *steps = &options->events.steps;
+
+	probes->source = options->source;
+	if (stored && options->source == USE_ANY)
+		figures_for_each(figure, &stored->figures)
+			if (figure->source == SOURCE_VALGRIND)
+				probes->source = USE_VALGRIND;
+	if (options->source == USE_VALGRIND)
+		TRY(probes_add(probes, &(struct probe_request){ "instructions", NULL, take_named },
+			       err));
+	if (steps->count)
+		TRY(add_named(probes, steps, err));
 	else if (stored)
 		TRY(add_stored(probes, &stored->figures, err));
 	else
 		TRY(add_defaults(probes, err));
 	TRY(add_optional(probes, "wall-time,cpu-time,peak-rss", NULL, err));
 	TRY(apply_rules(probes, options, err));
-	return stored ? pair_all(probes->result, &stored->figures, options->events.count, err) : 0;
+	if (gate_has_region(options))
+		TRY(check_region(probes->result, err));
+	return stored ? pair_all(probes->result, &stored->figures, steps->count, err) : 0;
 }

@@ -9,7 +9,8 @@
 #include "writer/host_features.h"
 
 static const struct {
-	const char *key, *title;
+	const char *key;
+	const char *title; /* NULL if a difference does not matter */
 } names[CONDITION_COUNT] = {
 	[CONDITION_COMMAND] = { "command", "the command" },
 	[CONDITION_PREPARE] = { "prepare", "--prepare" },
@@ -18,6 +19,11 @@ static const struct {
 	[CONDITION_CPU] = { "cpu", "the CPU model" },
 	[CONDITION_KERNEL] = { "kernel", "the kernel" },
 	[CONDITION_HUGE_PAGES] = { "transparent_hugepage", "the transparent huge page setting" },
+	[CONDITION_VARIABLES] = { "env", "--env" },
+	[CONDITION_REGION] = { "region", "the region" },
+	[CONDITION_VALGRIND] = { "valgrind", "Valgrind's version" },
+	[CONDITION_VALGRIND_TOOL] = { "valgrind_tool", NULL },
+	[CONDITION_PINNED] = { "pinned", "the pinned environment" },
 };
 
 static void add_huge_pages(struct buf *out)
@@ -33,6 +39,20 @@ static void add_huge_pages(struct buf *out)
 		buf_add(out, chosen + 1, strcspn(chosen + 1, "]"));
 }
 
+static void add_word(struct buf *out, const char *word)
+{
+	buf_printf(out, "%s", out->size ? " " : "");
+	text_add_shell_word(out, word);
+}
+
+static void add_region(const struct gate_options *options, struct buf *out)
+{
+	if (options->region)
+		buf_printf(out, "--region %s", options->region);
+	else if (options->markers)
+		buf_printf(out, "--markers");
+}
+
 /* Returns whether it is known. */
 static bool describe(enum condition condition, const struct launcher *launcher, struct buf *out)
 {
@@ -41,10 +61,8 @@ static bool describe(enum condition condition, const struct launcher *launcher, 
 
 	switch (condition) {
 	case CONDITION_COMMAND:
-		for (char **word = options->command; *word; word++) {
-			buf_printf(out, "%s", out->size ? " " : "");
-			text_add_shell_word(out, *word);
-		}
+		for (char **word = options->commands[SIDE_NOW].argv; *word; word++)
+			add_word(out, *word);
 		return true;
 	case CONDITION_PREPARE:
 		buf_printf(out, "%s", options->prepare ?: "");
@@ -61,24 +79,63 @@ static bool describe(enum condition condition, const struct launcher *launcher, 
 		if (uname(&host) == 0)
 			buf_printf(out, "%s %s", host.release, host.machine);
 		return out->size;
-	default:
+	case CONDITION_HUGE_PAGES:
 		add_huge_pages(out);
 		return out->size;
+	case CONDITION_VARIABLES:
+		if (options->clear_env)
+			add_word(out, "--clear-env");
+		for (size_t i = 0; i < options->variables.count; i++)
+			add_word(out, options->variables.items[i]);
+		return true;
+	case CONDITION_REGION:
+		add_region(options, out);
+		return out->size;
+	default:
+		return false;
 	}
+}
+
+int conditions_set(struct gate_result *result, enum condition condition, const char *value,
+		   struct error *err)
+{
+	AUTO(buf_done) struct buf stored = { 0 };
+	char **slot = &result->conditions.values[condition];
+
+	/* As JSON would hold it, so that it equals itself after a save and a load. */
+	text_add_utf8(&stored, value);
+	free(*slot);
+	*slot = strdup(buf_text(&stored));
+	return stored.failed || !*slot ? error_no_memory(err) : 0;
+}
+
+int conditions_check_region(const struct gate_options *options, const struct conditions *stored,
+			    struct error *err)
+{
+	AUTO(buf_done) struct buf now = { 0 };
+	const char *then = stored->values[CONDITION_REGION];
+
+	add_region(options, &now);
+	if (now.failed)
+		return error_no_memory(err);
+	if (!strcmp(then ?: "", buf_text(&now)))
+		return 0;
+
+	int rc = error_plain(err, EINVAL, "the baseline was taken with %s, and this gate has %s",
+			     then ?: "no region", now.size ? buf_text(&now) : "no region");
+
+	error_hint(err, "give both the same, or save the baseline again");
+	return rc;
 }
 
 int conditions_take(struct gate_result *result, const struct launcher *launcher, struct error *err)
 {
 	for (enum condition i = 0; i < CONDITION_COUNT; i++) {
-		AUTO(buf_done) struct buf raw = { 0 };
-		AUTO(buf_done) struct buf stored = { 0 };
+		AUTO(buf_done) struct buf value = { 0 };
 
-		if (!describe(i, launcher, &raw))
-			continue;
-		/* As JSON would hold it, so that it equals itself after a save and a load. */
-		text_add_utf8(&stored, buf_text(&raw));
-		result->conditions.values[i] = strdup(buf_text(&stored));
-		if (raw.failed || stored.failed || !result->conditions.values[i])
+		if (describe(i, launcher, &value))
+			TRY(conditions_set(result, i, buf_text(&value), err));
+		if (value.failed)
 			return error_no_memory(err);
 	}
 	if (launcher->aslr_refusal)
@@ -94,7 +151,7 @@ void conditions_compare(struct gate_result *result, const struct conditions *sto
 	for (size_t i = 0; i < CONDITION_COUNT; i++) {
 		const char *then = stored->values[i], *now = result->conditions.values[i];
 
-		if (then && now && strcmp(then, now))
+		if (names[i].title && then && now && strcmp(then, now))
 			result_warn(result, "%s differs: '%s' in the baseline, '%s' now",
 				    names[i].title, then, now);
 	}

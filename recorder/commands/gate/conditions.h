@@ -6,6 +6,14 @@
 /* Fills result->conditions, and warns if ASLR could not be turned off. */
 int conditions_take(struct gate_result *result, const struct launcher *launcher, struct error *err);
 
+/* Sets one that only the runs can tell. */
+int conditions_set(struct gate_result *result, enum condition condition, const char *value,
+		   struct error *err);
+
+/* Fails if `stored` is of another part of the program. */
+int conditions_check_region(const struct gate_options *options, const struct conditions *stored,
+			    struct error *err);
+
 /* Warns of each difference from `stored`. */
 void conditions_compare(struct gate_result *result, const struct conditions *stored);
 

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "common/units.h"
 #include "recorder/cli/say.h"
 #include "recorder/commands/gate/measure.h"
 
@@ -9,6 +10,7 @@
 
 struct trial {
 	struct probes *probes;
+	struct valgrind *valgrind;
 	struct launcher *launcher;
 	const struct gate_options *options;
 	struct gate_result *result;
@@ -19,12 +21,13 @@ struct trial {
 /* A CI log gets a line now and then, in place of the terminal's live one. */
 static void show_progress(struct trial *trial, const char *what, size_t number, size_t total)
 {
+	const char *name = trial->options->suite ? trial->options->name : "";
 	uint64_t now = clock_ns(CLOCK_MONOTONIC);
 
 	if (say_status_wanted() && !trial->options->show_output) {
-		say_status("%s %zu of %zu", what, number, total);
+		say_status("%s%s%s %zu of %zu", name, *name ? ": " : "", what, number, total);
 	} else if (now - trial->logged_at >= LOG_EVERY) {
-		notice("%s %zu of %zu", what, number, total);
+		notice("%s%s%s %zu of %zu", name, *name ? ": " : "", what, number, total);
 		trial->logged_at = now;
 	}
 }
@@ -40,6 +43,55 @@ static int take_turn(struct trial *trial, size_t turn, bool warm_up, struct erro
 	if (versus && turn % 2 == 1)
 		TRY(measure_sample(trial->probes, trial->launcher, SIDE_BASE, warm_up, err));
 	return 0;
+}
+
+/* Brings one side up to `look` runs under Valgrind, unless its first two are equal. */
+static int count_side(struct trial *trial, enum side side, struct series *series, size_t look,
+		      struct error *err)
+{
+	while (!series->exact && series->count < look) {
+		uint64_t count;
+
+		show_progress(trial, "under Valgrind, run", series->count + 1,
+			      series->count < 2 ? MIN(look, (size_t)2) : look);
+		if (valgrind_count(trial->valgrind, trial->launcher, side, &count, err) < 0)
+			return side == SIDE_BASE ? error_prefix(err, "--versus") : -err->code;
+		if (series_add(series, count) < 0)
+			return error_no_memory(err);
+		series->exact = series_repeats(series);
+	}
+	return 0;
+}
+
+/* These runs are slow, so none is made for the sake of another figure. */
+static int count_instructions(struct trial *trial, size_t look, struct error *err)
+{
+	figures_for_each(figure, &trial->result->figures) {
+		if (figure->source != SOURCE_VALGRIND ||
+		    (figure->now.count && figure->verdict != VERDICT_INCONCLUSIVE))
+			continue;
+		if (trial->options->versus)
+			TRY(count_side(trial, SIDE_BASE, &figure->base, look, err));
+		TRY(count_side(trial, SIDE_NOW, &figure->now, look, err));
+	}
+	return 0;
+}
+
+static void tell_of_valgrind(struct gate_result *result)
+{
+	figures_for_each(figure, &result->figures) {
+		const struct series *now = &figure->now;
+
+		if (figure->source == SOURCE_VALGRIND && now->exact)
+			result_say(result,
+				   "instructions were counted under Valgrind, in 2 equal runs");
+		else if (figure->source == SOURCE_VALGRIND && now->count > 1)
+			result_say(result,
+				   "instructions were counted under Valgrind, in %zu runs that "
+				   "differ by up to %s",
+				   now->count,
+				   format_count(series_highest(now) - series_lowest(now)).text);
+	}
 }
 
 /* A comparison that gates nothing must not pass. */
@@ -100,8 +152,8 @@ static bool is_hopeless(const struct trial *trial)
 
 	figures_for_each(figure, &trial->result->figures)
 		if (figure->verdict == VERDICT_INCONCLUSIVE &&
-		    !interval_rank(trial->options->versus ? most : figure->base.count, most,
-				   trial->result->risk))
+		    !series_rank(&figure->base, trial->options->versus ? most : figure->base.count,
+				 &figure->now, most, trial->result->risk))
 			return true;
 	return false;
 }
@@ -118,11 +170,13 @@ static void advise(const struct trial *trial)
 		result_say(trial->result, "to get a verdict, %s, or allow a larger increase", more);
 }
 
-int decide(struct probes *probes, struct launcher *launcher, struct error *err)
+int decide(struct probes *probes, struct valgrind *valgrind, struct launcher *launcher,
+	   struct error *err)
 {
 	const struct gate_options *options = launcher->options;
 	struct gate_result *result = probes->result;
 	struct trial trial = { probes,
+			       valgrind,
 			       launcher,
 			       options,
 			       result,
@@ -140,12 +194,13 @@ int decide(struct probes *probes, struct launcher *launcher, struct error *err)
 				      result->runs + 1, look);
 			TRY(take_turn(&trial, result->runs, false, err));
 		}
+		TRY(count_instructions(&trial, look, err));
 		TRY(judge(&trial, err));
-		if (result->verdict != VERDICT_INCONCLUSIVE)
-			return 0;
-		if (is_hopeless(&trial))
+		if (result->verdict != VERDICT_INCONCLUSIVE || is_hopeless(&trial))
 			break;
 	}
-	advise(&trial);
+	tell_of_valgrind(result);
+	if (result->verdict == VERDICT_INCONCLUSIVE)
+		advise(&trial);
 	return 0;
 }

@@ -7,6 +7,7 @@
 #include "recorder/cli/say.h"
 #include "recorder/commands/gate/explain_record.h"
 #include "recorder/commands/gate/growth.h"
+#include "recorder/commands/gate/wording.h"
 #include "recorder/host/privilege.h"
 #include "recorder/profile/advice.h"
 #include "recorder/profile/gather.h"
@@ -15,11 +16,11 @@
 #define WORD_MOST 100 /* bytes of a name that go into a file's */
 
 struct explainer {
-	struct launcher *launcher;
-	const struct benchmark *stored;
+	const struct gate_options *options;
 	struct gate_result *result;
-	struct resolver resolver;
-	bool saving; /* a baseline, rather than explaining a failure */
+	struct launcher *launcher; /* while stacks are taken */
+	struct valgrind *valgrind;
+	struct resolver resolver; /* while they are read */
 };
 
 int explain_prepare(const char *folder, struct error *err)
@@ -53,7 +54,7 @@ static char *make_path(const struct explainer *explainer, const struct figure *f
 {
 	AUTO(buf_done) struct buf path = { 0 };
 
-	buf_printf(&path, "%s/", explainer->launcher->options->explain);
+	buf_printf(&path, "%s/", explainer->options->explain);
 	add_file_word(&path, explainer->result->name);
 	buf_printf(&path, ".");
 	add_file_word(&path, figure->name);
@@ -61,28 +62,45 @@ static char *make_path(const struct explainer *explainer, const struct figure *f
 	return path.failed ? NULL : strdup(buf_text(&path));
 }
 
+/* Whether the functions are for a baseline, rather than to explain a failure. */
+static bool is_saving(const struct explainer *explainer)
+{
+	return explainer->options->save && explainer->result->verdict <= VERDICT_PASS;
+}
+
 static bool compares_with_versus(const struct explainer *explainer)
 {
-	return explainer->launcher->options->versus && !explainer->saving;
+	return explainer->options->versus && !is_saving(explainer);
+}
+
+static int begin_growth(const struct explainer *explainer, struct figure *figure, struct error *err)
+{
+	figure->growth = calloc(1, sizeof(*figure->growth));
+	if (figure->growth)
+		figure->growth->flame_graph =
+			make_path(explainer, figure, is_saving(explainer) ? "base.svg" : "svg");
+	return figure->growth && figure->growth->flame_graph ? 0 : error_no_memory(err);
 }
 
 static int record_figure(struct explainer *explainer, struct figure *figure, struct error *err)
 {
-	const struct gate_options *options = explainer->launcher->options;
 	AUTO_FREE char *base = make_path(explainer, figure, "base.data");
-	struct growth *growth = figure->growth = calloc(1, sizeof(*growth));
 
-	if (!growth || !base)
-		return error_no_memory(err);
-	growth->capture = make_path(explainer, figure, explainer->saving ? "base.data" : "data");
-	growth->flame_graph = make_path(explainer, figure, explainer->saving ? "base.svg" : "svg");
-	if (!growth->capture || !growth->flame_graph)
+	TRY(begin_growth(explainer, figure, err));
+
+	const char *now = figure->growth->capture =
+		make_path(explainer, figure, is_saving(explainer) ? "base.data" : "data");
+
+	if (!now || !base)
 		return error_no_memory(err);
 	say_status("recording %s", figure->name);
-	TRY(explain_record(explainer->launcher, figure, options->command, growth->capture, err));
+	TRY(explain_record(explainer->launcher, figure, SIDE_NOW, now, err));
 	if (compares_with_versus(explainer))
-		TRY(explain_record(explainer->launcher, figure, options->versus_words.we_wordv,
-				   base, err));
+		TRY(explain_record(explainer->launcher, figure, SIDE_BASE, base, err));
+	if (gate_has_region(explainer->options))
+		result_say(explainer->result,
+			   "the functions for %s are those of the whole run, not of the region",
+			   figure->name);
 	return 0;
 }
 
@@ -103,16 +121,12 @@ static int read_capture(struct explainer *explainer, const char *path, struct pr
 
 static const json_t *stored_costs(const struct explainer *explainer, const struct figure *figure)
 {
-	figures_for_each(stored, &explainer->stored->figures)
-		if (figure_same_event(stored, figure) && !strcmp(stored->levels, figure->levels) &&
-		    stored->costs)
-			return stored->costs;
-	if (explainer->result->baseline)
+	if (explainer->result->baseline && !figure->base_costs)
 		result_say(explainer->result,
 			   "the baseline has no functions for %s; save it with --explain to see "
 			   "which grew",
 			   figure->name);
-	return NULL;
+	return figure->base_costs;
 }
 
 static int draw(const struct event_pair *pair, const char *path, struct error *err)
@@ -125,37 +139,54 @@ static int draw(const struct event_pair *pair, const char *path, struct error *e
 	return outfile_replace(path, 0666, picture.data, picture.size, err);
 }
 
-static int explain_figure(struct explainer *explainer, struct figure *figure, struct error *err)
+static int rank_and_draw(const struct explainer *explainer, struct figure *figure,
+			 const struct event_pair *pair, struct error *err)
 {
 	struct growth *growth = figure->growth;
+	json_auto_t *before = pair->base ? growth_costs(pair->labels, pair->base) : NULL;
+
+	growth->event = strdup(pair->now->name);
+	growth->in_ns = pair->now->in_ns;
+	growth->costs = growth_costs(pair->labels, pair->now);
+	if (!growth->event || !growth->costs || (pair->base && !before))
+		return error_no_memory(err);
+	if (!is_saving(explainer) &&
+	    growth_rank(growth, before ?: stored_costs(explainer, figure)) < 0)
+		return error_no_memory(err);
+	TRY(draw(pair, growth->flame_graph, err));
+	if (is_saving(explainer)) {
+		figure->costs = json_incref(growth->costs);
+		growth_free(TAKE(figure->growth));
+	}
+	return 0;
+}
+
+static int explain_recorded(struct explainer *explainer, struct figure *figure, struct error *err)
+{
 	struct event_pair pair = { explainer->resolver.labels, .scale = 1 };
 	AUTO(profile_done) struct profile now = { 0 };
 	AUTO(profile_done) struct profile base = { 0 };
-	json_auto_t *before = NULL;
 
-	TRY(read_capture(explainer, growth->capture, &now, err));
+	TRY(read_capture(explainer, figure->growth->capture, &now, err));
 	pair.now = now.events[0];
 	if (compares_with_versus(explainer)) {
 		AUTO_FREE char *path = make_path(explainer, figure, "base.data");
 
 		TRY(read_capture(explainer, path, &base, err));
 		pair.base = base.events[0];
-		before = growth_costs(pair.labels, pair.base);
 	}
-	growth->event = strdup(pair.now->name);
-	growth->in_ns = pair.now->in_ns;
-	growth->costs = growth_costs(pair.labels, pair.now);
-	if (!growth->event || !growth->costs || (pair.base && !before))
-		return error_no_memory(err);
-	if (!explainer->saving &&
-	    growth_rank(growth, before ?: stored_costs(explainer, figure)) < 0)
-		return error_no_memory(err);
-	TRY(draw(&pair, growth->flame_graph, err));
-	if (explainer->saving) {
-		figure->costs = json_incref(growth->costs);
-		growth_free(TAKE(figure->growth));
-	}
-	return 0;
+	return rank_and_draw(explainer, figure, &pair, err);
+}
+
+static int explain_counted(struct explainer *explainer, struct figure *figure, struct error *err)
+{
+	struct valgrind *valgrind = explainer->valgrind;
+	struct event_pair pair = { &valgrind->labels, &valgrind->stacks[SIDE_NOW], .scale = 1 };
+
+	if (compares_with_versus(explainer))
+		pair.base = &valgrind->stacks[SIDE_BASE];
+	TRY(begin_growth(explainer, figure, err));
+	return rank_and_draw(explainer, figure, &pair, err);
 }
 
 /* A note is one line, and the hint may quote several of the recorder's. */
@@ -164,14 +195,9 @@ static void warn_of_failure(struct gate_result *result, const struct figure *fig
 {
 	AUTO(buf_done) struct buf hint = { 0 };
 
-	for (char *rest = why->hint, *line; (line = strsep(&rest, "\n"));) {
-		const char *joint = hint.size && hint.data[hint.size - 1] == ':' ? " " : "; ";
-
-		if (*line)
-			buf_printf(&hint, "%s%s", joint, line + strspn(line, " "));
-	}
-	result_warn(result, "--explain could not record %s: %s%s", figure->name, why->message,
-		    buf_text(&hint));
+	wording_hint(why, &hint);
+	result_warn(result, "--explain could not record %s: %s%s%s", figure->name, why->message,
+		    hint.size ? "; " : "", buf_text(&hint));
 }
 
 static void try_step(struct explainer *explainer, struct figure *figure,
@@ -185,27 +211,36 @@ static void try_step(struct explainer *explainer, struct figure *figure,
 	growth_free(TAKE(figure->growth));
 }
 
-int explain(struct launcher *launcher, const struct benchmark *stored, struct gate_result *result,
-	    struct error *err)
+static bool is_wanted(const struct explainer *explainer, const struct figure *figure)
+{
+	if (figure->missing || !is_saving(explainer))
+		return !figure->missing && figure->verdict == VERDICT_REGRESSION;
+	/* Valgrind's functions already tell where the time goes. */
+	return !explainer->valgrind || !figure->noisy || figure->named;
+}
+
+int explain_take(struct launcher *launcher, struct valgrind *valgrind, struct gate_result *result,
+		 struct error *err)
+{
+	struct explainer explainer = { launcher->options, result, launcher, valgrind };
+
+	figures_for_each(figure, &result->figures)
+		if (!launcher->interruption && is_wanted(&explainer, figure))
+			try_step(&explainer, figure,
+				 figure->source == SOURCE_VALGRIND ? explain_counted
+								   : record_figure);
+	return launcher_check(launcher, err);
+}
+
+void explain_read(const struct gate_options *options, struct gate_result *result)
 {
 	AUTO(labels_done) struct labels labels = { 0 };
-	struct explainer explainer = { launcher, stored, result,
-				       .saving = launcher->options->save &&
-						 result->verdict <= VERDICT_PASS };
+	struct explainer explainer = { options, result };
 
+	privilege_shed();
 	resolver_init(&explainer.resolver, &labels, NULL);
 	figures_for_each(figure, &result->figures)
-		if (!figure->missing && !launcher->interruption &&
-		    (explainer.saving || figure->verdict == VERDICT_REGRESSION))
-			try_step(&explainer, figure, record_figure);
-	/* A capture names the files that are read. */
-	privilege_shed();
-	figures_for_each(figure, &result->figures)
-		if (figure->growth)
-			try_step(&explainer, figure, explain_figure);
+		if (figure->growth && figure->growth->capture)
+			try_step(&explainer, figure, explain_recorded);
 	resolver_done(&explainer.resolver);
-	if (launcher->interruption)
-		return error_plain(err, EINTR, "interrupted by a signal (%s)",
-				   strsignal(launcher->interruption));
-	return 0;
 }

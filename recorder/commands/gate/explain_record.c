@@ -55,6 +55,7 @@ static uint64_t choose_period(const struct figure *figure, unsigned try)
 
 struct attempt {
 	const struct figure *figure;
+	enum side side;
 	char *const *command;
 	const char *path;
 	uint64_t period;
@@ -117,25 +118,38 @@ static int record_whole(struct launcher *launcher, struct attempt *attempt, stru
 	for (unsigned try = 0; try < TRIES_MOST; try++) {
 		attempt->period = choose_period(attempt->figure, try);
 		unlink(attempt->path); /* or the recorder would keep it as .old */
-		TRY(launch_through(launcher, attempt->command, "the recorder", capture, attempt,
-				   err));
+		TRY(launch_through(launcher, attempt->side, "the recorder", capture, attempt, err));
 		if (*attempt->whole)
 			return 0;
 	}
 	return error_plain(err, ENOBUFS, "samples were lost in each of %d recordings", TRIES_MOST);
 }
 
-int explain_record(struct launcher *launcher, const struct figure *figure, char *const *command,
+int explain_record(struct launcher *launcher, const struct figure *figure, enum side side,
 		   const char *path, struct error *err)
 {
+	const struct gate_command *command = &launcher->options->commands[side];
+	AUTO(buf_done) struct buf reachable = { 0 };
+
+	/* The recorder runs in the command's folder. */
+	if (command->directory && *path != '/') {
+		AUTO_FREE char *here = getcwd(NULL, 0);
+
+		if (!here)
+			return error_set(err, errno, "cannot tell the current folder");
+		buf_printf(&reachable, "%s/%s", here, path);
+		path = buf_text(&reachable);
+	}
+
 	bool *whole = mmap(NULL, sizeof(*whole), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
 			   -1, 0);
 
 	if (whole == MAP_FAILED)
 		return error_no_memory(err);
 
-	int rc = record_whole(launcher, &(struct attempt){ figure, command, path, .whole = whole },
-			      err);
+	int rc = record_whole(
+		launcher, &(struct attempt){ figure, side, command->argv, path, .whole = whole },
+		err);
 
 	munmap(whole, sizeof(*whole));
 	return rc;

@@ -5,5 +5,5 @@
 
 /* Samples the event of `figure` into the capture at `path`. Under loss it tries again with fewer
  * samples. */
-int explain_record(struct launcher *launcher, const struct figure *figure, char *const *command,
+int explain_record(struct launcher *launcher, const struct figure *figure, enum side side,
 		   const char *path, struct error *err);

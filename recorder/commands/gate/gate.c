@@ -1,8 +1,5 @@
 #include "recorder/commands/gate/gate.h"
 
-#include <string.h>
-
-#include "common/file.h"
 #include "common/shortage.h"
 #include "recorder/cli/option.h"
 #include "recorder/cli/say.h"
@@ -10,6 +7,8 @@
 #include "recorder/commands/gate/conditions.h"
 #include "recorder/commands/gate/decide.h"
 #include "recorder/commands/gate/explain.h"
+#include "recorder/commands/gate/lineup.h"
+#include "recorder/commands/gate/publish.h"
 
 #define FEW_RUNS 5 /* a baseline with fewer leaves little room for a verdict */
 
@@ -19,19 +18,49 @@ static const int exit_statuses[VERDICT_ERROR + 1] = {
 	[VERDICT_INCONCLUSIVE] = 3,
 };
 
-static int check_reports(const struct gate_options *options, struct error *err)
+static int check_outputs(const struct gate_options *options, struct error *err)
 {
-	for (size_t i = 0; i < REPORT_COUNT; i++)
-		if (options->reports[i])
-			TRY(outfile_check(options->reports[i], err));
-	return 0;
+	TRY(publish_check(options, err));
+	if (options->save)
+		TRY(baseline_check_save(options->save, err));
+	return options->explain ? explain_prepare(options->explain, err) : 0;
+}
+
+static int measure(const struct gate_options *options, struct launcher *launcher,
+		   struct gate_result *result, struct error *err)
+{
+	AUTO(probes_done) struct probes probes = { result };
+	AUTO(benchmark_done) struct benchmark stored = { 0 };
+	AUTO(valgrind_done) struct valgrind counter = { 0 };
+	struct valgrind *valgrind = NULL;
+
+	TRY(launcher_check(launcher, err));
+	if (options->baseline) {
+		TRY(baseline_load(options->baseline, options->name, &stored, err));
+		TRY(conditions_check_region(options, &stored.conditions, err));
+	}
+	TRY(choose_figures(&probes, options, options->baseline ? &stored : NULL, err));
+	figures_for_each(figure, &result->figures)
+		if (figure->source == SOURCE_VALGRIND)
+			valgrind = &counter;
+	if (valgrind)
+		TRY(valgrind_open(valgrind, options, &stored.conditions, result, err));
+	TRY(launcher_begin(launcher, options, probes.source == USE_VALGRIND, err));
+	TRY(conditions_take(result, launcher, err));
+
+	int rc = decide(&probes, valgrind, launcher, err);
+
+	conditions_compare(result, &stored.conditions);
+	return rc == 0 && options->explain ? explain_take(launcher, valgrind, result, err) : rc;
 }
 
 /* A run that failed the gate must not become what later runs are held to. */
 static int save(const struct gate_options *options, struct gate_result *result, struct error *err)
 {
 	if (result->verdict > VERDICT_PASS) {
-		result_say(result, "%s is left as it was, since the gate did not pass",
+		result_say(result,
+			   options->suite ? "it is not saved in %s, since it did not pass"
+					  : "%s is left as it was, since the gate did not pass",
 			   options->save);
 		return 0;
 	}
@@ -44,129 +73,77 @@ static int save(const struct gate_options *options, struct gate_result *result, 
 	return 0;
 }
 
-static int run(const struct gate_options *options, struct launcher *launcher,
-	       struct gate_result *result, struct error *err)
+/* This waits until all have been measured, since explaining gives up lrec's privileges. */
+static int conclude(const struct gate_options *options, struct gate_result *result,
+		    struct error *err)
 {
-	AUTO(probes_done) struct probes probes = { result, options->source };
-	AUTO(benchmark_done) struct benchmark stored = { 0 };
-
-	TRY(check_reports(options, err));
-	if (options->save)
-		TRY(baseline_check_save(options->save, err));
 	if (options->explain)
-		TRY(explain_prepare(options->explain, err));
-	if (options->baseline)
-		TRY(baseline_load(options->baseline, options->name, &stored, err));
-	TRY(choose_figures(&probes, options, options->baseline ? &stored : NULL, err));
-	TRY(launcher_open(launcher, options, err));
-	TRY(conditions_take(result, launcher, err));
-	conditions_compare(result, &stored.conditions);
-	TRY(decide(&probes, launcher, err));
-	if (options->explain)
-		TRY(explain(launcher, &stored, result, err));
-	return result->out_of_memory ? error_no_memory(err) : shortage_check(err);
+		explain_read(options, result);
+	TRY(result->out_of_memory ? error_no_memory(err) : shortage_check(err));
+	return options->save ? save(options, result, err) : 0;
 }
 
-static bool takes_standard_output(const char *path)
+/* One benchmark's failure is its own. Returns the signal that ended the gate, or 0. */
+static int run_all(const struct lineup *lineup, struct gate_outcome *outcome)
 {
-	return path && (!strcmp(path, "-") || outfile_is_same(path, "-"));
-}
-
-static bool wants_colour(int fd)
-{
-	const char *refusal = getenv("NO_COLOR"), *terminal = getenv("TERM");
-
-	return isatty(fd) && !(refusal && *refusal) && !(terminal && !strcmp(terminal, "dumb"));
-}
-
-/* The table gives way when a report has standard output. */
-static int show_table(const struct gate_options *options, const struct gate_result *result,
-		      struct error *err)
-{
-	AUTO(buf_done) struct buf text = { 0 };
-	bool displaced = takes_standard_output(options->save);
-
-	for (size_t i = 0; i < REPORT_COUNT; i++)
-		displaced |= takes_standard_output(options->reports[i]);
-
-	int fd = displaced ? STDERR_FILENO : STDOUT_FILENO;
-
-	report_terminal(result, wants_colour(fd), &text);
-
-	int rc = text.failed ? -ENOMEM : file_write(fd, text.data, text.size);
-
-	return rc < 0 ? error_set(err, -rc, "cannot write the table") : 0;
-}
-
-static int write_report(enum report_kind kind, const char *path, const struct gate_result *result,
-			struct error *err)
-{
-	AUTO(buf_done) struct buf text = { 0 };
-
-	if (kind == REPORT_JSON)
-		return json_save(path, report_json(result), err);
-	(kind == REPORT_MARKDOWN ? report_markdown : report_junit)(result, &text);
-	if (text.failed)
-		return error_no_memory(err);
-	return outfile_replace(path, 0666, text.data, text.size, err);
-}
-
-/* Reports are written after an error too, so that CI never shows an earlier job's. One that fails
- * does not stop the others. Returns whether all were written. */
-static bool publish(const struct gate_options *options, const struct gate_result *result)
-{
-	bool wanted = result->verdict != VERDICT_ERROR &&
-		      (!options->quiet || result->verdict > VERDICT_PASS);
-	bool whole = true;
-	struct error err = { 0 };
-
-	if (wanted && show_table(options, result, &err) < 0) {
-		say_error(&err);
-		whole = false;
-	}
-	for (enum report_kind kind = 0; kind < REPORT_COUNT; kind++) {
-		const char *path = options->reports[kind];
-
-		if (path && write_report(kind, path, result, &err) < 0) {
-			/* This may be the very fault that stopped the gate. */
-			if (!result->error || strcmp(err.message, result->error->message))
-				say_error(&err);
-			whole = false;
-		}
-	}
-	return whole;
-}
-
-static int gate(const struct gate_options *options, struct error *err)
-{
-	AUTO(result_done)
-	struct gate_result result = { options->name, options->baseline, options->versus };
 	struct launcher launcher = LAUNCHER_INIT;
-	int rc = run(options, &launcher, &result, err);
+	struct error why = { 0 };
 
+	for (size_t i = 0; i < outcome->count; i++) {
+		if (measure(lineup->options[i], &launcher, &outcome->results[i], &why) == 0)
+			continue;
+		if (outcome->suite && why.usage)
+			lineup_blame(lineup, i, &why);
+		result_fail(&outcome->results[i], &why);
+	}
 	say_status_clear();
 	launcher_done(&launcher);
-	if (rc == 0 && options->save)
-		rc = save(options, &result, err);
-	if (rc < 0 && err->usage)
-		return rc;
-	if (rc < 0) {
-		result.verdict = VERDICT_ERROR;
-		result.error = err;
+	for (size_t i = 0; i < outcome->count; i++)
+		if (outcome->results[i].verdict != VERDICT_ERROR &&
+		    conclude(lineup->options[i], &outcome->results[i], &why) < 0)
+			result_fail(&outcome->results[i], &why);
+	return launcher.interruption;
+}
+
+static int gate(const struct gate_options *options, int argc, char **argv, struct error *err)
+{
+	AUTO(lineup_done) struct lineup lineup = { 0 };
+	AUTO(outcome_done)
+	struct gate_outcome outcome = { options->suite, options->baseline, options->versus };
+	struct error why = { 0 };
+	int interruption = 0;
+
+	if (lineup_make(&lineup, options, argc, argv, &outcome, &why) < 0 ||
+	    check_outputs(options, &why) < 0) {
+		outcome.error = why;
+		results_for_each(result, &outcome)
+			result_fail(result, &why);
+	} else {
+		interruption = run_all(&lineup, &outcome);
 	}
 
-	bool whole = publish(options, &result);
+	const struct error *failure = outcome_failure(&outcome);
+	enum gate_verdict verdict = outcome_verdict(&outcome);
 
-	struct error shortage;
+	if (failure)
+		*err = *failure;
+	if (failure && failure->usage)
+		return -failure->code;
+	/* With no memory even for its one result, there is nothing to report. */
+	if (!outcome.suite && !outcome.count) {
+		publish_mistake(options, err);
+		return exit_statuses[VERDICT_ERROR];
+	}
 
-	if (whole && rc == 0 && shortage_check(&shortage) < 0) {
-		say_error(&shortage);
+	bool whole = publish(options, &outcome);
+
+	if (whole && !failure && shortage_check(&why) < 0) {
+		say_error(&why);
 		whole = false;
 	}
-	if (launcher.interruption)
-		return EXIT_BY_SIGNAL + launcher.interruption;
-	return exit_statuses[whole || result.verdict > VERDICT_PASS ? result.verdict
-								    : VERDICT_ERROR];
+	if (interruption)
+		return EXIT_BY_SIGNAL + interruption;
+	return exit_statuses[whole || verdict > VERDICT_PASS ? verdict : VERDICT_ERROR];
 }
 
 int gate_main(int argc, char **argv, struct error *err)
@@ -176,8 +153,12 @@ int gate_main(int argc, char **argv, struct error *err)
 
 	if (rc == OPTIONS_SHOWED_HELP)
 		return 0;
-	if (rc < 0)
-		return err->usage ? rc : exit_statuses[VERDICT_ERROR];
-	say_set_level(options.quiet ? SAY_QUIET : NOTICE_NORMAL);
-	return gate(&options, err);
+	if (rc == 0) {
+		say_set_level(options.quiet ? SAY_QUIET : NOTICE_NORMAL);
+		rc = gate(&options, argc, argv, err);
+	}
+	if (rc >= 0)
+		return rc;
+	publish_mistake(&options, err);
+	return err->usage ? rc : exit_statuses[VERDICT_ERROR];
 }

@@ -10,7 +10,8 @@
 struct growth {
 	char *event; /* that was sampled */
 	bool in_ns;
-	char *capture, *flame_graph; /* paths */
+	char *flame_graph;
+	char *capture; /* NULL for Valgrind's counts */
 	json_t *costs;
 	struct labels names;
 	bool compared; /* otherwise the functions are simply the heaviest */

@@ -38,8 +38,10 @@ static void add_files(const struct growth *growth, void (*add_text)(struct buf *
 {
 	buf_printf(out, "Flame graph: ");
 	add_text(out, growth->flame_graph);
-	buf_printf(out, ", capture: ");
-	add_text(out, growth->capture);
+	if (growth->capture) {
+		buf_printf(out, ", capture: ");
+		add_text(out, growth->capture);
+	}
 	buf_printf(out, "\n\n");
 }
 

@@ -1,5 +1,6 @@
 #include "recorder/commands/gate/launch.h"
 
+#include <fcntl.h>
 #include <malloc.h>
 #include <poll.h>
 #include <string.h>
@@ -11,9 +12,8 @@
 #include "common/file.h"
 #include "common/units.h"
 #include "recorder/commands/gate/session.h"
+#include "recorder/host/exit_status.h"
 
-#define PADDING_NAME "LREC_GATE_PADDING"
-#define PADDING_STEP (16 * KIB)
 #define CALLER_STACK KIB /* more than command_fork() needs */
 #define SURVIVOR_POLL_MS 20
 #define PERSONALITY_QUERY 0xffffffff
@@ -43,15 +43,15 @@ static void settle_aslr(struct launcher *launcher)
 	}
 }
 
-int launcher_open(struct launcher *launcher, const struct gate_options *options, struct error *err)
+static int open_once(struct launcher *launcher, struct error *err)
 {
+	const struct gate_options *options = launcher->options;
 	void *shared = mmap(NULL, sizeof(struct before_exec), PROT_READ | PROT_WRITE,
 			    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
 	if (shared == MAP_FAILED)
 		return error_no_memory(err);
 	launcher->before_exec = shared;
-	launcher->options = options;
 	settle_aslr(launcher);
 	TRY(signals_take(&launcher->signals, err));
 	signals_allow_death(&launcher->signals, true);
@@ -62,6 +62,9 @@ int launcher_open(struct launcher *launcher, const struct gate_options *options,
 
 void launcher_done(struct launcher *launcher)
 {
+	markers_done(&launcher->markers);
+	environment_done(&launcher->environment);
+	fd_close(&launcher->directory);
 	if (launcher->signals.fd >= 0)
 		signals_allow_death(&launcher->signals, true);
 	signals_done(&launcher->signals);
@@ -70,31 +73,12 @@ void launcher_done(struct launcher *launcher)
 		munmap(TAKE(launcher->before_exec), sizeof(struct before_exec));
 }
 
-static size_t stack_bytes(char *const *words)
+int launcher_check(const struct launcher *launcher, struct error *err)
 {
-	size_t bytes = 0;
-
-	for (; *words; words++)
-		bytes += strlen(*words) + 1 + sizeof(*words);
-	return bytes;
-}
-
-/* The arguments and the environment decide where the stack starts, and so how many pages it
- * touches. CI's variables change length with every job; padding them keeps the start in place. */
-static int pad_environment(char *const *argv, struct error *err)
-{
-	size_t step = MAX((size_t)PADDING_STEP, (size_t)sysconf(_SC_PAGESIZE));
-
-	if (setenv(PADDING_NAME, "", 1) < 0)
-		return error_no_memory(err);
-
-	size_t used = stack_bytes(argv) + stack_bytes(environ);
-	size_t length = align_up(used, step) - used;
-	AUTO_FREE char *padding = calloc(length + 1, 1);
-
-	if (!padding || setenv(PADDING_NAME, memset(padding, 'x', length), 1) < 0)
-		return error_no_memory(err);
-	return 0;
+	if (!launcher->interruption)
+		return 0;
+	return error_plain(err, EINTR, "interrupted by a signal (%s)",
+			   strsignal(launcher->interruption));
 }
 
 static void enter_session(const struct launcher *launcher, bool with_input)
@@ -103,6 +87,9 @@ static void enter_session(const struct launcher *launcher, bool with_input)
 	/* CI cancels a job by its process group, which the child has just left. */
 	prctl(PR_SET_PDEATHSIG, SIGTERM);
 	streams_install(&launcher->streams, with_input);
+	environ = launcher->environment.items;
+	if (launcher->directory >= 0 && fchdir(launcher->directory) < 0)
+		_exit(EXIT_NOT_EXECUTABLE);
 }
 
 static void prepare_helper(void *context)
@@ -132,21 +119,51 @@ static void prepare_measured(void *context)
 	getrusage(RUSAGE_SELF, &launcher->before_exec->usage);
 }
 
-/* Waits for any signal, at most `ms` (-1 is for ever). Returns whether one asks lrec to stop. */
-static bool is_interrupted(struct launcher *launcher, int ms)
+/* A child that lrec is waiting for. */
+struct run_wait {
+	struct launcher *launcher;
+	struct command *command;
+	const char *what;
+	const struct expected_statuses *expected; /* or NULL */
+	const struct run_watch *watch;            /* or NULL */
+	struct error failure;                     /* the watch's first, if its code is set */
+};
+
+static void tend(struct run_wait *wait)
 {
-	poll(&(struct pollfd){ launcher->signals.fd, POLLIN }, 1, ms);
+	const struct run_watch *watch = wait->watch;
+	struct error why;
+
+	if (watch && watch->tend(watch->context, wait->command, &why) < 0 && !wait->failure.code)
+		wait->failure = why;
+}
+
+static bool reap(const struct run_wait *wait)
+{
+	return wait->watch && wait->watch->reaps ? wait->command->ended
+						 : command_reap(wait->command);
+}
+
+/* Waits for anything, at most `ms` (-1 is for ever). Returns whether a signal asks lrec to stop. */
+static bool is_interrupted(struct run_wait *wait, int ms)
+{
+	struct launcher *launcher = wait->launcher;
+	struct pollfd sources[] = { { launcher->signals.fd, POLLIN },
+				    { wait->watch ? wait->watch->fd : -1, POLLIN } };
+
+	poll(sources, ARRAY_SIZE(sources), ms);
 	for (int number; (number = signals_next(&launcher->signals));) {
 		if (number != SIGCHLD && number != SIGUSR2) {
 			launcher->interruption = number;
 			return true;
 		}
 	}
+	tend(wait);
 	return false;
 }
 
-/* Waits until the command ends, `limit` ns pass (0 is for ever), or a signal asks lrec to stop. */
-static void await(struct launcher *launcher, struct command *command, uint64_t limit)
+/* Waits until the command ends, `limit` ns pass (0 is for ever), or there is a reason to stop. */
+static void await(struct run_wait *wait, uint64_t limit)
 {
 	uint64_t start = clock_ns(CLOCK_MONOTONIC);
 
@@ -154,85 +171,137 @@ static void await(struct launcher *launcher, struct command *command, uint64_t l
 	     spent = clock_ns(CLOCK_MONOTONIC) - start) {
 		uint64_t left_ms = MIN((limit - spent) / NS_PER_MS + 1, (uint64_t)INT32_MAX);
 
-		if (is_interrupted(launcher, limit ? (int)left_ms : -1) || command_reap(command))
+		if (is_interrupted(wait, limit ? (int)left_ms : -1) || reap(wait) ||
+		    wait->failure.code)
 			return;
 	}
 }
 
+static int why_stopped(const struct run_wait *wait, struct error *err)
+{
+	TRY(launcher_check(wait->launcher, err));
+	if (!wait->failure.code)
+		return error_plain(err, ETIMEDOUT, "%s ran past the --timeout of %s", wait->what,
+				   format_duration(wait->launcher->options->timeout).text);
+	*err = wait->failure;
+	return -err->code;
+}
+
 /* Ends all that a run started, and names what is left after the grace, or after another signal.
  * Only the command is lrec's child, so nothing reports the end of the others. */
-static int stop(struct launcher *launcher, struct command *command, const char *what,
-		struct error *err)
+static int stop(struct run_wait *wait, struct error *err)
 {
 	AUTO(buf_done) struct buf survivors = { 0 };
 	uint64_t deadline = clock_ns(CLOCK_MONOTONIC) + COMMAND_GRACE;
-	int rc = launcher->interruption
-			 ? error_plain(err, EINTR, "interrupted by a signal (%s)",
-				       strsignal(launcher->interruption))
-			 : error_plain(err, ETIMEDOUT, "%s ran past the --timeout of %s", what,
-				       format_duration(launcher->options->timeout).text);
+	pid_t leader = wait->command->pid;
+	int rc = why_stopped(wait, err);
 
-	session_signal(command->pid, SIGTERM);
-	session_signal(command->pid, SIGCONT);
-	while (session_list(command->pid, &survivors) && clock_ns(CLOCK_MONOTONIC) < deadline)
-		if (is_interrupted(launcher, SURVIVOR_POLL_MS))
+	session_signal(leader, SIGTERM);
+	session_signal(leader, SIGCONT);
+	while (session_list(leader, &survivors) && clock_ns(CLOCK_MONOTONIC) < deadline)
+		if (is_interrupted(wait, SURVIVOR_POLL_MS))
 			break;
-	if (session_list(command->pid, &survivors))
+	if (session_list(leader, &survivors))
 		error_hint(err, "still running after SIGTERM: %s", buf_text(&survivors));
-	command_reap(command);
+	reap(wait);
 	return rc;
 }
 
-static int wait_for_end(struct launcher *launcher, struct command *command, const char *what,
-			struct error *err)
+static int check_status(const struct run_wait *wait, struct error *err)
 {
-	int rc;
+	const char *expected = wait->expected ? wait->expected->text : NULL;
+	int status = wait->command->status, code = WEXITSTATUS(status);
 
-	await(launcher, command, launcher->options->timeout);
-	if (!command->ended)
-		return stop(launcher, command, what, err);
-	if (WIFSIGNALED(command->status))
-		rc = error_plain(err, ECHILD, "%s was killed by signal %d (%s)", what,
-				 WTERMSIG(command->status), strsignal(WTERMSIG(command->status)));
-	else if (WEXITSTATUS(command->status))
-		rc = error_plain(err, ECHILD, "%s exited with status %d", what,
-				 WEXITSTATUS(command->status));
-	else
+	if (WIFSIGNALED(status))
+		return error_plain(err, ECHILD, "%s was killed by signal %d (%s)", wait->what,
+				   WTERMSIG(status), strsignal(WTERMSIG(status)));
+	if (expected ? wait->expected->has[code] : !code)
 		return 0;
-	streams_quote_log(&launcher->streams, err);
+	return error_plain(err, ECHILD, "%s exited with status %d%s%s", wait->what, code,
+			   expected ? ", and --expect-status is " : "", expected ?: "");
+}
+
+static int wait_for_end(struct run_wait *wait, struct error *err)
+{
+	await(wait, wait->launcher->options->timeout);
+	if (!wait->command->ended)
+		return stop(wait, err);
+	tend(wait);
+	if (wait->failure.code)
+		return why_stopped(wait, err);
+
+	int rc = check_status(wait, err);
+
+	if (rc < 0)
+		streams_quote_log(&wait->launcher->streams, err);
 	return rc;
 }
 
-static int run_to_end(struct launcher *launcher, struct command *command, const char *what,
-		      struct error *err)
+/* Makes ready what the next child is to start with. */
+static int set_scene(struct launcher *launcher, enum side side, enum pinning pinning,
+		     struct error *err)
 {
-	TRY(command_start(command, err));
-	return wait_for_end(launcher, command, what, err);
+	const struct gate_options *options = launcher->options;
+	const char *directory = options->commands[side].directory;
+
+	fd_close(&launcher->directory);
+	if (directory &&
+	    ((launcher->directory = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0 ||
+	     access(directory, X_OK) < 0))
+		return error_set(err, errno, "cannot enter the folder %s", directory);
+	TRY(streams_rewind(&launcher->streams, err));
+	return environment_make(&launcher->environment, options, side, pinning,
+				options->markers ? &launcher->markers : NULL, err);
 }
 
-static int run_prepare(struct launcher *launcher, struct error *err)
+static int run_helper(struct launcher *launcher, enum side side, const char *script,
+		      const char *what, struct error *err)
 {
 	AUTO(command_done) struct command command = COMMAND_INIT;
-	const char *argv[] = { "/bin/sh", "-c", launcher->options->prepare, NULL };
+	const char *argv[] = { "/bin/sh", "-c", script, NULL };
 
-	TRY(streams_rewind(&launcher->streams, err));
+	if (!script)
+		return 0;
+	TRY(set_scene(launcher, side, PIN_NOTHING, err));
 	TRY(command_fork(&command, (char *const *)argv, &launcher->signals, prepare_helper,
 			 launcher, err));
-	return run_to_end(launcher, &command, "the --prepare command", err);
+	TRY(command_start(&command, err));
+	return wait_for_end(&(struct run_wait){ launcher, &command, what }, err);
 }
 
-static int steady_conditions(struct launcher *launcher, char *const *argv, struct error *err)
+int launcher_begin(struct launcher *launcher, const struct gate_options *options, bool pinned,
+		   struct error *err)
 {
-	if (launcher->options->prepare)
-		TRY(run_prepare(launcher, err));
-	TRY(streams_rewind(&launcher->streams, err));
-	return launcher->options->aslr ? 0 : pad_environment(argv, err);
+	const struct gate_command *now = &options->commands[SIDE_NOW];
+	const struct gate_command *base = &options->commands[SIDE_BASE];
+
+	launcher->options = options;
+	launcher->pinning = pinned ? PIN_BEHAVIOUR : options->aslr ? PIN_NOTHING : PIN_STACK;
+	if (!launcher->before_exec && !launcher->failure.code)
+		open_once(launcher, &launcher->failure);
+	if (launcher->failure.code) {
+		*err = launcher->failure;
+		return -err->code;
+	}
+	if (options->markers && !launcher->markers.folder.path)
+		TRY(markers_open(&launcher->markers, err));
+	if (base->argv && base->directory != now->directory &&
+	    run_helper(launcher, SIDE_BASE, options->setup, "the --setup command", err) < 0)
+		return error_prefix(err, "--versus");
+	return run_helper(launcher, SIDE_NOW, options->setup, "the --setup command", err);
 }
 
-int launch_through(struct launcher *launcher, char *const *argv, const char *what,
+static int steady_conditions(struct launcher *launcher, enum side side, enum pinning pinning,
+			     struct error *err)
+{
+	TRY(run_helper(launcher, side, launcher->options->prepare, "the --prepare command", err));
+	return set_scene(launcher, side, pinning, err);
+}
+
+int launch_through(struct launcher *launcher, enum side side, const char *what,
 		   int (*run)(const void *context), const void *context, struct error *err)
 {
-	TRY(steady_conditions(launcher, argv, err));
+	TRY(steady_conditions(launcher, side, launcher->pinning, err));
 
 	struct command child = { what, fork(), .channel = -1, .started = true };
 
@@ -243,16 +312,19 @@ int launch_through(struct launcher *launcher, char *const *argv, const char *wha
 		signals_restore(&launcher->signals);
 		_exit(run(context));
 	}
-	return wait_for_end(launcher, &child, what, err);
+	return wait_for_end(
+		&(struct run_wait){ launcher, &child, what, &launcher->options->expected }, err);
 }
 
-int launch_hold(struct launcher *launcher, char *const *argv, struct command *ret,
-		struct error *err)
+int launch_hold(struct launcher *launcher, enum side side, char *const *valgrind,
+		struct command *ret, struct error *err)
 {
-	TRY(steady_conditions(launcher, argv, err));
+	TRY(steady_conditions(launcher, side, valgrind ? PIN_INSTRUCTIONS : launcher->pinning,
+			      err));
 	/* The command's peak RSS starts from what the fork copies, such as a parsed baseline. */
 	malloc_trim(0);
-	return command_fork(ret, argv, &launcher->signals, prepare_measured, launcher, err);
+	return command_fork(ret, valgrind ?: launcher->options->commands[side].argv,
+			    &launcher->signals, prepare_measured, launcher, err);
 }
 
 static int64_t cpu_ns(const struct rusage *usage)
@@ -266,14 +338,17 @@ static uint64_t since(int64_t before, int64_t after)
 	return (uint64_t)MAX(after - before, 0);
 }
 
-int launch_finish(struct launcher *launcher, struct command *command, struct run_usage *ret,
-		  struct error *err)
+int launch_finish(struct launcher *launcher, struct command *command, const struct run_watch *watch,
+		  struct run_usage *ret, struct error *err)
 {
 	const struct rusage *before = &launcher->before_exec->usage, *after = &command->usage;
 	uint64_t released_at = clock_ns(CLOCK_MONOTONIC);
 	uint64_t *values = ret->values;
 
-	TRY(run_to_end(launcher, command, command->name, err));
+	TRY(command_start(command, err));
+	TRY(wait_for_end(&(struct run_wait){ launcher, command, command->name,
+					     &launcher->options->expected, watch },
+			 err));
 	values[USAGE_WALL_TIME] =
 		clock_ns(CLOCK_MONOTONIC) - MAX(released_at, launcher->before_exec->ready_at);
 	values[USAGE_CPU_TIME] = since(cpu_ns(before), cpu_ns(after));

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "recorder/commands/gate/tracer.h"
 #include "recorder/commands/gate/traits.h"
 #include "recorder/counters/counter.h"
 
@@ -17,12 +18,22 @@ struct gate_pass {
 	struct probes *probes;
 	size_t number;
 	int fault_check; /* its descriptor, or -1 */
+	struct launcher *launcher;
 	struct run_usage usage;
+
+	/* With a region. */
+	struct tracer *tracer; /* NULL for markers */
+	bool has_region, entered, inside;
 };
 
 static struct figure *figure_of(const struct probes *probes, const struct probe *probe)
 {
 	return &probes->result->figures.items[probe - probes->items];
+}
+
+static bool is_native(const struct figure *figure)
+{
+	return !figure->missing && figure->source != SOURCE_VALGRIND;
 }
 
 /* The pass's next probe after `probe`, which is NULL at first. */
@@ -32,7 +43,7 @@ static struct probe *next_probe(const struct gate_pass *pass, struct probe *prob
 
 	for (size_t i = probe ? (size_t)(probe - probes->items) + 1 : 0; i < probes->count; i++)
 		if (probes->items[i].pass == pass->number &&
-		    !figure_of(probes, &probes->items[i])->missing)
+		    is_native(figure_of(probes, &probes->items[i])))
 			return &probes->items[i];
 	return NULL;
 }
@@ -51,6 +62,8 @@ static size_t pass_count(const struct probes *probes)
 
 static void pass_done(struct gate_pass *pass)
 {
+	tracer_free(pass->tracer);
+	markers_disarm(&pass->launcher->markers);
 	fd_close(&pass->fault_check);
 	for (size_t i = 0; i < pass->probes->count; i++)
 		for (size_t part = 0; part < PARTS_MOST; part++)
@@ -73,6 +86,64 @@ static int open_counters(struct gate_pass *pass, pid_t command, struct error *er
 		}
 	}
 	return 0;
+}
+
+/* The counters run throughout, so that the checks on a whole run hold for a region too. */
+static int cross_edge(void *context, bool inside, struct error *err)
+{
+	struct gate_pass *pass = context;
+
+	pass->entered = true;
+	pass->inside = inside;
+	pass_for_each(probe, pass) {
+		for (size_t i = 0; i < probe->part_count; i++) {
+			struct counter_value value = { 0 };
+			int rc = counter_read(probe->fds[i], &probe->parts[i], 0, &value);
+
+			if (rc < 0 && rc != -ENODATA)
+				return error_set(err, -rc, "cannot read %s", probe->parts->name);
+			probe->in_region += inside ? -value.count : value.count;
+		}
+	}
+	return 0;
+}
+
+static int tend_region(void *context, struct command *command, struct error *err)
+{
+	struct gate_pass *pass = context;
+
+	return pass->tracer ? tracer_tend(pass->tracer, command, err)
+			    : markers_tend(&pass->launcher->markers, cross_edge, pass, err);
+}
+
+static int watch_region(struct gate_pass *pass, pid_t command, struct error *err)
+{
+	const struct gate_options *options = pass->launcher->options;
+
+	pass_for_each(probe, pass) {
+		pass->has_region |= probe->part_count && gate_has_region(options);
+		probe->in_region = 0;
+	}
+	if (!pass->has_region)
+		return 0;
+	if (options->markers)
+		return markers_arm(&pass->launcher->markers, err);
+	pass->probes->finder.wanted = options->region;
+	return tracer_attach(command, &pass->probes->finder, cross_edge, pass, &pass->tracer, err);
+}
+
+static int close_region(struct gate_pass *pass, struct error *err)
+{
+	const struct gate_options *options = pass->launcher->options;
+
+	if (!pass->entered)
+		return region_refuse_unentered(options->region, err);
+	if (pass->tracer && tracer_missed_return(pass->tracer))
+		result_warn(pass->probes->result,
+			    "%s did not return, as after exit, longjmp or an exception, so it was "
+			    "counted until its thread ended",
+			    options->region);
+	return pass->inside ? cross_edge(pass, false, err) : 0;
 }
 
 /* Moves half of the pass's hardware events to a new pass. Returns false if it has only one. */
@@ -146,6 +217,8 @@ static int read_counter(const struct gate_pass *pass, struct probe *probe, struc
 		result_warn(pass->probes->result,
 			    "the counters saw less than half of a run's CPU time; the kernel stops "
 			    "them in a setuid program such as sudo, which --source wait4 covers");
+	if (pass->has_region)
+		probe->value = probe->in_region;
 	return 0;
 }
 
@@ -161,18 +234,24 @@ static void read_usage(const struct gate_pass *pass, struct probe *probe)
 			    "of lrec that started it");
 }
 
-static int run_pass(struct probes *probes, size_t number, struct launcher *launcher,
-		    char *const *argv, struct error *err)
+static int run_pass(struct probes *probes, size_t number, struct launcher *launcher, enum side side,
+		    struct error *err)
 {
 	AUTO(command_done) struct command command = COMMAND_INIT;
-	AUTO(pass_done) struct gate_pass pass = { probes, number, -1 };
+	AUTO(pass_done) struct gate_pass pass = { probes, number, -1, launcher };
 
 	for (size_t i = 0; i < probes->count; i++)
 		memset(probes->items[i].fds, -1, sizeof(probes->items[i].fds));
-	TRY(launch_hold(launcher, argv, &command, err));
+	TRY(launch_hold(launcher, side, NULL, &command, err));
 	TRY(open_counters(&pass, command.pid, err));
-	TRY(launch_finish(launcher, &command, &pass.usage, err));
+	TRY(watch_region(&pass, command.pid, err));
+
+	struct run_watch watch = { -1, tend_region, &pass, .reaps = pass.tracer };
+
+	TRY(launch_finish(launcher, &command, pass.has_region ? &watch : NULL, &pass.usage, err));
 	TRY(check_counted(&pass, err));
+	if (pass.has_region)
+		TRY(close_region(&pass, err));
 	if (pass.usage.outlived)
 		result_warn(probes->result, "the command did not wait for all its processes, so "
 					    "their work may be counted only in part");
@@ -193,11 +272,8 @@ static int run_pass(struct probes *probes, size_t number, struct launcher *launc
 int measure_sample(struct probes *probes, struct launcher *launcher, enum side side, bool warm_up,
 		   struct error *err)
 {
-	const struct gate_options *options = launcher->options;
-	char *const *argv = side == SIDE_NOW ? options->command : options->versus_words.we_wordv;
-
 	for (size_t number = 0; number < pass_count(probes);) {
-		int rc = run_pass(probes, number, launcher, argv, err);
+		int rc = run_pass(probes, number, launcher, side, err);
 
 		if (rc < 0)
 			return side == SIDE_BASE ? error_prefix(err, "--versus") : rc;
@@ -211,8 +287,8 @@ int measure_sample(struct probes *probes, struct launcher *launcher, enum side s
 	for (size_t i = 0; i < probes->count && !warm_up; i++) {
 		struct figure *figure = &probes->result->figures.items[i];
 
-		if (!figure->missing && series_add(side == SIDE_NOW ? &figure->now : &figure->base,
-						   probes->items[i].value) < 0)
+		if (is_native(figure) && series_add(side == SIDE_NOW ? &figure->now : &figure->base,
+						    probes->items[i].value) < 0)
 			return error_no_memory(err);
 	}
 	return 0;

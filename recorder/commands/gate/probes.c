@@ -61,6 +61,7 @@ void probes_done(struct probes *probes)
 		probe_done(&probes->items[i]);
 	if (probes->fault_check.part_count)
 		probe_done(&probes->fault_check);
+	function_finder_done(&probes->finder);
 	free(TAKE(probes->items));
 	probes->count = probes->capacity = 0;
 }
@@ -198,6 +199,29 @@ static void fall_back(struct probes *probes, struct candidate *candidate, int ca
 	candidate->why.code = 0;
 }
 
+/* A gate under Valgrind is to give the same on any runner, as any user. So it takes from wait4 all
+ * that wait4 has. Returns whether the figure needs no counter. */
+static bool count_portably(const struct probes *probes, struct candidate *candidate)
+{
+	const struct event *event = candidate->probe.parts;
+	struct figure *figure = &candidate->figure;
+
+	if (probes->source != USE_VALGRIND)
+		return false;
+	candidate->probe.field = trait_usage_field(event);
+	if (trait_is_user_instructions(event)) {
+		figure->source = SOURCE_VALGRIND;
+		free(figure->name);
+		figure->name = strdup("instructions");
+	} else if (candidate->probe.field != USAGE_COUNT && !event->levels_given) {
+		figure->source = SOURCE_WAIT4;
+	} else {
+		return false;
+	}
+	probe_done(&candidate->probe);
+	return true;
+}
+
 /* A fallback changes the name, parts are shown under one, and a tracepoint's lacks its levels. */
 static void name_counter(struct candidate *candidate)
 {
@@ -236,17 +260,22 @@ static int add_counter(struct probes *probes, struct plan *plan, size_t index,
 	candidate.figure = (struct figure){ .name = strdup(first->name),
 					    .event = trait_usual_name(first),
 					    .unit = trait_unit(first),
-					    .noisy = trait_is_noisy(first) };
+					    .noisy = trait_is_noisy(first),
+					    .cpu_work = trait_is_cpu_work(first) };
 	if (!candidate.figure.name)
 		return error_no_memory(err);
 
-	int rc = try_counter(probes, &candidate);
+	int rc = count_portably(probes, &candidate) ? 0 : try_counter(probes, &candidate);
 
 	if (rc < 0)
 		fall_back(probes, &candidate, -rc);
 	if (probe->part_count)
 		name_counter(&candidate);
-	candidate.figure.levels = probe->part_count ? trait_levels(first) : strdup(ALL_LEVELS);
+	if (probe->part_count)
+		candidate.figure.levels = trait_levels(first);
+	else
+		candidate.figure.levels =
+			strdup(candidate.figure.source == SOURCE_VALGRIND ? "user" : ALL_LEVELS);
 	return admit(probes, &candidate, request, err);
 }
 
@@ -288,6 +317,7 @@ static int add_own(struct probes *probes, const char *word, const struct probe_r
 		candidate.figure.source = own_figures[i].source;
 		candidate.figure.unit = own_figures[i].unit;
 		candidate.figure.noisy = true;
+		candidate.figure.cpu_work = own_figures[i].unit == UNIT_NS;
 		candidate.probe.field = own_figures[i].field;
 		TRY(admit(probes, &candidate, request, err));
 		return 1;

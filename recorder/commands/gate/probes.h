@@ -1,6 +1,7 @@
 /* recorder/commands/gate/probes.h: from an event's name to a figure, and the means of measuring it
  * here. */
 #pragma once
+#include "recorder/commands/gate/function_finder.h"
 #include "recorder/commands/gate/launch.h"
 #include "recorder/events/plan.h"
 
@@ -18,6 +19,8 @@ struct probe {
 	int fds[PARTS_MOST]; /* during a run */
 	size_t pass;         /* which of a sample's runs counts it */
 	uint64_t value;      /* in the sample under way */
+	uint64_t in_region; /* its counts where the run left its region, less those where it entered
+			     */
 };
 
 /* items[i] measures result->figures.items[i]. */
@@ -30,7 +33,8 @@ struct probes {
 	 * counters without a word, and only a 0 here tells that from a real 0 in another counter.
 	 * It has no part until some figure is a counter. */
 	struct probe fault_check;
-	bool refused; /* this host allows no counter at all */
+	bool refused;                  /* this host allows no counter at all */
+	struct function_finder finder; /* of --region */
 };
 
 /* Called for each figure that a selector names, whether it is new or was there. `why` is the

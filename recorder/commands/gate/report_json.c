@@ -3,12 +3,12 @@
 
 #include "common/json_edit.h"
 #include "recorder/commands/gate/conditions.h"
+#include "recorder/commands/gate/remarks.h"
 #include "recorder/commands/gate/report.h"
 
 #define REPORT_VERSION 1
 
-/* JSON has no infinity. */
-static json_t *number(double value)
+json_t *number_to_json(double value)
 {
 	if (!isfinite(value))
 		return json_null();
@@ -29,7 +29,7 @@ static json_t *side_to_json(const struct series *series)
 {
 	if (!series->count)
 		return json_null();
-	return JSON_OBJECT({ "median", number(series_median(series)) },
+	return JSON_OBJECT({ "median", number_to_json(series_median(series)) },
 			   { "values", series_to_json(series) }, );
 }
 
@@ -41,9 +41,10 @@ static json_t *change_to_json(const struct figure *figure)
 		return json_null();
 	return JSON_OBJECT(
 		{ "unit", json_string(change->percent ? "percent" : unit_names[figure->unit]) },
-		{ "estimate", number(change->estimate) }, { "low", number(change->low) },
-		{ "high", number(change->high) },
-		{ "allowed", number(figure_is_gated(figure) ? figure->increase.amount : NAN) }, );
+		{ "estimate", number_to_json(change->estimate) },
+		{ "low", number_to_json(change->low) }, { "high", number_to_json(change->high) },
+		{ "allowed",
+		  number_to_json(figure_is_gated(figure) ? figure->increase.amount : NAN) }, );
 }
 
 static json_t *figure_to_json(const struct figure *figure)
@@ -76,14 +77,23 @@ static json_t *notes_to_json(const struct gate_result *result, bool warnings)
 
 static json_t *error_to_json(const struct error *error)
 {
-	if (!error)
+	if (!error->code)
 		return json_null();
 	return JSON_OBJECT({ "message", json_text(error->message) },
 			   { "hint", json_text(error->hint) }, );
 }
 
-json_t *report_json(const struct gate_result *result)
+static json_t *caution_to_json(const struct gate_outcome *outcome)
 {
+	AUTO(buf_done) struct buf caution = { 0 };
+
+	remarks_caution(outcome, &caution);
+	return caution.failed ? NULL : json_text(caution.size ? buf_text(&caution) : NULL);
+}
+
+static json_t *result_to_json(const struct gate_result *result)
+{
+	struct gate_outcome alone = outcome_of_one(result);
 	json_t *figures = json_array(), *missing = json_array();
 
 	figures_for_each(figure, &result->figures) {
@@ -91,18 +101,48 @@ json_t *report_json(const struct gate_result *result)
 			json_append(&missing,
 				    JSON_OBJECT({ "name", json_text(figure->name) },
 						{ "reason", json_text(figure->missing) }, ));
-		else if (!result->error)
+		else if (result->verdict != VERDICT_ERROR)
 			json_append(&figures, figure_to_json(figure));
 	}
 	return JSON_OBJECT(
 		{ "version", json_integer(REPORT_VERSION) }, { "name", json_text(result->name) },
 		{ "verdict", json_string(verdict_names[result->verdict]) },
-		{ "error", error_to_json(result->error) },
+		{ "error", error_to_json(&result->error) },
 		{ "baseline", json_text(result->baseline) },
 		{ "versus", json_text(result->versus) }, { "saved", json_text(result->saved) },
 		{ "runs", json_count(result->runs) },
-		{ "confidence", number(result->risk > 0 ? 1 - 2 * result->risk : NAN) },
+		{ "confidence", number_to_json(result->risk > 0 ? 1 - 2 * result->risk : NAN) },
 		{ "conditions", conditions_to_json(&result->conditions) }, { "figures", figures },
 		{ "missing", missing }, { "warnings", notes_to_json(result, true) },
-		{ "notes", notes_to_json(result, false) }, );
+		{ "notes", notes_to_json(result, false) },
+		{ "cpu_checked", json_boolean(result_checks_cpu(result)) },
+		{ "caution", caution_to_json(&alone) }, );
+}
+
+json_t *report_json(const struct gate_outcome *outcome)
+{
+	if (!outcome->suite)
+		return result_to_json(outcome->results);
+
+	json_t *benchmarks = json_array(), *added = json_array();
+
+	results_for_each(result, outcome) {
+		json_append(&benchmarks, result_to_json(result));
+		if (result->is_new)
+			json_append(&added, json_text(result->name));
+	}
+	return JSON_OBJECT(
+		{ "version", json_integer(REPORT_VERSION) }, { "suite", json_text(outcome->suite) },
+		{ "verdict", json_string(verdict_names[outcome_verdict(outcome)]) },
+		{ "error", error_to_json(&outcome->error) },
+		{ "baseline", json_text(outcome->baseline) },
+		{ "versus", json_text(outcome->versus) }, { "benchmarks", benchmarks },
+		{ "new", added }, { "vanished", json_incref(outcome->vanished) ?: json_array() },
+		{ "caution", caution_to_json(outcome) }, );
+}
+
+bool report_is_json(json_t *document)
+{
+	return json_object_get(document, "version") && json_object_get(document, "verdict") &&
+	       json_object_get(document, "versus");
 }

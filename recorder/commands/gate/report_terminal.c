@@ -1,5 +1,6 @@
 /* The result as an aligned table. */
 #include "common/text.h"
+#include "recorder/commands/gate/remarks.h"
 #include "recorder/commands/gate/report.h"
 #include "recorder/commands/gate/wording.h"
 
@@ -11,7 +12,7 @@ static const char *const colours[VERDICT_ERROR + 1] = {
 };
 
 struct table {
-	const struct gate_result *result;
+	const struct gate_outcome *outcome;
 	bool colour;
 	size_t widths[COLUMN_COUNT];
 	struct buf raw, cell;
@@ -24,23 +25,23 @@ static void table_done(struct table *table)
 }
 
 /* Leaves the text in table->cell, and returns its length in characters. */
-static size_t make_cell(struct table *table, const struct figure *figure, enum column column)
+static size_t make_cell(struct table *table, struct table_row row, enum column column)
 {
 	size_t width = 0;
 
 	buf_clear(&table->raw);
 	buf_clear(&table->cell);
-	wording_cell(figure, column, &table->raw);
+	wording_cell(row, column, &table->raw);
 	text_add_printable(&table->cell, buf_text(&table->raw));
 	for (size_t i = 0; i < table->cell.size; i++)
 		width += (table->cell.data[i] & 0xc0) != 0x80;
 	return width;
 }
 
-static void widen(struct table *table, const struct figure *figure)
+static void widen(struct table *table, struct table_row row)
 {
 	for (enum column column = 0; column < COLUMN_COUNT; column++) {
-		size_t width = make_cell(table, figure, column);
+		size_t width = make_cell(table, row, column);
 
 		table->widths[column] = MAX(table->widths[column], width);
 	}
@@ -55,20 +56,20 @@ static void add_verdict(const struct table *table, enum gate_verdict verdict, co
 		buf_printf(out, "%s", text);
 }
 
-static void add_row(struct table *table, const struct figure *figure, struct buf *out)
+static void add_row(struct table *table, struct table_row row, struct buf *out)
 {
 	int owed = 0; /* spaces, written only if something follows them */
 
 	for (enum column column = 0; column < COLUMN_COUNT; column++) {
-		if (!column_is_shown(table->result, column))
+		if (!column_is_shown(table->outcome, column))
 			continue;
 
-		int slack = (int)(table->widths[column] - make_cell(table, figure, column));
+		int slack = (int)(table->widths[column] - make_cell(table, row, column));
 
 		buf_printf(out, "%*s", owed + GAP + (column_is_numeric(column) ? slack : 0), "");
 		owed = column_is_numeric(column) ? 0 : slack;
-		if (figure && column == COLUMN_VERDICT)
-			add_verdict(table, figure->verdict, buf_text(&table->cell), out);
+		if (row.result && column == COLUMN_VERDICT)
+			add_verdict(table, row_verdict(row), buf_text(&table->cell), out);
 		else
 			buf_printf(out, "%s", buf_text(&table->cell));
 	}
@@ -82,30 +83,48 @@ static void add_remark(struct buf *out, const char *label, const char *text)
 	buf_printf(out, "\n");
 }
 
-void report_terminal(const struct gate_result *result, bool colour, struct buf *out)
+static void add_growths(const struct gate_outcome *outcome, struct buf *out)
 {
-	AUTO(table_done) struct table table = { result, colour };
-	AUTO(buf_done) struct buf line = { 0 };
+	for (struct table_row row = { 0 }; table_next_row(outcome, &row);) {
+		if (!row.figure || !row.figure->growth)
+			continue;
+		if (outcome->suite) {
+			text_add_printable(out, row.result->name);
+			buf_printf(out, ": ");
+		}
+		growth_add_terminal(row.figure->growth, out);
+	}
+}
 
-	wording_subject(result, &line);
+void report_terminal(const struct gate_outcome *outcome, bool colour, struct buf *out)
+{
+	AUTO(table_done) struct table table = { outcome, colour };
+	AUTO(buf_done) struct buf line = { 0 };
+	AUTO(buf_done) struct buf caution = { 0 };
+	enum gate_verdict verdict = outcome_verdict(outcome);
+	struct table_row row = { 0 };
+
+	wording_subject(outcome, &line);
 	text_add_printable(out, buf_text(&line));
 	buf_printf(out, "\n\n");
-	widen(&table, NULL);
-	figures_for_each(figure, &result->figures)
-		if (!figure->missing)
-			widen(&table, figure);
-	add_row(&table, NULL, out);
-	figures_for_each(figure, &result->figures)
-		if (!figure->missing)
-			add_row(&table, figure, out);
+	do
+		widen(&table, row);
+	while (table_next_row(outcome, &row));
+	row = (struct table_row){ 0 };
+	do
+		add_row(&table, row, out);
+	while (table_next_row(outcome, &row));
 	buf_printf(out, "\n");
-	figures_for_each(figure, &result->figures)
-		if (figure->growth)
-			growth_add_terminal(figure->growth, out);
-	wording_remarks(result, add_remark, out);
-	add_verdict(&table, result->verdict, verdict_names[result->verdict], out);
+	add_growths(outcome, out);
+	remarks_of_outcome(outcome, add_remark, out);
+	add_verdict(&table, verdict, verdict_names[verdict], out);
 	buf_clear(&line);
-	wording_conclusion(result, &line);
+	wording_conclusion(outcome, &line);
+	/* On the same line, since scripts take the verdict from the last. */
+	remarks_caution(outcome, &caution);
+	if (caution.size)
+		buf_printf(&line, "; %s%s", verdict == VERDICT_PASS ? "but " : "",
+			   buf_text(&caution));
 	add_remark(out, "", buf_text(&line));
-	out->failed |= line.failed || table.raw.failed || table.cell.failed;
+	out->failed |= line.failed || caution.failed || table.raw.failed || table.cell.failed;
 }

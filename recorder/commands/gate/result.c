@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-const char *const source_names[] = { "perf_event", "wait4", "clock" };
+const char *const source_names[] = { "perf_event", "wait4", "clock", "valgrind" };
 const char *const unit_names[] = { "count", "ns", "bytes" };
 const char *const verdict_names[] = { "measured", "pass", "inconclusive", "regression", "error" };
 
@@ -19,6 +19,7 @@ void figure_done(struct figure *figure)
 	free(figure->base.values);
 	free(figure->now.values);
 	json_decref(figure->costs);
+	json_decref(figure->base_costs);
 	growth_free(figure->growth);
 	*figure = (struct figure){ 0 };
 }
@@ -72,12 +73,43 @@ void conditions_done(struct conditions *conditions)
 		free(TAKE(conditions->values[i]));
 }
 
-void result_done(struct gate_result *result)
+void result_fail(struct gate_result *result, const struct error *why)
+{
+	result->verdict = VERDICT_ERROR;
+	result->error = *why;
+}
+
+enum gate_verdict outcome_verdict(const struct gate_outcome *outcome)
+{
+	enum gate_verdict worst = outcome->error.code ? VERDICT_ERROR : VERDICT_MEASURED;
+
+	results_for_each(result, outcome)
+		worst = MAX(worst, result->verdict);
+	return worst;
+}
+
+const struct error *outcome_failure(const struct gate_outcome *outcome)
+{
+	if (outcome->error.code)
+		return &outcome->error;
+	return !outcome->suite && outcome->results->verdict == VERDICT_ERROR
+		       ? &outcome->results->error
+		       : NULL;
+}
+
+static void result_done(struct gate_result *result)
 {
 	conditions_done(&result->conditions);
 	figure_list_done(&result->figures);
 	for (size_t i = 0; i < result->note_count; i++)
 		free(result->notes[i].text);
 	free(result->notes);
-	*result = (struct gate_result){ 0 };
+}
+
+void outcome_done(struct gate_outcome *outcome)
+{
+	results_for_each(result, outcome)
+		result_done(result);
+	free(outcome->results);
+	json_decref(outcome->vanished);
 }

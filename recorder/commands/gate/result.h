@@ -10,6 +10,7 @@ enum figure_source {
 	SOURCE_PERF,
 	SOURCE_WAIT4,
 	SOURCE_CLOCK,
+	SOURCE_VALGRIND,
 	SOURCE_COUNT
 };
 
@@ -39,6 +40,7 @@ struct figure {
 	enum figure_source source;
 	enum figure_unit unit;
 	bool noisy;
+	bool cpu_work; /* it rises when the program computes more */
 	char *missing; /* why it could not be measured, or NULL */
 
 	bool named;    /* in -e or --max-increase */
@@ -53,7 +55,8 @@ struct figure {
 	enum gate_verdict verdict;
 
 	/* From --explain, or NULL. */
-	json_t *costs; /* for a baseline, or from one */
+	json_t *costs;      /* for a baseline, or in one */
+	json_t *base_costs; /* from the baseline that it is compared with */
 	struct growth *growth;
 };
 
@@ -74,6 +77,11 @@ enum condition {
 	CONDITION_CPU,
 	CONDITION_KERNEL,
 	CONDITION_HUGE_PAGES,
+	CONDITION_VARIABLES,
+	CONDITION_REGION,
+	CONDITION_VALGRIND,
+	CONDITION_VALGRIND_TOOL,
+	CONDITION_PINNED,
 	CONDITION_COUNT
 };
 
@@ -87,11 +95,13 @@ struct note {
 	char *text;
 };
 
+/* Of one benchmark. */
 struct gate_result {
 	const char *name;     /* borrowed */
 	const char *baseline; /* the file, or NULL; borrowed */
 	const char *versus;   /* the other command, or NULL; borrowed */
 	const char *saved;    /* the file, once it is written; borrowed */
+	bool is_new;          /* what its suite is compared with does not have it */
 	struct conditions conditions;
 	struct figure_list figures;
 	size_t runs;
@@ -100,8 +110,21 @@ struct gate_result {
 	size_t note_count, note_capacity;
 	bool out_of_memory; /* a note was lost */
 	enum gate_verdict verdict;
-	const struct error *error; /* with VERDICT_ERROR; borrowed */
+	struct error error; /* with VERDICT_ERROR */
 };
+
+/* Of the whole gate. Without a suite it has one result. */
+struct gate_outcome {
+	const char *suite, *baseline, *versus; /* each may be NULL; borrowed */
+	struct gate_result *results;
+	size_t count;
+	json_t *vanished;   /* the names that only the baseline or the old build has, or NULL */
+	struct error error; /* what stopped the gate before any run, if its code is set */
+};
+
+#define results_for_each(result, outcome)                     \
+	for (struct gate_result *result = (outcome)->results; \
+	     result && result < (outcome)->results + (outcome)->count; result++)
 
 void figure_done(struct figure *figure);
 
@@ -118,6 +141,12 @@ static inline bool figure_is_gated(const struct figure *figure)
 	return figure_is_compared(figure) && figure->increase.given;
 }
 
+/* Whether it has a threshold or a limit. */
+static inline bool figure_is_checked(const struct figure *figure)
+{
+	return figure_is_gated(figure) || (!figure->missing && figure->limited);
+}
+
 /* Moves `figure` to the end of the list, and leaves it zeroed. */
 int figure_list_append(struct figure_list *figures, struct figure *figure, struct error *err);
 void figure_list_done(struct figure_list *figures);
@@ -128,4 +157,11 @@ void result_note(struct gate_result *result, bool warning, const char *format, .
 #define result_warn(result, ...) result_note(result, true, __VA_ARGS__)
 
 void conditions_done(struct conditions *conditions);
-void result_done(struct gate_result *result);
+void result_fail(struct gate_result *result, const struct error *why);
+
+/* The worst of all. */
+enum gate_verdict outcome_verdict(const struct gate_outcome *outcome);
+
+/* What left the gate with no table to show, or NULL. */
+const struct error *outcome_failure(const struct gate_outcome *outcome);
+void outcome_done(struct gate_outcome *outcome);

@@ -33,6 +33,20 @@ double series_median(const struct series *series)
 	return (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
 }
 
+bool series_repeats(const struct series *series)
+{
+	return series->count > 1 && series_lowest(series) == series_highest(series);
+}
+
+uint64_t series_lowest(const struct series *series)
+{
+	uint64_t lowest = series->count ? UINT64_MAX : 0;
+
+	for (size_t i = 0; i < series->count; i++)
+		lowest = MIN(lowest, series->values[i]);
+	return lowest;
+}
+
 uint64_t series_highest(const struct series *series)
 {
 	uint64_t highest = 0;
@@ -112,6 +126,30 @@ int interval_rank(size_t base_count, size_t now_count, double risk)
 	return approximate_rank((double)small, (double)large, risk);
 }
 
+/* The largest k such that the chance of fewer than k of `count` values lying below their median is
+ * at most `risk`. */
+static size_t sign_rank(size_t count, double risk)
+{
+	double exactly = ldexp(1, -(int)count), so_far = exactly;
+	size_t rank = 0;
+
+	for (; so_far <= risk && rank < count / 2; rank++) {
+		exactly *= (double)(count - rank) / (double)(rank + 1);
+		so_far += exactly;
+	}
+	return rank;
+}
+
+int series_rank(const struct series *base, size_t base_count, const struct series *now,
+		size_t now_count, double risk)
+{
+	if (base->exact == now->exact)
+		return base->exact ? 1 : interval_rank(base_count, now_count, risk);
+	/* Each value of the one makes as many equal pairs as the other has values. */
+	return (int)(base->exact ? sign_rank(now_count, risk) * base_count
+				 : sign_rank(base_count, risk) * now_count);
+}
+
 static double difference(double base, double now, bool percent)
 {
 	if (!percent || now == base)
@@ -125,7 +163,7 @@ int change_between(const struct series *base, const struct series *now, bool per
 {
 	double estimate = difference(series_median(base), series_median(now), percent);
 	size_t count = base->count * now->count;
-	int rank = interval_rank(base->count, now->count, risk);
+	int rank = series_rank(base, base->count, now, now->count, risk);
 
 	TRY(rank);
 	*ret = (struct change){ estimate, -INFINITY, INFINITY, percent, rank > 0 };

@@ -20,6 +20,7 @@ enum gate_verdict {
 struct series {
 	uint64_t *values;
 	size_t count, capacity;
+	bool exact; /* its count is known to repeat, so it stands for any number of runs */
 };
 
 /* In percent, or in the series' own unit. A rise from 0 is infinite in percent. */
@@ -38,8 +39,12 @@ struct run_schedule {
 /* Gives 0 or -ENOMEM. */
 int series_add(struct series *series, uint64_t value);
 
-/* Both give 0 for an empty series. */
+/* Whether it has two values or more, and all are the same. */
+bool series_repeats(const struct series *series);
+
+/* Each gives 0 for an empty series. */
 double series_median(const struct series *series);
+uint64_t series_lowest(const struct series *series);
 uint64_t series_highest(const struct series *series);
 
 /* The look after the one at `runs`, or 0 if that was the last. */
@@ -51,6 +56,11 @@ double schedule_risk(struct run_schedule schedule, size_t figures);
 /* The largest k such that, when two series of these lengths come from one distribution, the chance
  * that fewer than k of their pairs are rises is at most `risk`. Gives k, or -ENOMEM. */
 int interval_rank(size_t base_count, size_t now_count, double risk);
+
+/* The same for these series, as if they had these lengths. Against an exact one it is the sign
+ * test's, and with two it is 1. */
+int series_rank(const struct series *base, size_t base_count, const struct series *now,
+		size_t now_count, double risk);
 
 /* Each end of the interval is wrong with a chance of at most `risk`. Neither series may be empty.
  * Gives 0 or -ENOMEM. */

@@ -105,6 +105,20 @@ bool trait_is_noisy(const struct event *event)
 	       !is(event, PERF_TYPE_HARDWARE, PERF_COUNT_HW_BRANCH_INSTRUCTIONS);
 }
 
+bool trait_is_cpu_work(const struct event *event)
+{
+	return trait_usage_field(event) == USAGE_CPU_TIME || trait_always_fires(event) ||
+	       (!event->attr.perf.exclude_user &&
+		(is(event, PERF_TYPE_HARDWARE, PERF_COUNT_HW_BRANCH_INSTRUCTIONS) ||
+		 is(event, PERF_TYPE_HARDWARE, PERF_COUNT_HW_REF_CPU_CYCLES)));
+}
+
+bool trait_is_user_instructions(const struct event *event)
+{
+	return !event->attr.perf.exclude_user &&
+	       is(event, PERF_TYPE_HARDWARE, PERF_COUNT_HW_INSTRUCTIONS);
+}
+
 bool trait_always_fires(const struct event *event)
 {
 	return !event->attr.perf.exclude_user && !event->attr.perf.exclude_host &&

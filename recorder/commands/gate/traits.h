@@ -17,6 +17,12 @@ enum figure_unit trait_unit(const struct event *event);
 /* Whether its total depends on what else the machine is doing. */
 bool trait_is_noisy(const struct event *event);
 
+/* Whether its total rises with the work that user code does. */
+bool trait_is_cpu_work(const struct event *event);
+
+/* Whether it is what Valgrind counts. */
+bool trait_is_user_instructions(const struct event *event);
+
 /* Whether no program can run without it firing, so that a total of 0 means a broken counter. */
 bool trait_always_fires(const struct event *event);
 

@@ -5,18 +5,60 @@
 
 #include "common/units.h"
 
-static const char *const titles[COLUMN_COUNT] = { "event",    "baseline", "now",    "change",
-						  "interval", "allowed",  "verdict" };
+static const char *const titles[COLUMN_COUNT] = { "benchmark", "event",    "baseline", "now",
+						  "change",    "interval", "allowed",  "verdict" };
 
-bool column_is_shown(const struct gate_result *result, enum column column)
+bool column_is_shown(const struct gate_outcome *outcome, enum column column)
 {
-	bool compared = result->baseline || result->versus;
+	bool compared = false, is_new = false;
 
+	results_for_each(result, outcome) {
+		compared |= result->baseline || result->versus;
+		is_new |= result->is_new;
+	}
+	if (column == COLUMN_BENCHMARK)
+		return outcome->suite;
 	if (column == COLUMN_NAME || column == COLUMN_NOW)
 		return true;
 	if (column == COLUMN_ALLOWED || column == COLUMN_VERDICT)
-		return result->verdict != VERDICT_MEASURED;
+		return outcome_verdict(outcome) != VERDICT_MEASURED || is_new;
 	return compared;
+}
+
+static bool has_row(const struct gate_outcome *outcome, const struct figure *figure)
+{
+	return !figure->missing &&
+	       (!outcome->suite || !figure->noisy || figure->named || figure_is_checked(figure));
+}
+
+bool table_next_row(const struct gate_outcome *outcome, struct table_row *row)
+{
+	const struct gate_result *result = row->result ?: outcome->results;
+
+	for (; result < outcome->results + outcome->count; result++) {
+		const struct figure_list *figures = &result->figures;
+
+		if (result->verdict == VERDICT_ERROR && result != row->result) {
+			*row = (struct table_row){ result };
+			return true;
+		}
+		if (result->verdict == VERDICT_ERROR)
+			continue;
+		for (size_t i = result == row->result ? (size_t)(row->figure - figures->items) + 1
+						      : 0;
+		     i < figures->count; i++) {
+			if (has_row(outcome, &figures->items[i])) {
+				*row = (struct table_row){ result, &figures->items[i] };
+				return true;
+			}
+		}
+	}
+	return false;
+}
+
+enum gate_verdict row_verdict(struct table_row row)
+{
+	return row.figure ? row.figure->verdict : row.result ? VERDICT_ERROR : VERDICT_MEASURED;
 }
 
 static void add_value(struct buf *out, double value, enum figure_unit unit)
@@ -80,11 +122,9 @@ static void add_allowed(struct buf *out, const struct figure *figure)
 	}
 }
 
-void wording_cell(const struct figure *figure, enum column column, struct buf *out)
+static void add_cell(const struct figure *figure, enum column column, struct buf *out)
 {
-	if (!figure)
-		buf_printf(out, "%s", titles[column]);
-	else if (column == COLUMN_NAME)
+	if (column == COLUMN_NAME)
 		buf_printf(out, "%s", figure->name);
 	else if (column == COLUMN_NOW)
 		add_value(out, series_median(&figure->now), figure->unit);
@@ -105,10 +145,35 @@ void wording_cell(const struct figure *figure, enum column column, struct buf *o
 		add_interval(out, figure);
 }
 
-void wording_subject(const struct gate_result *result, struct buf *out)
+void wording_cell(struct table_row row, enum column column, struct buf *out)
 {
+	if (!row.result)
+		buf_printf(out, "%s", titles[column]);
+	else if (column == COLUMN_BENCHMARK)
+		buf_printf(out, "%s", row.result->name);
+	else if (column == COLUMN_VERDICT && !row.figure)
+		buf_printf(out, "error");
+	else if (column == COLUMN_VERDICT && row.result->is_new && !row.figure->verdict)
+		buf_printf(out, "new");
+	else if (row.figure)
+		add_cell(row.figure, column, out);
+}
+
+void wording_subject(const struct gate_outcome *outcome, struct buf *out)
+{
+	const struct gate_result *result = outcome->results;
+
+	if (outcome->suite) {
+		buf_printf(out, "%s: %zu benchmark%s", outcome->suite, outcome->count,
+			   outcome->count == 1 ? "" : "s");
+		if (outcome->baseline || outcome->versus)
+			buf_printf(out, ", against %s", outcome->baseline ?: outcome->versus);
+		return;
+	}
 	buf_printf(out, "%s: medians of %zu run%s", result->conditions.values[CONDITION_COMMAND],
 		   result->runs, result->runs == 1 ? "" : "s");
+	if (result->conditions.values[CONDITION_REGION])
+		buf_printf(out, " with %s", result->conditions.values[CONDITION_REGION]);
 	if (result->versus)
 		buf_printf(out, ", in turns with %s", result->versus);
 	if (result->baseline)
@@ -128,10 +193,10 @@ void wording_finding(const struct figure *figure, struct buf *out)
 	}
 	if (figure_is_compared(figure)) {
 		buf_printf(out, "went from ");
-		wording_cell(figure, COLUMN_BASE, out);
+		add_cell(figure, COLUMN_BASE, out);
 	}
 	buf_printf(out, figure_is_compared(figure) ? " to " : "is ");
-	wording_cell(figure, COLUMN_NOW, out);
+	add_cell(figure, COLUMN_NOW, out);
 	if (figure_is_gated(figure)) {
 		buf_printf(out, " (");
 		if (figure->change.low == figure->change.high)
@@ -144,62 +209,61 @@ void wording_finding(const struct figure *figure, struct buf *out)
 	}
 }
 
-void wording_conclusion(const struct gate_result *result, struct buf *out)
+static void add_findings(const struct gate_outcome *outcome, struct buf *out)
 {
-	size_t start = out->size;
+	const char *joint = "";
 
-	if (result->verdict == VERDICT_ERROR) {
-		buf_printf(out, "%s", result->error->message);
-	} else if (result->verdict == VERDICT_MEASURED) {
-		buf_printf(out, "nothing was compared or limited");
-	} else if (result->verdict == VERDICT_PASS) {
-		buf_printf(out, "every gated figure is within what is allowed");
-	} else {
+	results_for_each(result, outcome) {
+		if (result->verdict == VERDICT_ERROR) {
+			buf_printf(out, "%s%s could not be measured", joint, result->name);
+			joint = "; ";
+			continue;
+		}
 		figures_for_each(figure, &result->figures) {
-			if (figure->missing || figure->verdict != result->verdict)
+			if (figure->missing || figure->verdict != result->verdict ||
+			    figure->verdict <= VERDICT_PASS)
 				continue;
-			buf_printf(out, "%s", out->size > start ? "; " : "");
+			buf_printf(out, "%s", joint);
+			if (outcome->suite)
+				buf_printf(out, "in %s, ", result->name);
 			wording_finding(figure, out);
+			joint = "; ";
 		}
 	}
-	if (result->saved)
-		buf_printf(out, "; saved as '%s' in %s", result->name, result->saved);
 }
 
-/* The cause, without the part of a refusal that repeats the event's name. */
-static const char *cause_of(const struct figure *figure)
+void wording_conclusion(const struct gate_outcome *outcome, struct buf *out)
 {
-	static const char opening[] = "cannot open ";
-	const char *colon = strstr(figure->missing, ": ");
+	enum gate_verdict verdict = outcome_verdict(outcome);
+	const struct gate_result *saved = NULL;
+	size_t saved_count = 0;
 
-	return colon && !strncmp(figure->missing, opening, strlen(opening)) ? colon + 2
-									    : figure->missing;
-}
-
-/* Neighbours with one cause share a line. */
-static void add_missing(const struct figure_list *figures, remark_fn *add, struct buf *out)
-{
-	AUTO(buf_done) struct buf line = { 0 };
-
-	figures_for_each(figure, figures) {
-		const struct figure *next = figure + 1;
-
-		if (!figure->missing)
-			continue;
-		buf_printf(&line, "%s%s", line.size ? ", " : "", figure->name);
-		if (next < figures->items + figures->count && next->missing &&
-		    !strcmp(cause_of(next), cause_of(figure)))
-			continue;
-		buf_printf(&line, ": %s", cause_of(figure));
-		add(out, "missing", buf_text(&line));
-		out->failed |= line.failed;
-		buf_clear(&line);
+	if (outcome_failure(outcome))
+		buf_printf(out, "%s", outcome_failure(outcome)->message);
+	else if (verdict == VERDICT_MEASURED)
+		buf_printf(out, "nothing was compared or limited");
+	else if (verdict == VERDICT_PASS)
+		buf_printf(out, "every gated figure is within what is allowed");
+	else
+		add_findings(outcome, out);
+	results_for_each(result, outcome) {
+		saved = result->saved ? result : saved;
+		saved_count += result->saved != NULL;
 	}
+	if (saved && outcome->suite)
+		buf_printf(out, "; saved %zu of %zu in %s", saved_count, outcome->count,
+			   saved->saved);
+	else if (saved)
+		buf_printf(out, "; saved as '%s' in %s", saved->name, saved->saved);
 }
 
-void wording_remarks(const struct gate_result *result, remark_fn *add, struct buf *out)
+void wording_hint(const struct error *error, struct buf *out)
 {
-	add_missing(&result->figures, add, out);
-	for (size_t i = 0; i < result->note_count; i++)
-		add(out, result->notes[i].warning ? "warning" : "note", result->notes[i].text);
+	for (const char *line = error->hint; *(line += strspn(line, " \n"));) {
+		int length = (int)strcspn(line, "\n");
+		const char *joint = !out->size ? "" : out->data[out->size - 1] == ':' ? " " : "; ";
+
+		buf_printf(out, "%s%.*s", joint, length, line);
+		line += length;
+	}
 }

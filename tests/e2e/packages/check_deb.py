@@ -25,7 +25,8 @@ def test_every_library_is_a_dependency():
     # Both those that it is linked with and those that it opens are named in the program.
     libraries = set(re.findall(rb"(lib\w+\.so\.\d+)\0",
                                Path("files/usr/bin/lrec").read_bytes()))
-    assert {b"libdw.so.1", b"libpfm.so.4", b"liblzma.so.5", b"libc.so.6"} <= libraries
+    assert {b"libdw.so.1", b"libpfm.so.4", b"liblzma.so.5", b"libyaml-0.so.2",
+            b"libc.so.6"} <= libraries
     for library in libraries:
         owners = re.findall(r"^([\w+.-]+):", run("dpkg-query", "-S", b"*/" + library), re.M)
         assert any(owner.removesuffix("t64") in fields for owner in owners), library

@@ -38,7 +38,8 @@ def test_it_has_all_that_is_installed_and_every_notice(unpacked):
     notices = unpacked / "share/doc/lrec/notices"
     listed = dict(re.findall(r"^(\S+\.a) +(\S+)", (notices / "README").read_text(), re.M))
     linked = set(re.findall(r"^/.*/(\S+\.a)\(", (WORK / "tarball/lrec.map").read_text(), re.M))
-    assert set(listed) == linked >= {"libc.a", "libdw.a", "libiberty.a", "liblzma.a", "libpfm.a"}
+    assert set(listed) == linked >= {"libc.a", "libdw.a", "libiberty.a", "liblzma.a", "libpfm.a",
+                                     "libyaml.a"}
     assert all("opyright" in (notices / name).read_text() for name in listed.values())
     assert (notices / "common-licenses/LGPL-2.1").exists()
 

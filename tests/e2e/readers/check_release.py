@@ -132,3 +132,19 @@ def test_its_baseline_still_gates(lrec, released, workload):
     gate(lrec, 1100, "--baseline", "base", status=1)
     gate(lrec, 10, "--save", "base", "--name", "other")
     assert json.loads(Path("base").read_text())["benchmarks"]["default"] == saved
+
+
+@pytest.mark.parametrize("options", [
+    "--b base", "--baseline base --max-increase 20%", "--baseline base -e faults --limit faults=5",
+    "--baseline base --source wait4", "--baseline base --name other", "--baseline short",
+    "--baseline base --mark out --ex why", "--versus true --source wait4", "--r 3", "--s base"])
+def test_its_gates_keep_their_verdicts(lrec, released, workload, options):
+    def verdicts(program):
+        done = program("gate", "--json", "-", *options.split(), work, 1100, status=None)
+        report = done.json() if done.returncode != 129 else {"figures": []}
+        return done.returncode, [(row["name"], row["verdict"]) for row in report["figures"]]
+
+    work = workload("fixed_work")
+    released("gate", "--save", "base", work, 1000)
+    released("gate", "--runs", 1, "--save", "short", work, 1000)
+    assert verdicts(lrec) == verdicts(released)
