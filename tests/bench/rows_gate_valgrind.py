@@ -82,14 +82,17 @@ def risen(bench: Bench) -> None:
                     *args, *commands[name])
 
     def is_caught(name: str) -> bool:
-        figure = run(name, turns[name], "--baseline", "base", *THRESHOLD)["figures"][0]
+        # A pipeline's count varies a little, so each of its runs is made under Valgrind too.
+        report = run(name, turns[name], "--baseline", "base", "--runs", "4", *THRESHOLD)
+        figure = report["figures"][0]
         return bool(figure["verdict"] == "regression" and
                     figure["explanation"]["functions"][0]["name"] == "planted_work")
 
     with spinners():
         for name in commands:
             processes = 3 if name == "pipeline" else 1
-            turns[name] = round(0.002 * instructions(run(name, 0, "--save", "base")) / 2 / processes)
+            total = instructions(run(name, 0, "--save", "base"))
+            turns[name] = round(0.002 * total / 2 / processes)
         hundred(bench, "caught, with the function ranked first", is_caught)
 
 
@@ -106,7 +109,8 @@ def elsewhere(bench: Bench) -> None:
         programs(5, Path(folder))
         for name, command in programs(5).items():
             here = instructions(gate("--runs", 1, *command))
-            there = instructions(gate("--runs", 1, *command, lrec=lrec, cwd=folder, env=job, **user))
+            there = instructions(gate("--runs", 1, *command, lrec=lrec, cwd=folder, env=job,
+                                      **user))
             bench.at_most(f"{name}, % apart", abs(100 * (there - here) / here), 0.01)
 
 
@@ -133,7 +137,7 @@ def region(bench: Bench) -> None:
 
 @row("gate-valgrind-time")
 def duration(bench: Bench) -> None:
-    """a whole gate against a baseline, beside one run of Cachegrind, with a spinner on every core"""
+    """a gate against a baseline, beside one run of Cachegrind, with a spinner on every core"""
     def cost(*argv: str) -> Figures:
         before, start = os.times(), time.monotonic()
         subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,

@@ -43,7 +43,8 @@ open(os.environ.get("LREC_END", os.devnull)).close()
 
 
 def count(lrec, *args, **options):
-    return lrec("gate", *ONCE, "--json", "-", *args, **options).json()["figures"][0]["now"]["median"]
+    report = lrec("gate", *ONCE, "--json", "-", *args, **options).json()
+    return report["figures"][0]["now"]["median"]
 
 
 @pytest.mark.parametrize("option, steps", [

@@ -44,7 +44,8 @@ benchmarks:
         == ["verdict", "error", "regression", "pass", "new"]
     assert "error: broken: false exited with status 1" in table and "vanished: gone" in table
     assert Path("m").read_text().count("| benchmark |") == 1
-    assert [(suite.get("errors"), suite.get("failures")) for suite in ElementTree.parse("x").getroot()] \
+    suites = ElementTree.parse("x").getroot()
+    assert [(suite.get("errors"), suite.get("failures")) for suite in suites] \
         == [("0", "0"), ("1", "0"), ("0", "1"), ("0", "0"), ("0", "0")]
 
     values = read("j")["benchmarks"][1]["figures"][0]["now"]

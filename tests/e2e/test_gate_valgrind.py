@@ -43,7 +43,8 @@ def test_two_equal_runs_decide_where_counters_are_refused(gate, counted, workloa
     figure = report["instructions"]
     assert (figure["source"], len(figure["now"]["values"])) == ("valgrind", 2)
     assert (figure["change"]["low"], figure["change"]["high"]) == (2, 2)
-    assert report["page-faults"]["source"] == "wait4" and report["page-faults"]["now"]["median"] < 500
+    assert report["page-faults"]["source"] == "wait4"
+    assert report["page-faults"]["now"]["median"] < 500
     assert report["cpu_checked"] and not os.listdir("100%p")
 
 
@@ -58,8 +59,8 @@ def test_each_instruction_counts_once_through_fork_and_exec(gate, counted):
 
 def test_threads_count(gate, counted):
     """Whether a join has to wait is chance."""
-    report = gate(*ONCE, "--versus", shlex.join(counted("thread 100000")), *counted("thread 200000"),
-                  status=3)
+    report = gate(*ONCE, "--versus", shlex.join(counted("thread 100000")),
+                  *counted("thread 200000"), status=3)
     assert rise(report["instructions"]) == pytest.approx(200000, abs=500)
 
 
