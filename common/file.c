@@ -121,3 +121,11 @@ int file_write_at(int fd, const void *data, size_t size, uint64_t offset)
 {
 	return write_all(fd, data, size, (off_t)offset);
 }
+
+struct descriptor_path descriptor_path(int fd)
+{
+	struct descriptor_path path;
+
+	snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
+	return path;
+}

@@ -22,3 +22,10 @@ int file_read_at(int fd, void *data, size_t size, uint64_t offset);
 
 int file_write(int fd, const void *data, size_t size);
 int file_write_at(int fd, const void *data, size_t size, uint64_t offset);
+
+/* The name by which an open file can be opened or linked again. */
+struct descriptor_path {
+	char text[32];
+};
+
+struct descriptor_path descriptor_path(int fd);

@@ -54,18 +54,6 @@ static int follow_links(struct outfile *out)
 	return 0;
 }
 
-struct descriptor_path {
-	char text[32];
-};
-
-static struct descriptor_path descriptor_path(int fd)
-{
-	struct descriptor_path path;
-
-	snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
-	return path;
-}
-
 /* Fails where the filesystem has no O_TMPFILE, or there is no /proc to link the file through. */
 static int open_unnamed(const char *path, mode_t mode)
 {

@@ -1,5 +1,6 @@
 #include "writer/spool.h"
 
+#include "common/file.h"
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -80,11 +81,9 @@ static void remove_piece(struct spool *spool, struct spool_piece *piece)
 
 static bool can_write_direct(struct spool *spool)
 {
-	char path[32];
-
 	if (spool->direct_fd < 0 && !spool->direct_refused) {
-		snprintf(path, sizeof(path), "/proc/self/fd/%d", spool->fd);
-		spool->direct_fd = open(path, O_WRONLY | O_DIRECT | O_CLOEXEC);
+		spool->direct_fd =
+			open(descriptor_path(spool->fd).text, O_WRONLY | O_DIRECT | O_CLOEXEC);
 		spool->direct_refused = spool->direct_fd < 0;
 	}
 	return !spool->direct_refused && spool->queued_bytes <= SPOOL_SPILL;

@@ -5,13 +5,7 @@
 #include "common/schema.h"
 #include "recorder/events/plan.h"
 #include "recorder/host/access.h"
-
-struct counter_place {
-	pid_t pid; /* 0 for lrec, -1 for every task; with `cgroup`, that directory's descriptor */
-	int cpu;   /* -1 for wherever the task runs */
-	int group_fd; /* the leader, or -1 */
-	bool cgroup;
-};
+#include "recorder/host/perf_event.h"
 
 enum fallback {
 	FALLBACK_CPU_CLOCK = 1 << 0, /* in place of cycles */
@@ -61,12 +55,6 @@ int counter_read(int fd, const struct event *event, size_t member, struct counte
 
 /* Closes the descriptors, without waiting as the last close of a tracepoint does. */
 void counter_close_quickly(const int *fds, size_t count);
-
-/* The bare system call, with the capability raised around it. Returns a descriptor or -errno. */
-int counter_try(const union attr *attr, const struct counter_place *place);
-
-/* An event that counts nothing and needs no privilege. It has the clock of `like`, if given. */
-union attr counter_dummy(const struct perf_event_attr *like);
 
 /* Whether the errno of an open means that lrec may not, rather than that the event is wrong. */
 static inline bool counter_is_forbidden(int code)

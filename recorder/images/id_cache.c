@@ -285,8 +285,8 @@ static int store(struct id_cache *cache, int folder, const char *name, int from,
 
 	if (to >= 0) {
 		TRY(copy(cache, from, to, claimed));
-		(void)snprintf(temporary, sizeof(temporary), "/proc/self/fd/%d", to);
-		return linkat(AT_FDCWD, temporary, folder, name, AT_SYMLINK_FOLLOW) < 0 &&
+		return linkat(AT_FDCWD, descriptor_path(to).text, folder, name, AT_SYMLINK_FOLLOW) <
+					       0 &&
 				       errno != EEXIST
 			       ? -errno
 			       : 0;

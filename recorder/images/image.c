@@ -14,6 +14,7 @@
 #include <sys/vfs.h>
 #include <zlib.h>
 
+#include "common/file.h"
 #include "common/hashmap.h"
 #include "common/shortage.h"
 #include "recorder/host/privilege.h"
@@ -106,7 +107,7 @@ static PRINTF(1, 2) int open_regular(const char *format, ...)
 {
 	/* O_NONBLOCK keeps a lease on the file from holding the open up. */
 	int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
-	char path[PATH_MAX], name[32];
+	char path[PATH_MAX];
 	struct stat status, again;
 	va_list arguments;
 
@@ -125,9 +126,8 @@ static PRINTF(1, 2) int open_regular(const char *format, ...)
 		return shortage_note(-errno);
 	if (!S_ISREG(status.st_mode))
 		return -ESTALE;
-	(void)snprintf(name, sizeof(name), "/proc/self/fd/%d", handle);
 
-	AUTO_CLOSE int fd = open(name, flags);
+	AUTO_CLOSE int fd = open(descriptor_path(handle).text, flags);
 
 	/* Without /proc there is only the path, which may lead elsewhere by now. */
 	if (fd < 0 && errno == ENOENT && (fd = open(path, flags)) >= 0 &&

@@ -3,11 +3,10 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 
 #include "common/record.h"
 #include "common/shortage.h"
-#include "recorder/host/privilege.h"
+#include "recorder/host/perf_event.h"
 
 struct probe_record {
 	uint16_t misc;
@@ -17,22 +16,12 @@ struct probe_record {
 
 static int open_dummy(bool build_id)
 {
-	struct perf_event_attr attr = { .type = PERF_TYPE_SOFTWARE,
-					.size = PERF_ATTR_SIZE_VER0,
-					.config = PERF_COUNT_SW_DUMMY,
-					.sample_type = PERF_SAMPLE_TIME,
-					.exclude_kernel = 1,
-					.mmap_data = 1,
-					.sample_id_all = 1,
-					.mmap2 = 1,
-					.build_id = build_id };
+	union attr attr = counter_dummy(NULL);
 
-	privilege_raise(PRIVILEGE_EVENTS);
-
-	int fd = (int)syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
-
-	privilege_lower(PRIVILEGE_EVENTS);
-	return fd < 0 ? -errno : fd;
+	attr.perf.sample_type = PERF_SAMPLE_TIME;
+	attr.perf.mmap_data = attr.perf.mmap2 = attr.perf.sample_id_all = 1;
+	attr.perf.build_id = build_id;
+	return counter_try(&attr, &(struct counter_place){ .cpu = -1, .group_fd = -1 });
 }
 
 /* Maps `file`, or for -1 some memory, and gives the records that `event` writes of that, and

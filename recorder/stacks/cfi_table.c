@@ -9,8 +9,7 @@
 #include "common/shortage.h"
 #include "recorder/stacks/fde.h"
 #include "recorder/stacks/rule_make.h"
-
-#define HUGE_PAGE (2 * MIB)
+#include "writer/spool.h"
 
 /* As in .eh_frame_hdr: the distances to a function and to its FDE. */
 struct index_pair {
@@ -46,11 +45,11 @@ static void *allocate(size_t size)
 {
 	void *memory;
 
-	if (size < HUGE_PAGE)
+	if (size < HUGE_PAGE_SIZE)
 		return malloc(size);
-	if (posix_memalign(&memory, HUGE_PAGE, size) != 0)
+	if (posix_memalign(&memory, HUGE_PAGE_SIZE, size) != 0)
 		return NULL;
-	madvise(memory, align_down(size, HUGE_PAGE), MADV_HUGEPAGE);
+	madvise(memory, align_down(size, HUGE_PAGE_SIZE), MADV_HUGEPAGE);
 	return memory;
 }
 
