@@ -121,6 +121,7 @@ static struct sample_span *begin_span(struct sample_log *log, struct sample_batc
 	if (batch->span_count == batch->span_capacity &&
 	    !grow(log, &batch->spans, &batch->span_capacity, sizeof(*last)))
 		return NULL;
+	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it has room, so an array */
 	batch->spans[batch->span_count] = (struct sample_span){ time, time };
 	return &batch->spans[batch->span_count++];
 }
