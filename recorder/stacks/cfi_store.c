@@ -66,7 +66,6 @@ static void note_unreadable(struct cfi_store_stats *stats, const struct cfi_job 
 static void finish_load(struct job *job)
 {
 	AUTO_FREE struct cfi_job *load = CONTAINER_OF(job, struct cfi_job, job);
-	AUTO_FREE struct image_ref *ref = load->ref;
 	struct cfi_file *image = load->image;
 
 	image->loading = false;
@@ -76,6 +75,7 @@ static void finish_load(struct job *job)
 	load->store->stats.files_read += !load->rc;
 	if (image->error)
 		note_unreadable(&load->store->stats, load);
+	free(load->ref);
 }
 
 static struct image_ref *image_of(const struct cfi_store *store, uint32_t pid,

@@ -155,8 +155,9 @@ def test_builds_with_no_id_are_not_taken_for_each_other(lrec, perf, shell, workl
     os.mkfifo("go")
     os.unlink("perf.data")
     recorder = lrec.start(*CLOCK, "sh", "-c", "./app 30; read line <go; cp spin_twin app; ./app 30")
-    recorder.wait_for(lambda: re.search(" r-x .*/app", lrec("inspect", "--dump", status=None).stdout),
-                      "a mapping")
+    recorder.wait_for(
+        lambda: re.search(" r-x .*/app", lrec("inspect", "--dump", status=None).stdout), "a mapping"
+    )
     Path("go").write_text("\n")
     recorder.wait()
     assert names_in_profile(lrec) == {"twin_inner"}

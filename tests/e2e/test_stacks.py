@@ -286,7 +286,8 @@ def test_a_debug_frame_in_the_cache(lrec, shell, built):
     needs.perf()
     shell.run(needs.program("objcopy"), "--only-keep-debug", built("_debug_frame"), "mine.debug")
     shell.run("objcopy", "--strip-all", built("_debug_frame"), "mine")
-    shell.run("perf", "--buildid-dir", os.path.abspath("cache"), "buildid-cache", "-a", "mine.debug")
+    shell.run("perf", "--buildid-dir", Path("cache").absolute(), "buildid-cache", "-a",
+              "mine.debug")
     lrec(*UNWIND, "--buildid-dir", "cache", *faulting("./mine", "plain"))
     assert depths() == [PLAIN_DEPTH]
 
@@ -300,7 +301,8 @@ def test_a_debug_file_of_another_build_is_not_used(lrec, shell, built):
     first, rest = re.search(r"Build ID: (..)(\w+)", notes).groups()
     shell.run("objcopy", "--only-keep-debug", program, "mine.debug")
     build_id = bytes.fromhex(first + rest)
-    Path("mine.debug").write_bytes(Path("mine.debug").read_bytes().replace(build_id, build_id[::-1]))
+    debug = Path("mine.debug")
+    debug.write_bytes(debug.read_bytes().replace(build_id, build_id[::-1]))
     shell.run("objcopy", "--strip-all", "--add-gnu-debuglink=mine.debug", program, "mine")
     Path("debug/.build-id", first).mkdir(parents=True)
     shutil.copy("mine.debug", f"debug/.build-id/{first}/{rest}.debug")
@@ -383,7 +385,8 @@ def test_the_next_containers_program_is_read_again(lrec, shell, shapes, built, w
     os.mkdir("layers")
     os.mkfifo("go")
     script = ("for build in one two; do mount -t tmpfs none layers; mkdir layers/a layers/b; "
-              "cp -p $build layers/a/mine; mount -t overlay -o lowerdir=layers/a:layers/b none root; "
+              "cp -p $build layers/a/mine; "
+              "mount -t overlay -o lowerdir=layers/a:layers/b none root; "
               f"{in_shell('root/mine --stay')} & read line <go; kill $!; wait; "
               "for each in root layers; do until umount $each; do sleep 0.01; done; done; done")
     recorder = lrec.start(*WATCHED, "unshare", "-m", "sh", "-ec", script,

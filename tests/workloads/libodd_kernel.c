@@ -24,6 +24,7 @@ static bool is(const char *oddity)
 	return chosen && !strcmp(chosen, oddity) && !strcmp(program_invocation_short_name, "lrec");
 }
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 int fstat64(int fd, struct stat64 *status)
 {
 	struct statfs filesystem;
@@ -58,3 +59,4 @@ long syscall(long number, ...)
 	}
 	return real(number, words[0], words[1], words[2], words[3], words[4], words[5]);
 }
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
