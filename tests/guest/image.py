@@ -11,7 +11,7 @@ GUEST_ROOT = WORK / "root"
 
 # From tests/workloads/. Every tests/guest/*.c is built too.
 WORKLOADS = ("minor_faults", "spin")
-MODULES = ("virtio_ring", "virtio", "virtio_mmio", "virtio_blk")
+MODULES = ("virtio_ring", "virtio", "virtio_mmio", "virtio_blk", "overlay")
 LIBRARY_FOLDERS = ("lib/aarch64-linux-gnu", "usr/lib/aarch64-linux-gnu")
 PROGRAM_FOLDERS = ("bin", "sbin", "usr/bin", "usr/sbin")
 
