@@ -1,7 +1,6 @@
 #include "recorder/images/id_cache.h"
 
 #include <fcntl.h>
-#include <fts.h>
 #include <linux/fs.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,6 +10,7 @@
 
 #include "common/file.h"
 #include "recorder/images/elf_file.h"
+#include "recorder/images/id_cache_room.h"
 #include "recorder/images/image.h"
 
 /* A copy costs by its requests, not its bytes, and a huge page reaches the disk as one piece. */
@@ -18,7 +18,6 @@
 #define HUGE_CHUNK (2 * MIB)
 #define DIRECT_ALIGNMENT 4096
 #define LABEL_MAX 1024
-#define ENTRY_MODE 0600
 #define LINK_PREFIX "../../"
 
 static const char *const entry_names[] = { "elf", "debug", "vdso", "kallsyms", "code" };
@@ -28,7 +27,7 @@ struct copy_buffer {
 	size_t size;
 };
 
-struct id_cache *id_cache_new(const char *folder, uint64_t cap)
+struct id_cache *id_cache_new(const char *folder, uint64_t cap, bool evicts)
 {
 	size_t size = strlen(folder) + 1;
 	struct id_cache *cache = calloc(1, sizeof(*cache) + size);
@@ -36,6 +35,7 @@ struct id_cache *id_cache_new(const char *folder, uint64_t cap)
 	if (!cache)
 		return NULL;
 	cache->cap = cap;
+	cache->evicts = evicts;
 	pthread_mutex_init(&cache->lock, NULL);
 	memcpy(cache->folder, folder, size);
 	return cache;
@@ -80,7 +80,7 @@ static bool is_debug_file(const char *path)
 {
 	struct stat status;
 
-	if (stat(path, &status) < 0 || status.st_mode == (S_IFREG | ENTRY_MODE))
+	if (stat(path, &status) < 0 || status.st_mode == (S_IFREG | CACHE_ENTRY_MODE))
 		return false;
 
 	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -102,26 +102,13 @@ bool id_cache_has(const struct id_cache *cache, const struct build_id *id, enum 
 		id_cache_path(cache->folder, id, entry_to_fill(cache, id, entry));
 	struct stat status;
 
+	if (cache->evicts)
+		utimensat(AT_FDCWD, path.text, NULL, AT_SYMLINK_NOFOLLOW);
 	if (access(path.text, F_OK) == 0)
 		return true;
 	/* In the cache of a perf before 4.8, what is now an entry's folder is the file itself. */
 	*strrchr(path.text, '/') = '\0';
 	return stat(path.text, &status) == 0 && S_ISREG(status.st_mode);
-}
-
-static uint64_t measure(char *folder)
-{
-	FTS *tree = fts_open((char *[]){ folder, NULL }, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR,
-			     NULL);
-	uint64_t bytes = 0;
-
-	if (!tree)
-		return 0;
-	for (const FTSENT *entry; (entry = fts_read(tree));)
-		if (entry->fts_info == FTS_F)
-			bytes += (uint64_t)entry->fts_statp->st_size;
-	fts_close(tree);
-	return bytes;
 }
 
 /* Raises a copy's share of the cap, *claimed, to `size`. Returns 0 or -EFBIG. */
@@ -131,23 +118,33 @@ static int claim(struct id_cache *cache, uint64_t *claimed, uint64_t size)
 
 	pthread_mutex_lock(&cache->lock);
 	if (!cache->measured)
-		cache->used = measure(cache->folder);
+		cache->used = id_cache_measure(cache->folder);
 	cache->measured = true;
+	/* An eighth more than is needed, since each eviction walks the whole cache. */
+	if (cache->evicts && size <= cache->cap && cache->used + more > cache->cap) {
+		struct cache_eviction done = id_cache_evict(
+			cache->folder, cache->used + more - cache->cap, cache->cap / 8);
+
+		cache->evictions += done.images;
+		cache->used = done.bytes_left + cache->under_way;
+	}
 
 	bool fits = cache->used <= cache->cap && more <= cache->cap - cache->used;
 
 	if (fits) {
 		cache->used += more;
+		cache->under_way += more;
 		*claimed += more;
 	}
 	pthread_mutex_unlock(&cache->lock);
 	return fits ? 0 : -EFBIG;
 }
 
-static void give_back(struct id_cache *cache, uint64_t claimed)
+static void end_claim(struct id_cache *cache, uint64_t claimed, bool stored)
 {
 	pthread_mutex_lock(&cache->lock);
-	cache->used -= claimed;
+	cache->under_way -= claimed;
+	cache->used -= stored ? 0 : claimed;
 	pthread_mutex_unlock(&cache->lock);
 }
 
@@ -279,7 +276,7 @@ static int store(struct id_cache *cache, int folder, const char *name, int from,
 	/* An unnamed file can be linked only through /proc. */
 	AUTO_CLOSE int to =
 		access("/proc/self/fd", F_OK) == 0
-			? openat(folder, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, ENTRY_MODE)
+			? openat(folder, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, CACHE_ENTRY_MODE)
 			: -1;
 	char temporary[32];
 
@@ -292,7 +289,7 @@ static int store(struct id_cache *cache, int folder, const char *name, int from,
 			       : 0;
 	}
 	(void)snprintf(temporary, sizeof(temporary), ".part-%d", gettid());
-	to = openat(folder, temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, ENTRY_MODE);
+	to = openat(folder, temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, CACHE_ENTRY_MODE);
 	if (to < 0)
 		return -errno;
 
@@ -377,7 +374,6 @@ int id_cache_add(struct id_cache *cache, const struct build_id *id, enum cache_e
 	int rc = add_entry(cache, build_id_format(id).text, entry_to_fill(cache, id, entry), path,
 			   fd, &claimed);
 
-	if (rc < 0)
-		give_back(cache, claimed);
+	end_claim(cache, claimed, rc == 0);
 	return rc;
 }

@@ -33,20 +33,24 @@ struct id_cache_path id_cache_path(const char *folder, const struct build_id *id
 /* For adding to it. */
 struct id_cache {
 	uint64_t cap;          /* nothing is added that would take it past this many bytes */
+	bool evicts;           /* the images that were needed longest ago make room */
 	atomic_bool cancelled; /* the owner sets this to end the copies */
+	_Atomic uint64_t evictions;
 
-	pthread_mutex_t lock; /* guards these two */
+	pthread_mutex_t lock; /* guards these */
 	uint64_t used;        /* with the copies under way */
+	uint64_t under_way;
 	bool measured;
 
 	char folder[];
 };
 
 /* Touches no file. Gives NULL without memory. */
-struct id_cache *id_cache_new(const char *folder, uint64_t cap);
+struct id_cache *id_cache_new(const char *folder, uint64_t cap, bool evicts);
 void id_cache_free(struct id_cache *cache); /* takes NULL */
 
-/* For CACHE_ELF, a debug file does not count. */
+/* For CACHE_ELF, a debug file does not count. An entry that is asked for is the last to be evicted.
+ */
 bool id_cache_has(const struct id_cache *cache, const struct build_id *id, enum cache_entry entry);
 
 /* Copies all of `fd`, around the page cache. Nothing that is there is ever replaced, bar a link

@@ -1,5 +1,7 @@
 #include "recorder/images/image_table.h"
 
+#include "common/notice.h"
+#include "common/units.h"
 #include "recorder/images/elf_file.h"
 
 #define TRIES_MAX 8
@@ -23,7 +25,7 @@ struct image_job {
 };
 
 int image_table_init(struct image_table *table, const char *cache_folder, uint64_t cache_cap,
-		     struct error *err)
+		     bool evicts, struct error *err)
 {
 	table->met_at = clock_ns(CLOCK_MONOTONIC_COARSE);
 	TRY(worker_new("lrec-ids", &table->reader, err));
@@ -31,7 +33,7 @@ int image_table_init(struct image_table *table, const char *cache_folder, uint64
 		return 0;
 	for (size_t i = 0; i < IMAGE_COPIERS; i++)
 		TRY(worker_new("lrec-cache", &table->copiers[i], err));
-	table->cache = id_cache_new(cache_folder, cache_cap);
+	table->cache = id_cache_new(cache_folder, cache_cap, evicts);
 	return table->cache ? 0 : error_no_memory(err);
 }
 
@@ -148,18 +150,30 @@ static void run_copy(struct job *base)
 	fd_close(&job->fd);
 }
 
+static void say_full(const struct image_job *job)
+{
+	notice("the build-id cache %s is full at %s, so %s is left out, as are others that do not "
+	       "fit; raise --buildid-cache-size%s",
+	       job->cache->folder, format_size(job->cache->cap).text, job->path,
+	       job->cache->evicts ? ""
+				  : ", or give it a folder of its own and --buildid-cache-evict");
+}
+
 static void finish_copy(struct job *base)
 {
 	struct image_job *job = CONTAINER_OF(base, struct image_job, job);
 	struct image_stats *stats = &job->table->stats;
 
 	if (job->rc == -EFBIG) {
-		stats->over_cap++;
+		if (!stats->over_cap++)
+			say_full(job);
+		stats->cache_is_full = true;
 	} else if (job->rc < 0) {
 		stats->uncached++;
 		stats->cache_error = stats->cache_error ? stats->cache_error : -job->rc;
 	} else {
 		stats->cached += !job->cached;
+		stats->cache_is_full &= job->cached;
 	}
 	if (job->image)
 		job->image->copying = false;
@@ -258,6 +272,12 @@ void image_table_read(struct image_table *table, struct image *image, const stru
 		image->ref.path = image->path;
 		begin_read(table, image);
 	}
+}
+
+void image_table_renew(const struct image_table *table, struct image *image)
+{
+	if (table->cache && table->cache->evicts && !image->copying)
+		image->copy_begun = false;
 }
 
 void image_table_copy(struct image_table *table, const struct build_id *id, enum cache_entry entry,

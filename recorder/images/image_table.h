@@ -35,7 +35,8 @@ struct image {
 struct image_stats {
 	uint64_t identified, without_id, unread; /* of the images that samples lie in */
 	uint64_t cached, over_cap, uncached;
-	int cache_error; /* the first cause of `uncached` */
+	bool cache_is_full; /* the latest copy to be tried did not fit */
+	int cache_error;    /* the first cause of `uncached` */
 };
 
 /* Zero it for image_table_init(). */
@@ -52,7 +53,7 @@ struct image_table {
 
 /* `cache_folder` is copied, and may be NULL. */
 int image_table_init(struct image_table *table, const char *cache_folder, uint64_t cache_cap,
-		     struct error *err);
+		     bool evicts, struct error *err);
 
 /* Never waits long: a worker that is stuck on a file is left behind. */
 void image_table_done(struct image_table *table);
@@ -64,6 +65,9 @@ struct image *image_table_get(struct image_table *table, const struct image_ref 
  * another process. If it is `wanted`, it goes on into the cache. */
 void image_table_read(struct image_table *table, struct image *image, const struct image_ref *ref,
 		      bool wanted);
+
+/* For an image that a new file needs: a cache that evicts is to hear of it again. */
+void image_table_renew(const struct image_table *table, struct image *image);
 
 /* Copies a file that no process mapped into the cache. Takes over `fd`. */
 void image_table_copy(struct image_table *table, const struct build_id *id, enum cache_entry entry,

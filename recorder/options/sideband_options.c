@@ -71,6 +71,8 @@ static const struct option_spec specs[] = {
 	  "the build-id cache (default: ~/.debug)" },
 	{ 0, "buildid-cache-size", "SIZE", option_size, FIELD(buildid_cache_size),
 	  "stop adding to the cache at this size (default: 2G)" },
+	{ 0, "buildid-cache-evict", NULL, option_flag, FIELD(buildid_cache_evict),
+	  "fill --buildid-dir, and make room there by deleting the images needed longest ago" },
 	{ 0, "vmlinux", "FILE", option_text, FIELD(vmlinux),
 	  "the running kernel's image, to be put in the cache" },
 };

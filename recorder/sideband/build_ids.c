@@ -83,6 +83,8 @@ void build_ids_note_mapping(void *context, uint32_t pid, const struct mapping *m
 	ref.end = mapping->end;
 	ref.mapped_by = file->mapped_at ? 0 : ids->scanned_at;
 	image->is_new |= file->mapped_at != 0;
+	if (touched && image->sampled_in && image->sampled_in != ids->file)
+		image_table_renew(&ids->images, image);
 	image_table_read(&ids->images, image, &ref, touched);
 	if (!touched || image->sampled_in == ids->file)
 		return;
@@ -317,7 +319,8 @@ int build_ids_new(const struct build_ids_setup *setup, struct stage *next, struc
 		return error_no_memory(err);
 	*ids = (struct build_ids){ { &ops, next }, *setup, .file = 1 };
 
-	int rc = image_table_init(&ids->images, setup->cache_folder, setup->cache_cap, err);
+	int rc = image_table_init(&ids->images, setup->cache_folder, setup->cache_cap,
+				  setup->cache_evicts, err);
 
 	if (rc == 0)
 		rc = kernel_ids_init(&ids->kernel, &setup->kernel, &ids->images, err);

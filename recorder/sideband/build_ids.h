@@ -14,6 +14,7 @@ struct build_ids_setup {
 	bool segmented; /* a file can end at any moment, so ids are read before they are needed */
 	const char *cache_folder; /* or NULL */
 	uint64_t cache_cap;
+	bool cache_evicts;
 };
 
 struct build_ids;

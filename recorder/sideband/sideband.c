@@ -234,7 +234,8 @@ static int find_cache(struct sideband *sideband, struct error *err)
 
 	/* A capture that runs for weeks would fill it with every build that it ever saw. */
 	if (options->no_buildid_cache == CHOICE_YES ||
-	    (sideband->setup.segmented && options->no_buildid_cache != CHOICE_NO))
+	    (sideband->setup.segmented && options->no_buildid_cache != CHOICE_NO &&
+	     !options->buildid_cache_evict))
 		return 0;
 	if (options->buildid_dir && !*options->buildid_dir)
 		return error_usage(err, "--buildid-dir needs a folder's name");
@@ -247,6 +248,11 @@ static int add_build_ids(struct sideband *sideband, struct error *err)
 {
 	const struct sideband_options *options = sideband->setup.options;
 
+	/* ~/.debug is shared with perf, and holds the only copies that older captures have. */
+	if (options->buildid_cache_evict && (!options->buildid_dir || options->no_buildid ||
+					     options->no_buildid_cache == CHOICE_YES))
+		return error_usage(err, "--buildid-cache-evict needs a cache of its own: give "
+					"--buildid-dir, and neither -B nor -N");
 	if (options->no_buildid)
 		return options->vmlinux ? error_usage(err, "--vmlinux has no use with -B") : 0;
 	TRY(find_cache(sideband, err));
@@ -270,6 +276,7 @@ static int add_build_ids(struct sideband *sideband, struct error *err)
 			sideband->cache_folder.size ? buf_text(&sideband->cache_folder) : NULL,
 		.cache_cap =
 			options->buildid_cache_size ? options->buildid_cache_size : ID_CACHE_CAP,
+		.cache_evicts = options->buildid_cache_evict,
 	};
 
 	return build_ids_new(&setup, &sideband->mute, &sideband->build_ids, err);
@@ -464,6 +471,19 @@ bool sideband_is_pruned(const struct sideband *sideband)
 	return sideband->pruned;
 }
 
+bool sideband_cache_is_full(const struct sideband *sideband)
+{
+	return sideband->build_ids && build_ids_images(sideband->build_ids)->stats.cache_is_full;
+}
+
+uint64_t sideband_cache_evictions(const struct sideband *sideband)
+{
+	const struct id_cache *cache =
+		sideband->build_ids ? build_ids_images(sideband->build_ids)->cache : NULL;
+
+	return cache ? cache->evictions : 0;
+}
+
 static const char *cause_text(int error)
 {
 	if (error == ESTALE)
@@ -495,6 +515,9 @@ static void report_images(const struct sideband *sideband)
 		       "--buildid-cache-size",
 		       images->cache->folder, format_size(images->cache->cap).text,
 		       format_count(stats.over_cap).text);
+	if (sideband_cache_evictions(sideband))
+		notice("images evicted from %s: %s", images->cache->folder,
+		       format_count(sideband_cache_evictions(sideband)).text);
 	if (stats.uncached)
 		notice("images that could not be copied into %s (%s): %s; --buildid-dir moves the "
 		       "cache and -N turns it off",
@@ -558,11 +581,12 @@ static json_t *images_summary(const struct image_table *images)
 		if (image_is_unread(image) && json_array_size(paths) < PATHS_LISTED)
 			json_array_append_new(paths, json_text(image->path));
 	}
-	return json_pack("{so so so so so so}", "identified", json_count(stats.identified),
+	return json_pack("{so so so so so so so}", "identified", json_count(stats.identified),
 			 "without_id", json_count(stats.without_id), "unread",
 			 json_count(stats.unread), "unread_paths", paths, "cached",
 			 json_count(stats.cached), "not_cached",
-			 json_count(stats.over_cap + stats.uncached));
+			 json_count(stats.over_cap + stats.uncached), "evicted",
+			 json_count(images->cache ? images->cache->evictions : 0));
 }
 
 json_t *sideband_summary(const struct sideband *sideband)

@@ -60,6 +60,10 @@ bool sideband_features(struct sideband *sideband, struct features *features);
 /* Whether the file's VERSION must say that it is pruned. */
 bool sideband_is_pruned(const struct sideband *sideband);
 
+/* Whether the latest image to be copied did not fit, and how many were deleted to make room. */
+bool sideband_cache_is_full(const struct sideband *sideband);
+uint64_t sideband_cache_evictions(const struct sideband *sideband);
+
 /* Says its lines of the closing report, and gives the summary's "sideband" object. */
 void sideband_report(const struct sideband *sideband);
 json_t *sideband_summary(const struct sideband *sideband);

@@ -22,6 +22,7 @@ struct sideband_options {
 	bool buildid_all;
 	const char *buildid_dir;
 	uint64_t buildid_cache_size;
+	bool buildid_cache_evict;
 	const char *vmlinux;
 };
 

@@ -172,6 +172,34 @@ def test_the_options_that_turn_things_off(lrec, app, id_of, scratch):
     assert in_cache(id_of(app), scratch / "some/where") and not cache().exists()
 
 
+def test_a_full_cache_is_told_of_at_once(lrec, app):
+    recorder = lrec.start(*CLOCK, "--buildid-cache-size", 1000, app, 60000)
+    recorder.wait_for(lambda: "is full" in recorder.stderr, "the notice")
+
+
+def test_a_cache_of_its_own_evicts_what_was_needed_longest_ago(lrec, app, id_of, scratch):
+    own, ids = scratch / "own", {"old": "aa" * 20, "recent": "bb" * 20, "perfs": "cc" * 20}
+    for name, age, mode in ("old", 200, 0o600), ("recent", 100, 0o600), ("perfs", 300, 0o644):
+        entry = own / "bin" / name / ids[name] / "elf"
+        entry.parent.mkdir(parents=True)
+        entry.touch(mode)
+        os.truncate(entry, 20 << 20)
+        os.utime(entry, (10 ** 9 - age,) * 2)
+        (own / ".build-id" / ids[name][:2]).mkdir(parents=True)
+        (own / ".build-id" / ids[name][:2] / ids[name][2:]).symlink_to(
+            f"../../bin/{name}/{ids[name]}")
+    done = lrec(*CLOCK, "--buildid-dir", own, "--buildid-cache-size", "60M",
+                "--buildid-cache-evict", "sh", "-c",
+                f"{app} 20; {until_cached(id_of(app), folder=own)}")
+    assert [name for name in ids if in_cache(ids[name], own)] == ["recent", "perfs"]
+    assert not (own / "bin/old").exists() and not (own / ".build-id/aa").exists()
+    assert "images evicted from" in done.stderr and "is full" not in done.stderr
+
+
+def test_the_shared_cache_is_never_evicted_from(lrec):
+    assert "--buildid-dir" in lrec(*CLOCK, "--buildid-cache-evict", "true", status=129).stderr
+
+
 def test_the_cache_stops_at_its_size(lrec, app, id_of):
     done = lrec(*CLOCK, "--buildid-cache-size", 1000, app, 20)
     assert "--buildid-cache-size" in done.stderr
