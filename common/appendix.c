@@ -3,6 +3,9 @@
 #include <string.h>
 #include <zlib.h>
 
+#include "common/json_edit.h"
+#include "common/text.h"
+
 #define MAGIC "\x89LRECAPX"
 #define MAGIC_SIZE 8
 #define VERSION 1
@@ -52,6 +55,44 @@ const char *appendix_take_text(struct feature_cursor *cursor)
 	size_t length = cursor->left ? strnlen((const char *)cursor->at, cursor->left) : 0;
 
 	return feature_take(cursor, length + 1) ?: "";
+}
+
+void appendix_add_label(struct features *features, const char *label)
+{
+	struct buf *body = &features->appendix[APPENDIX_LABELS];
+	size_t key_length = strcspn(label, "=");
+
+	buf_add(body, label, key_length);
+	buf_add_zeros(body, 1);
+	appendix_add_text(body, label + key_length + 1);
+}
+
+const char *appendix_label(const struct features *features, const char *key)
+{
+	struct feature_cursor rest = appendix_cursor(features, APPENDIX_LABELS);
+
+	while (rest.left && !rest.overrun) {
+		const char *name = appendix_take_text(&rest), *value = appendix_take_text(&rest);
+
+		if (!rest.overrun && !strcmp(name, key))
+			return value;
+	}
+	return NULL;
+}
+
+json_t *appendix_labels_json(const struct features *features)
+{
+	struct feature_cursor rest = appendix_cursor(features, APPENDIX_LABELS);
+	json_t *object = json_object();
+
+	while (rest.left && !rest.overrun) {
+		AUTO(buf_done) struct buf key = { 0 };
+
+		text_add_utf8(&key, appendix_take_text(&rest));
+		json_set(&object, buf_text(&key),
+			 key.failed ? NULL : json_text(appendix_take_text(&rest)));
+	}
+	return object;
 }
 
 uint64_t appendix_size(const struct features *features)

@@ -3,6 +3,7 @@
  * spares and pipes, and through prune and repair. docs/file-format.md has the layout. */
 #pragma once
 #include "common/feature_parse.h"
+#include "common/json.h"
 
 /* A section whose layout changes takes a new number, below APPENDIX_TYPES. */
 enum appendix_type {
@@ -20,6 +21,11 @@ struct feature_cursor appendix_cursor(const struct features *features, enum appe
 /* For sections that hold NUL-terminated texts. */
 void appendix_add_text(struct buf *body, const char *text);
 const char *appendix_take_text(struct feature_cursor *cursor);
+
+/* APPENDIX_LABELS. `label` is KEY=VALUE. An absent key gives NULL, as does a lack of memory. */
+void appendix_add_label(struct features *features, const char *label);
+const char *appendix_label(const struct features *features, const char *key);
+json_t *appendix_labels_json(const struct features *features);
 
 /* The rest is for the writer and the reader. */
 

@@ -5,6 +5,7 @@
 #include "common/feature_parse.h"
 #include "common/reader_header.h"
 #include "common/reader_inflate.h"
+#include "common/tally.h"
 
 #define EVENT_UPDATE_NAME 2
 
@@ -54,6 +55,7 @@ int reader_open_fd(int fd, const char *name, unsigned flags, struct reader **ret
 	if (!reader)
 		return error_no_memory(err);
 	reader->input = (struct input){ &reader->capture, flags & READER_SALVAGE, .fd = -1 };
+	reader->input.small_reads = flags & READER_HEADER_ONLY;
 	reader->inflater.source = &reader->input;
 	reader->capture.name = strdup(name);
 	reader->bounce = malloc(WINDOW_SIZE);
@@ -270,6 +272,35 @@ int reader_next(struct reader *reader, struct reader_batch *ret, struct error *e
 				      .offset = reader->inflater.offset };
 	TRY(take_batch(reader, &reader->inflater.output, ret, err));
 	return 1;
+}
+
+int reader_look_ahead(struct reader *reader, uint64_t *ret_first, uint64_t *ret_last,
+		      struct error *err)
+{
+	AUTO(tally_done) struct tally tally = { 0 };
+	struct capture *capture = &reader->capture;
+	struct input *input = &reader->input;
+	struct reader_batch batch = { 0 };
+	int rc;
+
+	if (tally_init(&tally, capture->schema.count) < 0)
+		return error_no_memory(err);
+	if (!capture->seekable)
+		TRY(input_spool(input, err));
+
+	struct file_section rest = { input->offset, input->limit - input->offset };
+
+	input->small_reads = false;
+	while ((rc = reader_next(reader, &batch, err)) > 0)
+		tally_records(&tally, &capture->schema, batch.data, batch.size);
+	TRY(rc);
+	reader_seek(reader, rest);
+	reader->opening_reported = 0;
+	capture->undecoded_bytes = capture->text_bytes = 0;
+	input->appendix_is_final = true;
+	*ret_first = tally.first_sample_time;
+	*ret_last = tally.last_sample_time;
+	return 0;
 }
 
 static void note_times(struct reader *reader, const struct reader_batch *batch)

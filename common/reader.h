@@ -10,6 +10,9 @@ enum reader_flags {
 	/* Open whatever still has its events, and step over compressed data that does not decode.
 	 * The caller finds the sound stretches of the file, and names each to reader_seek(). */
 	READER_SALVAGE = 1,
+
+	/* The data is unlikely to be wanted, so none is read ahead. */
+	READER_HEADER_ONLY = 2,
 };
 
 enum table_state {
@@ -82,6 +85,11 @@ int reader_feed(struct reader *reader, struct stage *stage, struct error *err);
 
 /* Feeds all the data to `stage`, and flushes it. */
 int reader_run(struct reader *reader, struct stage *stage, struct error *err);
+
+/* Before any batch is taken: goes through all the data and back, which makes the appendix final.
+ * Gives the times of the first and last samples, or 0. A stream is first copied to $TMPDIR. */
+int reader_look_ahead(struct reader *reader, uint64_t *ret_first, uint64_t *ret_last,
+		      struct error *err);
 
 /* The offset of the first byte that is still to be read. */
 uint64_t reader_offset(const struct reader *reader);

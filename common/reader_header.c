@@ -356,6 +356,8 @@ static int load_pieces(struct input *input, struct error *err)
 	struct capture *capture = input->capture;
 	struct buf *pieces = &input->appendix_pieces;
 
+	if (input->appendix_is_final)
+		return 0;
 	capture->appendix = appendix_load(&capture->features, pieces->data, pieces->size);
 	if (pieces->failed || features_failed(&capture->features))
 		return error_no_memory(err);

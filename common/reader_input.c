@@ -107,8 +107,10 @@ int input_fill(struct input *input, size_t size, struct error *err)
 		if (raw->at)
 			window_rewind(raw);
 
+		size_t room =
+			MIN(WINDOW_SIZE - raw->end, input->small_reads ? 4 * KIB : WINDOW_SIZE);
 		ssize_t got = read_some(input, raw->data + raw->end,
-					MIN(WINDOW_SIZE - raw->end, input->limit - offset), offset);
+					MIN(room, input->limit - offset), offset);
 
 		if (got < 0)
 			return error_set(err, errno, "cannot read %s at offset %" PRIu64,
@@ -150,8 +152,10 @@ int input_spool(struct input *input, struct error *err)
 	const char *variable = getenv("TMPDIR");
 	const char *folder = variable && *variable ? variable : "/tmp";
 	AUTO_CLOSE int fd = open(folder, O_TMPFILE | O_RDWR | O_EXCL | O_CLOEXEC, 0600);
-	int rc = fd < 0 ? -errno : 0;
+	uint64_t start = input->offset;
+	int rc = fd < 0 || lseek(fd, (off_t)start, SEEK_SET) < 0 ? -errno : 0;
 
+	TRY(input_fill(input, 1, err));
 	while (rc == 0 && window_left(&input->raw)) {
 		rc = file_write(fd, window_next(&input->raw), window_left(&input->raw));
 		input_consume(input, window_left(&input->raw));
@@ -166,7 +170,7 @@ int input_spool(struct input *input, struct error *err)
 	fd_close(&input->fd);
 	input->fd = fd_take(&fd);
 	input->capture->seekable = true;
-	input_seek(input, (struct file_section){ 0, input->capture->size });
+	input_seek(input, (struct file_section){ start, input->capture->size - start });
 	return 0;
 }
 

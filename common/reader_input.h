@@ -47,16 +47,18 @@ struct input {
 	bool salvage;
 	int fd;
 	struct window raw;
-	uint64_t offset;            /* of the window's first unread byte */
-	uint64_t limit;             /* where reading stops */
+	uint64_t offset; /* of the window's first unread byte */
+	uint64_t limit;  /* where reading stops */
+	bool small_reads;
 	struct buf appendix_pieces; /* of a pipe */
+	bool appendix_is_final;
 };
 
 /* Set `capture` and `salvage` first. It borrows `fd`. On failure too, call input_done(). */
 int input_attach(struct input *input, int fd, struct error *err);
 void input_done(struct input *input);
 
-/* Copies a stream that nothing has been taken from to a temporary file, and reads that instead. */
+/* Copies the rest of a stream to a temporary file, and reads that instead. */
 int input_spool(struct input *input, struct error *err);
 void input_seek(struct input *input, struct file_section stretch);
 

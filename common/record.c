@@ -290,3 +290,14 @@ void record_add(struct buf *out, const struct schema_event *event, const void *f
 		((struct perf_event_header *)(out->data + start))->size =
 			(uint16_t)(out->size - start);
 }
+
+const char *record_cgroup_path(const struct schema_event *event,
+			       const struct perf_event_header *record)
+{
+	const size_t path_at = sizeof(*record) + sizeof(uint64_t);
+	const char *path = (const char *)record + path_at;
+
+	if (!event || record->size <= path_at + event->trailer_size)
+		return NULL;
+	return memchr(path, 0, record->size - event->trailer_size - path_at) ? path : NULL;
+}

@@ -161,3 +161,7 @@ int sample_parse(const struct schema_event *event, const struct perf_event_heade
  * A NULL origin gives zeros, which readers take as "before everything". */
 void record_add(struct buf *out, const struct schema_event *event, const void *fixed,
 		size_t fixed_size, const char *text, const struct record_origin *origin);
+
+/* The path in a CGROUP record, or NULL if it is malformed. Its id comes first. */
+const char *record_cgroup_path(const struct schema_event *event,
+			       const struct perf_event_header *record);

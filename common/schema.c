@@ -144,3 +144,11 @@ void schema_done(struct schema *schema)
 	hashmap_done(&schema->by_id);
 	*schema = (struct schema){ 0 };
 }
+
+bool schema_samples_have(const struct schema *schema, uint64_t field)
+{
+	for (size_t i = 0; i < schema->count; i++)
+		if (schema->events[i]->attr.perf.sample_type & field)
+			return true;
+	return false;
+}

@@ -59,4 +59,7 @@ bool attr_uses_hardware(const struct perf_event_attr *attr);
 /* Whether any event's samples carry a user stack. */
 bool schema_has_stacks(const struct schema *schema);
 
+/* Whether any event's samples have this PERF_SAMPLE_ field. */
+bool schema_samples_have(const struct schema *schema, uint64_t field);
+
 void schema_done(struct schema *schema);

@@ -192,6 +192,7 @@ uint32_t layout_pipe_start(struct buf *out, const struct schema *schema,
 {
 	uint32_t size = attr_size(schema, true);
 	uint32_t left_out = 0;
+	AUTO(buf_done) struct buf appendix = { 0 };
 
 	buf_add(out, &(struct pipe_header){ FILE_MAGIC, sizeof(struct pipe_header) },
 		sizeof(struct pipe_header));
@@ -207,6 +208,8 @@ uint32_t layout_pipe_start(struct buf *out, const struct schema *schema,
 		if (features_has(features, bit) && bit != FEATURE_BRANCH_STACK &&
 		    !add_feature(out, bit, &features->bodies[bit]) && bit != FEATURE_EVENT_DESC)
 			left_out |= 1U << bit;
+	appendix_add(&appendix, features);
+	appendix_add_records(out, features, &appendix);
 	/* No mark ends the features: its number differs between versions, and a wrong one is fatal.
 	 */
 	if (features_has(features, FEATURE_TRACING_DATA))

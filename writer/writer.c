@@ -274,7 +274,7 @@ static void put_appendix(struct writer *writer)
 	if (!writer->options.pipe)
 		return;
 	appendix_add(&appendix, writer->callers_features);
-	if (appendix.failed || appendix.size != sent->size ||
+	if (appendix.failed || sent->failed || appendix.size != sent->size ||
 	    (sent->size && memcmp(appendix.data, sent->data, sent->size) != 0))
 		appendix_add_records(&records, writer->callers_features, &appendix);
 	if (records.failed || features_failed(writer->callers_features))
@@ -367,6 +367,7 @@ static int start_pipe(struct writer *writer, struct error *err)
 	}
 	writer->features_left_out =
 		layout_pipe_start(&writer->pipe_bytes, writer->schema, &writer->features);
+	appendix_add(&writer->appendix_sent, &writer->features);
 	writer->pipe_size = writer->pipe_opening_size = writer->pipe_bytes.size;
 	flush_pipe(writer); /* so that every later piece holds whole, aligned records */
 	return 0;
@@ -421,7 +422,6 @@ static int set_up(struct writer *writer, struct loop *loop, struct error *err)
 			       writer->options.offline ? HUGE_PAGE_SIZE : CHUNK_SIZE,
 			       writer->options.fsync);
 	TRY(choose_limit(writer, err));
-	put_appendix(writer);
 	return failure(writer, err);
 }
 

@@ -7,6 +7,7 @@ extern const struct option_group sampling_option_group; /* how often, and what a
 extern const struct option_group field_option_group;    /* further fields and records */
 extern const struct option_group stacks_option_group;
 extern const struct option_group target_option_group;
+extern const struct option_group fleet_option_group;
 extern const struct option_group sideband_option_group;
 extern const struct option_group output_option_group;
 extern const struct option_group rotation_option_group;

@@ -34,6 +34,7 @@ static const struct option_section sections[] = {
 	SECTION(field_option_group, settings.events),
 	SECTION(stacks_option_group, settings.stacks),
 	SECTION(target_option_group, settings.target),
+	SECTION(fleet_option_group, settings.fleet),
 	SECTION(sideband_option_group, settings.sideband),
 	SECTION(output_option_group, settings.output),
 	SECTION(rotation_option_group, settings.output),

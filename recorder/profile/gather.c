@@ -22,8 +22,21 @@ struct gathered_event {
 	bool unwound;
 };
 
+/* What the captures of one profile share. */
+struct gathering {
+	struct profile *profile;
+	const struct capture_set *set;
+	const struct sample_choice *choice;
+	struct resolver *resolver;
+	struct hashmap matched; /* see struct owners */
+};
+
 struct gatherer {
 	struct stage stage;
+	const struct capture_set *set;
+	struct time_span window;        /* on this capture's clock */
+	uint64_t first_time, last_time; /* of the samples that count */
+	bool needs_owners;
 	struct profile *profile;
 	const struct sample_choice *choice;
 	struct resolver *resolver;
@@ -34,7 +47,7 @@ struct gatherer {
 
 	struct timeline queue;
 	struct task_table tasks;
-	struct hashmap cgroups;  /* labels, by id */
+	struct owners owners;
 	struct hashmap readings; /* a counter's last value, by id */
 	uint64_t lost_records, lost_samples;
 
@@ -80,6 +93,28 @@ static int add_event(struct gatherer *gatherer, size_t index, struct hashmap *us
 	return 0;
 }
 
+static bool filters_owners(const struct sample_choice *choice)
+{
+	return choice->owners[FILTER_CONTAINER].count || choice->owners[FILTER_POD].count ||
+	       choice->owners[FILTER_CGROUP].count;
+}
+
+static bool asks_for_names(const struct sample_choice *choice)
+{
+	return choice->by == BY_CONTAINER || choice->by == BY_POD ||
+	       choice->owners[FILTER_CONTAINER].count || choice->owners[FILTER_POD].count;
+}
+
+bool sample_choice_needs_names(const struct sample_choice *choice)
+{
+	return asks_for_names(choice) || choice->with_tags;
+}
+
+static bool needs_cgroups(const struct sample_choice *choice)
+{
+	return choice->by == BY_CGROUP || asks_for_names(choice) || filters_owners(choice);
+}
+
 static int check_fields(const struct gatherer *gatherer, const struct schema_event *event,
 			struct error *err)
 {
@@ -90,9 +125,9 @@ static int check_fields(const struct gatherer *gatherer, const struct schema_eve
 		const char *name, *hint;
 	} fields[] = {
 		{ choice->by == BY_CPU, PERF_SAMPLE_CPU, "CPU", "with --sample-cpu" },
-		{ choice->by == BY_CGROUP, PERF_SAMPLE_CGROUP, "cgroup", "with --all-cgroups" },
-		{ choice->time.from.given || choice->time.to.given, PERF_SAMPLE_TIME, "time",
-		  "with --timestamp" },
+		{ needs_cgroups(choice), PERF_SAMPLE_CGROUP, "cgroup", "with --all-cgroups" },
+		{ gatherer->set->choice->time.from.kind || gatherer->set->choice->time.to.kind,
+		  PERF_SAMPLE_TIME, "time", "with --timestamp" },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
@@ -147,12 +182,6 @@ static uint32_t name_group(struct gatherer *gatherer, const struct sample *sampl
 
 	if (by == BY_CPU) {
 		(void)snprintf(name, sizeof(name), "%" PRId32, (int32_t)sample->origin.cpu);
-	} else if (by == BY_CGROUP) {
-		const struct label *known = hashmap_get(&gatherer->cgroups, sample->cgroup);
-
-		if (known)
-			return known->id;
-		(void)snprintf(name, sizeof(name), "[id %" PRIu64 "]", sample->cgroup);
 	} else {
 		(void)snprintf(number, sizeof(number), "%" PRId32, (int32_t)id);
 		label = (struct label){ name_task(task_table_task(&gatherer->tasks, id), id, name),
@@ -161,24 +190,29 @@ static uint32_t name_group(struct gatherer *gatherer, const struct sample *sampl
 	return labels_add(gatherer->profile->labels, label);
 }
 
-static uint64_t moment_ns(const struct profile *profile, struct moment moment)
+static bool is_listed(const struct id_list *ids, uint32_t id)
 {
-	return moment.ns + (moment.relative ? profile->first_seen : 0);
+	for (size_t i = 0; i < ids->count; i++)
+		if (ids->items[i] == id)
+			return true;
+	return !ids->count;
 }
 
 static bool passes(const struct gatherer *gatherer, const struct record_origin *origin,
 		   const char *comm)
 {
 	const struct sample_choice *choice = gatherer->choice;
-	struct time_span span = choice->time;
-	bool listed = !choice->pids.count;
+	const struct capture_set *set = gatherer->set;
+	struct time_span window =
+		set->window_floats
+			? time_request_from(&set->choice->time, gatherer->profile->first_seen)
+			: gatherer->window;
 
-	for (size_t i = 0; i < choice->pids.count; i++)
-		listed |= choice->pids.items[i] == origin->pid;
 	/* The kernel cuts names short. */
-	return listed && (!choice->comm || !strncmp(comm, choice->comm, COMM_SIZE - 1)) &&
-	       (!span.from.given || origin->time >= moment_ns(gatherer->profile, span.from)) &&
-	       (!span.to.given || origin->time < moment_ns(gatherer->profile, span.to));
+	return origin->time >= window.from &&
+	       (origin->time < window.to || window.to == UINT64_MAX) &&
+	       is_listed(&choice->pids, origin->pid) && is_listed(&choice->tids, origin->tid) &&
+	       (!choice->comm || !strncmp(comm, choice->comm, COMM_SIZE - 1));
 }
 
 static int count(struct gatherer *gatherer, const struct schema_event *event, uint64_t weight)
@@ -241,13 +275,13 @@ static void name_sample(struct gatherer *gatherer, const struct schema_event *ev
 	struct chain_facts facts = name_frames(gatherer->namer, &source, gatherer->stack);
 
 	advice_judge(gatherer->resolver, &source, &facts);
-	note_time(&profile->first_time, &profile->last_time, sample->origin.time);
+	note_time(&gatherer->first_time, &gatherer->last_time, sample->origin.time);
 	gatherer->skidded = facts.skidded;
 	/* Samples come in runs of one task. */
 	if (!gatherer->stack->comm ||
 	    strcmp(comm, label_at(profile->labels, gatherer->stack->comm)->name) != 0)
 		gatherer->stack->comm = labels_add(profile->labels, (struct label){ comm });
-	if (gatherer->choice->by > BY_FILE)
+	if (gatherer->choice->by > BY_FILE && gatherer->choice->by < BY_CGROUP)
 		gatherer->stack->group = name_group(gatherer, sample);
 }
 
@@ -273,6 +307,16 @@ static int take_sample(struct gatherer *gatherer, const struct schema_event *eve
 		      (reads || gatherer->events[event->index].counted) &&
 		      passes(gatherer, &sample.origin, comm);
 
+	if (wanted && gatherer->needs_owners) {
+		const struct owner *owner = owners_get(&gatherer->owners, sample.cgroup);
+
+		if (!owner)
+			return -ENOMEM;
+		wanted = owner->wanted;
+		profile->unnamed_owners += owner->unnamed;
+		gatherer->stack->group = owner->group;
+		gatherer->stack->tags = owner->tags;
+	}
 	if (wanted)
 		name_sample(gatherer, event, record, &sample, comm);
 	if (reads)
@@ -283,19 +327,10 @@ static int take_sample(struct gatherer *gatherer, const struct schema_event *eve
 static int name_cgroup(struct gatherer *gatherer, const struct schema_event *event,
 		       const struct perf_event_header *record)
 {
-	struct labels *labels = gatherer->profile->labels;
-	const size_t path_at = sizeof(*record) + sizeof(uint64_t);
-	const char *path = (const char *)record + path_at;
-	size_t end = record->size - event->trailer_size;
+	const char *path = gatherer->needs_owners ? record_cgroup_path(event, record) : NULL;
 
-	if (end <= path_at || !memchr(path, 0, end - path_at))
-		return 0;
-
-	uint32_t label = labels_add(labels, (struct label){ path });
-
-	return labels->failed ? -ENOMEM
-			      : hashmap_put(&gatherer->cgroups, record_u64(record, sizeof(*record)),
-					    labels->items[label]);
+	return path ? owners_add_path(&gatherer->owners, record_u64(record, sizeof(*record)), path)
+		    : 0;
 }
 
 static int apply(struct gatherer *gatherer, const struct schema_event *event,
@@ -393,7 +428,7 @@ static void gatherer_release(struct gatherer **pointer)
 	hashmap_for_each(slot, &gatherer->readings)
 		free(slot->value);
 	hashmap_done(&gatherer->readings);
-	hashmap_done(&gatherer->cgroups);
+	owners_done(&gatherer->owners);
 	task_table_done(&gatherer->tasks);
 	timeline_done(&gatherer->queue);
 	for (size_t i = 0; i < gatherer->event_count; i++)
@@ -404,19 +439,29 @@ static void gatherer_release(struct gatherer **pointer)
 	free(gatherer);
 }
 
+/* What came before any damage is counted in full. */
+static int feed(struct reader *reader, struct stage *first, struct error *err)
+{
+	int rc = reader_run(reader, first, err);
+
+	if (rc == -EBADMSG)
+		TRY(stage_flush(first, err));
+	return rc;
+}
+
 static int replay(struct gatherer *gatherer, struct reader *reader, struct error *err)
 {
 	struct stage *unwinder = NULL;
 
 	gatherer->schema = &gatherer->capture->schema;
 	if (!schema_can_unwind(gatherer->schema))
-		return reader_run(reader, &gatherer->stage, err);
+		return feed(reader, &gatherer->stage, err);
 	TRY(unwind_stage_new(gatherer->capture, resolver_cache(gatherer->resolver), &unwinder,
 			     err));
 	unwinder->next = &gatherer->stage;
 	gatherer->schema = unwind_stage_schema(unwinder);
 
-	int rc = reader_run(reader, unwinder, err);
+	int rc = feed(reader, unwinder, err);
 
 	advise_on_unwinding(gatherer->profile, gatherer->capture->name,
 			    unwind_stage_stats(unwinder));
@@ -434,25 +479,38 @@ static uint64_t written_at(const struct reader *reader)
 	return ((uint64_t)status.st_mtime + 1) * NS_PER_SEC;
 }
 
-static void note_wall_clock(struct profile *profile, const struct features *features)
+static void note_times(const struct gatherer *gatherer, const struct capture_file *file)
 {
-	struct clock_feature clock;
-	const void *body = features_body(features, FEATURE_CLOCK_DATA, sizeof(clock));
+	struct profile *profile = gatherer->profile;
+	const uint64_t times[] = { gatherer->first_time, gatherer->last_time };
 
-	if (body && !profile->wall_offset) {
-		memcpy(&clock, body, sizeof(clock));
-		profile->wall_offset = clock.wall_ns - clock.clock_ns;
+	for (size_t i = 0; gatherer->first_time && i < ARRAY_SIZE(times); i++) {
+		note_time(&profile->first_time, &profile->last_time, times[i]);
+		if (file->has_wall_clock)
+			note_time(&profile->first_wall, &profile->last_wall,
+				  times[i] + file->wall_offset);
 	}
 }
 
-int gather(struct profile *profile, const char *path, const struct sample_choice *choice,
-	   struct resolver *resolver, struct error *err)
+/* Where the first sample is known only as the files are read, a later file must not move it. */
+static int refuse_earlier(const char *path, struct error *err)
+{
+	int rc = error_usage(err, "--time counts from the first sample, and %s has an earlier one",
+			     path);
+
+	error_hint(err, "name the earliest file first, or give timestamps");
+	return rc;
+}
+
+static int gather_file(void *context, const struct capture_file *file, struct reader *reader,
+		       struct error *err)
 {
 	static const struct stage_ops ops = { gatherer_records, gatherer_round, gatherer_flush };
-	AUTO(reader_release) struct reader *reader = NULL;
-
-	TRY(input_open(path, 0, &reader, err));
-
+	struct gathering *gathering = context;
+	struct profile *profile = gathering->profile;
+	const struct sample_choice *choice = gathering->choice;
+	struct resolver *resolver = gathering->resolver;
+	uint64_t origin = profile->first_seen;
 	AUTO(gatherer_release) struct gatherer *gatherer = calloc(1, sizeof(*gatherer));
 
 	if (!gatherer)
@@ -462,6 +520,19 @@ int gather(struct profile *profile, const char *path, const struct sample_choice
 	gatherer->choice = choice;
 	gatherer->resolver = resolver;
 	gatherer->capture = reader_capture(reader);
+	gatherer->set = gathering->set;
+	gatherer->window = capture_set_window(gathering->set, file);
+	gatherer->needs_owners =
+		needs_cgroups(choice) || choice->by == BY_HOST || choice->with_tags;
+	gatherer->owners = (struct owners){ .profile = profile,
+					    .names = &gathering->set->names,
+					    .filters = choice->owners,
+					    .matched = &gathering->matched,
+					    .features = &gatherer->capture->features,
+					    .host = file->host,
+					    .by = choice->by,
+					    .by_name = asks_for_names(choice),
+					    .with_tags = choice->with_tags };
 	task_table_init(&gatherer->tasks);
 	gatherer->tasks.notes_size = sizeof(struct frame_notes);
 	gatherer->tasks.keep_old_image = true;
@@ -471,13 +542,123 @@ int gather(struct profile *profile, const char *path, const struct sample_choice
 		return error_no_memory(err);
 	resolver_begin(resolver, profile, &gatherer->capture->features, written_at(reader));
 	TRY(add_events(gatherer, err));
-	TRY(replay(gatherer, reader, err));
+
+	int rc = replay(gatherer, reader, err);
+
+	if (rc < 0 && rc != -EBADMSG)
+		return rc;
 	for (size_t i = 0; i < gatherer->event_count; i++)
 		if (skid_mend(gatherer->events[i].counted, &gatherer->events[i].skidded) < 0)
 			return error_no_memory(err);
 	/* The two kinds of record tell of the same loss. */
 	profile->lost += MAX(gatherer->lost_records, gatherer->lost_samples);
-	note_wall_clock(profile, &gatherer->capture->features);
+	note_times(gatherer, file);
+	TRY(rc);
+	if (gathering->set->window_floats && profile->first_seen < origin)
+		return refuse_earlier(file->path, err);
 	input_say_unread(gatherer->capture);
 	return profile->warnings.failed ? error_no_memory(err) : 0;
+}
+
+static void warn_of_owners(const struct gathering *gathering)
+{
+	static const char *const kinds[FILTER_COUNT] = { "container", "pod", "cgroup" };
+	const struct sample_choice *choice = gathering->choice;
+	struct profile *profile = gathering->profile;
+
+	for (enum owner_filter filter = 0; filter < FILTER_COUNT && profile->seen; filter++)
+		for (size_t i = 0; i < choice->owners[filter].count; i++)
+			if (!hashmap_get(&gathering->matched,
+					 (uintptr_t)choice->owners[filter].items[i]))
+				profile_warn(profile,
+					     "no sample is of the %s '%s'; --by %s lists them",
+					     kinds[filter], choice->owners[filter].items[i],
+					     kinds[filter]);
+	if (profile->unnamed_owners && (asks_for_names(choice) || filters_owners(choice)))
+		profile_warn(profile,
+			     "%s samples are of %s that the recorder found no name for, so only "
+			     "ids tell whose they are",
+			     format_count(profile->unnamed_owners).text,
+			     asks_for_names(choice) ? "pods or cgroups" : "cgroups");
+}
+
+static void warn_of_nothing(const struct gathering *gathering)
+{
+	const struct time_request *time = &gathering->set->choice->time;
+	const struct sample_choice *choice = gathering->choice;
+	struct profile *profile = gathering->profile;
+	AUTO(buf_done) struct buf cover = { 0 };
+
+	for (size_t i = 0; i < profile->event_count; i++)
+		if (profile->events[i]->samples)
+			return;
+	if (time->text)
+		capture_set_describe(gathering->set, &cover);
+	if (time->text && !cover.size && profile->seen)
+		buf_printf(&cover, "the timestamps run from %.6f to %.6f",
+			   (double)profile->first_seen / 1e9, (double)profile->last_seen / 1e9);
+	if (cover.size)
+		profile_warn(profile, "no sample passed the filters; %s%s", buf_text(&cover),
+			     time_request_is_wall(time) ? ""
+			     : time->from.ns > 1000000000 * NS_PER_SEC
+				     ? "; seconds since 1970 need an @"
+				     : ", and +1s means a second after the first");
+	else if (profile->seen && (choice->comm || choice->pids.count || choice->tids.count))
+		profile_warn(profile, "no sample passed the filters; --by thread lists the tasks");
+	profile->warnings.failed |= cover.failed;
+}
+
+/* So that a window that misses every file still has the events, and a misspelt one is noticed. */
+static int list_events(struct gathering *gathering, struct error *err)
+{
+	const struct capture_set *set = gathering->set;
+
+	for (const struct capture_file *file = set->files; file < set->files + set->count; file++) {
+		AUTO(reader_release) struct reader *opened = NULL;
+
+		if (file->trouble)
+			continue;
+		if (!file->stream)
+			TRY(input_open(file->path, READER_HEADER_ONLY, &opened, err));
+
+		struct gatherer gatherer = { .set = set,
+					     .profile = gathering->profile,
+					     .choice = &(struct sample_choice){ 0 },
+					     .capture = reader_capture(file->stream ?: opened) };
+		int rc = add_events(&gatherer, err);
+
+		free(gatherer.events);
+		return rc;
+	}
+	return 0;
+}
+
+int gather_set(struct profile *profile, struct capture_set *set, const struct sample_choice *choice,
+	       struct resolver *resolver, struct error *err)
+{
+	struct gathering gathering = { profile, set, choice, resolver };
+	int rc = capture_set_read(set, gather_file, &gathering, err);
+
+	for (struct feature_cursor rest = { set->warnings.data, set->warnings.size };
+	     rc == 0 && rest.left;)
+		profile_warn(profile, "%s", appendix_take_text(&rest));
+	if (rc == 0 && !profile->event_count)
+		rc = list_events(&gathering, err);
+	warn_of_owners(&gathering);
+	warn_of_nothing(&gathering);
+	hashmap_done(&gathering.matched);
+	profile->files_read += set->read_count;
+	profile->files_bad += set->bad_count;
+	profile->files_skipped += set->count - set->read_count - set->bad_count;
+	return rc == 0 && profile->warnings.failed ? error_no_memory(err) : rc;
+}
+
+int gather(struct profile *profile, const char *path, const struct sample_choice *choice,
+	   struct resolver *resolver, struct error *err)
+{
+	struct file_choice all = { .with_names = sample_choice_needs_names(choice) };
+	AUTO(capture_set_done) struct capture_set set = { &all };
+
+	TRY(capture_set_add(&set, path, err));
+	return gather_set(profile, &set, choice, resolver, err);
 }

@@ -1,15 +1,15 @@
-/* recorder/profile/gather.h: reads a capture into a profile.
+/* recorder/profile/gather.h: reads captures into a profile.
  * Memory follows the distinct stacks, and the two rounds of records that wait to be put in order.
  */
 #pragma once
 #include "common/error.h"
 #include "recorder/profile/event_names.h"
+#include "recorder/profile/owners.h"
 #include "recorder/profile/resolver.h"
 
-struct moment {
-	bool given;
-	bool relative; /* to the first sample */
-	uint64_t ns;
+struct id_list {
+	uint32_t *items;
+	size_t count, capacity;
 };
 
 /* Which samples count, and what they are grouped by. Zeroed means all, by symbol. */
@@ -17,15 +17,18 @@ struct sample_choice {
 	enum grouping by;
 	const char *event; /* or NULL */
 	const char *comm;  /* or NULL */
-	struct pid_list {
-		uint32_t *items;
-		size_t count, capacity;
-	} pids;
-	struct time_span {
-		struct moment from, to;
-	} time;
+	struct id_list pids, tids;
+	struct word_list owners[FILTER_COUNT];
+	bool with_tags; /* keep stacks apart by their files' labels, host, pod and container */
 };
 
-/* Adds the capture at `path`. Every event is listed, and only the chosen ones get samples. */
+/* Whether the set of captures must collect the names of pods and containers. */
+bool sample_choice_needs_names(const struct sample_choice *choice);
+
+/* Adds the captures. Every event is listed, and only the chosen ones get samples. */
+int gather_set(struct profile *profile, struct capture_set *set, const struct sample_choice *choice,
+	       struct resolver *resolver, struct error *err);
+
+/* The same for one path, and all its time. */
 int gather(struct profile *profile, const char *path, const struct sample_choice *choice,
 	   struct resolver *resolver, struct error *err);

@@ -115,7 +115,7 @@ static void add_location(struct encoder *encoder, const struct label *label)
 	encoder->located[label->id] = true;
 }
 
-static void add_sample(struct encoder *encoder, const struct stack *stack)
+static void add_sample(struct encoder *encoder, const uint32_t *tags, const struct stack *stack)
 {
 	for (size_t i = 0; i < stack->depth; i++)
 		if (!encoder->located[stack->frames[i]])
@@ -128,6 +128,13 @@ static void add_sample(struct encoder *encoder, const struct stack *stack)
 	add_body(&encoder->message, SAMPLE_VALUES, &encoder->inner);
 	add_pair(encoder, &encoder->message, SAMPLE_LABEL, string(encoder, "comm"),
 		 string(encoder, label_at(encoder->labels, stack->comm)->name));
+	for (uint32_t i = 0; stack->tags && i < tags[stack->tags - 1]; i++) {
+		const struct label *tag = label_at(encoder->labels, tags[stack->tags + i]);
+		uint32_t key = string(encoder, tag->name);
+
+		add_pair(encoder, &encoder->message, SAMPLE_LABEL, key,
+			 string(encoder, tag->detail));
+	}
 	add_body(&encoder->profile, PROFILE_SAMPLE, &encoder->message);
 }
 
@@ -159,11 +166,13 @@ static void encode(struct encoder *encoder, const struct profile *profile,
 	add_pair(encoder, out, PROFILE_SAMPLE_TYPE, type, unit);
 	add_pair(encoder, out, PROFILE_PERIOD_TYPE, type, unit);
 	add_number(out, PROFILE_PERIOD, event->samples ? event->weight / event->samples : 0);
-	if (profile->wall_offset && profile->first_time)
-		add_number(out, PROFILE_TIME, profile->first_time + profile->wall_offset);
-	add_number(out, PROFILE_DURATION, profile->last_time - profile->first_time);
+	if (profile->first_wall)
+		add_number(out, PROFILE_TIME, profile->first_wall);
+	add_number(out, PROFILE_DURATION,
+		   profile->first_wall ? profile->last_wall - profile->first_wall
+				       : profile->last_time - profile->first_time);
 	stacks_for_each(stack, event)
-		add_sample(encoder, stack);
+		add_sample(encoder, profile->tags, stack);
 	/* pprof prints names as they are. */
 	for (size_t i = 0; i < encoder->strings.count; i++) {
 		text_add_printable(&encoder->message, encoder->strings.items[i]->name);
@@ -190,7 +199,7 @@ static void add_gzipped(struct buf *out, const struct buf *plain)
 	out->failed |= rc != Z_STREAM_END || plain->failed;
 }
 
-void view_pprof(const struct profile *profile, const struct profile_event *event, struct buf *out)
+void pprof_encode(const struct profile *profile, const struct profile_event *event, struct buf *out)
 {
 	AUTO_FREE bool *located = calloc(profile->labels->count + 1, sizeof(*located));
 	struct encoder encoder = { profile->labels, .located = located };
@@ -198,10 +207,25 @@ void view_pprof(const struct profile *profile, const struct profile_event *event
 	encoder.profile.failed = !located;
 	if (located)
 		encode(&encoder, profile, event);
-	add_gzipped(out, &encoder.profile);
+	buf_add(out, encoder.profile.data, encoder.profile.size);
+	out->failed |= encoder.profile.failed;
 	labels_done(&encoder.strings);
 	hashmap_done(&encoder.mappings);
 	buf_done(&encoder.profile);
 	buf_done(&encoder.message);
 	buf_done(&encoder.inner);
+}
+
+struct pprof_merge view_pprof(const struct profile *profile, const struct profile_event *event,
+			      struct pprof_limits limits, struct buf *out)
+{
+	AUTO(buf_done) struct buf plain = { 0 };
+	struct pprof_merge merge = { 0 };
+
+	if (limits.samples)
+		merge = pprof_encode_within(profile, event, limits, &plain);
+	else
+		pprof_encode(profile, event, &plain);
+	add_gzipped(out, &plain);
+	return merge;
 }

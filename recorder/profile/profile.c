@@ -6,8 +6,8 @@
 
 #define KEY_AT offsetof(struct stack, comm)
 
-const char *const grouping_names[BY_COUNT] = { "symbol", "file", "process",
-					       "thread", "cpu",  "cgroup" };
+const char *const grouping_names[BY_COUNT] = { "symbol", "file",      "process", "thread", "cpu",
+					       "cgroup", "container", "pod",     "host" };
 
 struct profile_event *profile_find_event(const struct profile *profile, const char *name)
 {
@@ -46,7 +46,7 @@ struct stack *stack_new(void)
 /* One multiplication for two frames, since hash_bytes() would take a sixth of the time. */
 static uint64_t stack_key(const struct stack *stack)
 {
-	uint64_t key = (uint64_t)stack->comm << 32 | stack->group;
+	uint64_t key = (uint64_t)(stack->comm + (stack->tags << 16)) << 32 | stack->group;
 
 	for (size_t i = 0; i < stack->depth; i += 2) {
 		uint64_t next = i + 1 < stack->depth ? stack->frames[i + 1] : UINT32_MAX;
@@ -80,6 +80,37 @@ int profile_count(struct profile_event *event, const struct stack *stack)
 		return -ENOMEM;
 	}
 	event->has_chains |= stack->depth > 1;
+	return 0;
+}
+
+int profile_add_tags(struct profile *profile, const struct buf *labels, uint32_t *ret)
+{
+	uint32_t count = (uint32_t)(labels->size / sizeof(uint32_t));
+
+	*ret = 0;
+	if (labels->failed || !count)
+		return labels->failed ? -ENOMEM : 0;
+
+	uint64_t key = hash_bytes(labels->data, labels->size);
+	uint32_t *at;
+
+	for (; (at = hashmap_get(&profile->tag_sets, key)); key++) {
+		if (profile->tags[*at - 1] == count &&
+		    !memcmp(profile->tags + *at, labels->data, labels->size)) {
+			*ret = *at;
+			return 0;
+		}
+	}
+	TRY(ARRAY_RESERVE(profile->tags, profile->tag_capacity, profile->tag_count + 1 + count));
+	at = malloc(sizeof(*at));
+	if (!at || hashmap_put(&profile->tag_sets, key, at) < 0) {
+		free(at);
+		return -ENOMEM;
+	}
+	profile->tags[profile->tag_count++] = count;
+	*ret = *at = (uint32_t)profile->tag_count;
+	memcpy(profile->tags + *at, labels->data, labels->size);
+	profile->tag_count += count;
 	return 0;
 }
 
@@ -119,5 +150,9 @@ void profile_done(struct profile *profile)
 		free(profile->events[i]);
 	}
 	free(profile->events);
+	free(profile->tags);
+	hashmap_for_each(slot, &profile->tag_sets)
+		free(slot->value);
+	hashmap_done(&profile->tag_sets);
 	buf_done(&profile->warnings);
 }

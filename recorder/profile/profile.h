@@ -12,16 +12,20 @@ enum grouping {
 	BY_THREAD,
 	BY_CPU,
 	BY_CGROUP,
+	BY_CONTAINER,
+	BY_POD,
+	BY_HOST,
 	BY_COUNT
 };
 
 extern const char *const grouping_names[BY_COUNT];
 
-/* All numbers from `comm` on but the depth are labels, and together they identify the stack. */
+/* All numbers from `comm` on identify the stack, and all but the tags and depth are labels. */
 struct stack {
 	uint64_t weight, samples;
 	uint32_t comm;
-	uint32_t group; /* the process, thread, CPU or cgroup, if the profile is by one */
+	uint32_t group; /* its row, if the profile is by neither symbol nor file */
+	uint32_t tags;  /* see profile_add_tags(), or 0 */
 	uint32_t depth;
 	uint32_t frames[]; /* the leaf first; there is at least one */
 };
@@ -63,7 +67,13 @@ struct profile {
 	uint64_t seen;                  /* samples, before any filter */
 	uint64_t first_seen, last_seen; /* their times */
 	uint64_t first_time, last_time; /* of those that count, or 0 */
-	uint64_t wall_offset;           /* the wall clock less the samples' clock, or 0 */
+	uint64_t first_wall, last_wall; /* the same on the wall clock, or 0 */
+	uint64_t unnamed_owners;        /* samples of a cgroup or pod that has no name */
+	size_t files_read, files_skipped, files_bad;
+
+	uint32_t *tags; /* each set is a count and then its labels */
+	size_t tag_count, tag_capacity;
+	struct hashmap tag_sets;
 
 	struct flaws flaws;
 	struct buf warnings; /* strings, one after another */
@@ -80,6 +90,10 @@ struct profile_event *profile_add_event(struct profile *profile, const char *nam
 
 /* Adds the stack's weight and samples. It is copied if it is new. Returns 0 or -ENOMEM. */
 int profile_count(struct profile_event *event, const struct stack *stack);
+
+/* Finds or adds a set of labels, each a key with its value for a detail, and gives the index in
+ * `tags` of the first. Their count is before it. Returns 0 or -ENOMEM. */
+int profile_add_tags(struct profile *profile, const struct buf *labels, uint32_t *ret);
 
 /* Frees its stacks. */
 void profile_event_done(struct profile_event *event);

@@ -18,6 +18,9 @@ static const struct {
 	[BY_THREAD] = { "Thread", "TID" },
 	[BY_CPU] = { "CPU" },
 	[BY_CGROUP] = { "Cgroup" },
+	[BY_CONTAINER] = { "Container", "ID" },
+	[BY_POD] = { "Pod" },
+	[BY_HOST] = { "Host" },
 };
 
 struct table_layout {

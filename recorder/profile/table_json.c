@@ -11,6 +11,8 @@ static json_t *describe_row(const struct event_pair *pair, const struct row *row
 
 	if (by <= BY_FILE)
 		json_set(&object, "file", json_text(*label->detail ? label->detail : NULL));
+	else if (by == BY_CONTAINER)
+		json_set(&object, "id", json_text(*label->detail ? label->detail : NULL));
 	else if (*label->detail)
 		json_set(&object, by == BY_PROCESS ? "pid" : "tid",
 			 json_integer(strtol(label->detail, NULL, 10)));
@@ -85,6 +87,10 @@ json_t *view_as_json(const struct view *view)
 		if (event_is_chosen(view->event, profile->events[i]->name))
 			json_append(&events, describe_event(view, profile->events[i]));
 	json_set(&document, "base", view->base ? describe_trouble(view->base) : json_null());
+	json_set(&document, "files",
+		 JSON_OBJECT({ "read", json_count(profile->files_read) },
+			     { "skipped", json_count(profile->files_skipped) },
+			     { "bad", json_count(profile->files_bad) }, ));
 	json_set(&document, "by", json_string(grouping_names[view->by]));
 	json_set(&document, "events", events);
 	return document;

@@ -34,6 +34,27 @@ json_t *view_as_json(const struct view *view);
 
 void view_folded(const struct event_pair *pair, struct buf *out);
 void view_flame_graph(const struct event_pair *pair, struct buf *out);
-void view_pprof(const struct profile *profile, const struct profile_event *event, struct buf *out);
+
+/* Zeroed means none. */
+struct pprof_limits {
+	uint64_t samples; /* in pprof's sense: distinct stacks */
+	uint64_t size;    /* before compression */
+};
+
+/* The stacks that were merged to stay within those. */
+struct pprof_merge {
+	uint64_t stacks, weight;
+	const char *loss; /* what they lost, in words */
+};
+
+struct pprof_merge view_pprof(const struct profile *profile, const struct profile_event *event,
+			      struct pprof_limits limits, struct buf *out);
+
+/* Its two steps before gzip. `out` must be empty. */
+void pprof_encode(const struct profile *profile, const struct profile_event *event,
+		  struct buf *out);
+struct pprof_merge pprof_encode_within(const struct profile *profile,
+				       const struct profile_event *event,
+				       struct pprof_limits limits, struct buf *out);
 
 extern const char flame_graph_script[];

@@ -56,7 +56,8 @@ _lrec_complete_value() {
 	gate:--versus | *:--prepare | *:--setup | *:--on-segment) mapfile -t COMPREPLY < <(compgen -c -- "$cur") ;;
 	*:-e | *:--event | *:--switch-output-event) _lrec_offer_events ;;
 	*:--affinity) _lrec_offer node cpu ;;
-	*:--by) _lrec_offer symbol file process thread cpu cgroup ;;
+	inspect:--by) _lrec_offer file host ;;
+	*:--by) _lrec_offer symbol file process thread cpu cgroup container pod host ;;
 	*:--call-graph) _lrec_offer fp unwind dwarf lbr no ;;
 	*:-k | *:--clockid) _lrec_offer monotonic monotonic_raw realtime boottime tai ;;
 	*:-F | *:--freq) _lrec_offer max ;;

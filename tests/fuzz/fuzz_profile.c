@@ -21,7 +21,7 @@ static void show(const struct view *view)
 
 		view_folded(&pair, &out);
 		view_flame_graph(&pair, &out);
-		view_pprof(view->profile, pair.now, &out);
+		view_pprof(view->profile, pair.now, (struct pprof_limits){ 4, 4 * KIB }, &out);
 	}
 	if (!document || out.failed)
 		abort();
@@ -32,14 +32,14 @@ static void read_as_capture(int fd, size_t choice)
 	AUTO(labels_done) struct labels labels = { 0 };
 	AUTO(profile_done) struct profile profile = { &labels };
 	AUTO(resolver_done) struct resolver resolver = { 0 };
-	struct view view = { &profile, choice % 3 ? NULL : &profile,
-			     .by = choice % (BY_THREAD + 1) };
+	struct view view = { &profile, choice % 3 ? NULL : &profile, .by = choice % BY_COUNT };
 	struct error err;
 	char path[32];
 
 	(void)snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
 	resolver_init(&resolver, &labels, "");
-	if (gather(&profile, path, &(struct sample_choice){ view.by }, &resolver, &err) == 0)
+	if (gather(&profile, path, &(struct sample_choice){ view.by, .with_tags = choice % 2 },
+		   &resolver, &err) == 0)
 		show(&view);
 }
 

@@ -159,6 +159,7 @@ json_t *view_json(const struct breakdown *breakdown)
 	all = with(all, "malformed_records", json_count(breakdown->malformed));
 	all = with(all, "processes", processes_json(&breakdown->costs.names));
 	all = with(all, "features", features_json(features));
+	all = with(all, "labels", appendix_labels_json(features));
 	all = with(all, "build_ids", build_ids_json(features));
 	return with(all, "advice", text_or_null(buf_text(&advice)));
 }

@@ -8,7 +8,7 @@
 #include "recorder/commands/inspect/views.h"
 
 typedef void batch_lines_fn(const struct capture *capture, const struct reader_batch *batch,
-			    struct buf *out);
+			    struct time_span window, struct buf *out);
 
 static struct time_text moment(const struct capture *capture, uint64_t ns)
 {
@@ -48,7 +48,7 @@ static int time_width(const struct capture *capture)
 }
 
 static void add_sample_lines(const struct capture *capture, const struct reader_batch *batch,
-			     struct buf *out)
+			     struct time_span window, struct buf *out)
 {
 	int width = batch->size ? time_width(capture) : 0;
 
@@ -62,6 +62,8 @@ static void add_sample_lines(const struct capture *capture, const struct reader_
 			buf_printf(out, "(a malformed sample)\n");
 			continue;
 		}
+		if (sample.origin.time < window.from || sample.origin.time > window.to - 1)
+			continue;
 		buf_printf(out, "%*s", width,
 			   event->time_at ? moment(capture, sample.origin.time).text : "-");
 		add_id_column(7, sample.origin.pid, out);
@@ -183,7 +185,7 @@ static void add_record_start(const struct reader_batch *batch, size_t at, uint32
 }
 
 static void add_dump_lines(const struct capture *capture, const struct reader_batch *batch,
-			   struct buf *out)
+			   struct time_span window UNUSED, struct buf *out)
 {
 	if (batch->framing) {
 		add_record_start(batch, 0, batch->framing, batch->stored_size, out);
@@ -198,7 +200,8 @@ static void add_dump_lines(const struct capture *capture, const struct reader_ba
 	}
 }
 
-static int print_lines(struct reader *reader, batch_lines_fn *add_lines, struct error *err)
+static int print_lines(struct reader *reader, batch_lines_fn *add_lines, struct time_span window,
+		       struct error *err)
 {
 	AUTO(buf_done) struct buf lines = { 0 };
 	struct reader_batch batch;
@@ -206,7 +209,7 @@ static int print_lines(struct reader *reader, batch_lines_fn *add_lines, struct 
 
 	while ((rc = reader_next(reader, &batch, err)) > 0) {
 		buf_clear(&lines);
-		add_lines(reader_capture(reader), &batch, &lines);
+		add_lines(reader_capture(reader), &batch, window, &lines);
 		if (lines.failed)
 			return error_no_memory(err);
 		if (fputs(buf_text(&lines), stdout) == EOF)
@@ -215,15 +218,15 @@ static int print_lines(struct reader *reader, batch_lines_fn *add_lines, struct 
 	return rc;
 }
 
-int view_samples(struct reader *reader, struct error *err)
+int view_samples(struct reader *reader, struct time_span window, struct error *err)
 {
 	printf("#%*s %7s %7s %4s %10s %16s  %s\n", time_width(reader_capture(reader)) - 1, "time",
 	       "pid", "tid", "cpu", "period", "ip", "event");
-	return print_lines(reader, add_sample_lines, err);
+	return print_lines(reader, add_sample_lines, window, err);
 }
 
 int view_dump(struct reader *reader, struct error *err)
 {
 	printf("#%11s  %6s  %s\n", "offset", "size", "record");
-	return print_lines(reader, add_dump_lines, err);
+	return print_lines(reader, add_dump_lines, (struct time_span){ 0 }, err);
 }

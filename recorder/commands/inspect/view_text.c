@@ -250,6 +250,29 @@ static void add_features(const struct features *features, struct buf *out)
 		buf_printf(out, "  none\n");
 }
 
+static void add_appendix(const struct features *features, struct buf *out)
+{
+	static const char *const names[APPENDIX_TYPES] = { [APPENDIX_LABELS] = "labels",
+							   [APPENDIX_CONTAINERS] = "pod names",
+							   [APPENDIX_SYMBOLS] = "symbols" };
+
+	if (appendix_size(features))
+		buf_printf(out, "\nAppendix\n");
+	for (unsigned type = 0; type < APPENDIX_TYPES; type++) {
+		struct feature_cursor rest = appendix_cursor(features, type);
+
+		if (!rest.left)
+			continue;
+		buf_printf(out, "  %-16s %10s", names[type] ?: "unknown",
+			   format_size(rest.left).text);
+		for (size_t i = 0; type == APPENDIX_LABELS && rest.left && !rest.overrun; i++) {
+			buf_printf(out, "%s", i % 2 ? "=" : "  ");
+			text_add_printable(out, appendix_take_text(&rest));
+		}
+		buf_printf(out, "\n");
+	}
+}
+
 void view_text(const struct breakdown *breakdown, struct buf *out)
 {
 	AUTO(buf_done) struct buf advice = { 0 };
@@ -260,6 +283,7 @@ void view_text(const struct breakdown *breakdown, struct buf *out)
 	add_loss(breakdown, out);
 	add_processes(breakdown, out);
 	add_features(&breakdown->capture->features, out);
+	add_appendix(&breakdown->capture->features, out);
 	breakdown_advise(breakdown, &advice);
 	if (advice.size)
 		buf_printf(out, "\n%s\n", buf_text(&advice));

@@ -8,43 +8,19 @@
 #include "recorder/profile/advice.h"
 #include "recorder/profile/difference.h"
 
-/* The first sample is known only as the files are read, so a later file must not move it. */
-static int gather_next(struct profile *profile, const char *path,
-		       const struct sample_choice *choice, struct resolver *resolver,
-		       struct error *err)
+static int find_files(struct capture_set *set, const struct path_list *paths,
+		      const struct profile_options *options, struct error *err)
 {
-	uint64_t origin = profile->first_seen;
-
-	TRY(gather(profile, path, choice, resolver, err));
-	if (profile->first_seen >= origin ||
-	    !(choice->time.from.relative || choice->time.to.relative))
-		return 0;
-
-	int rc = error_usage(err, "--time counts from the first sample, and %s has an earlier one",
-			     path);
-
-	error_hint(err, "name the earliest file first, or give timestamps");
-	return rc;
+	for (size_t i = 0; i < paths->count; i++)
+		TRY(capture_set_add(set, paths->items[i], err));
+	return profile_options_check(options, set, err);
 }
 
-static int gather_all(struct profile *profile, const struct path_list *paths,
+static int gather_all(struct profile *profile, struct capture_set *set,
 		      const struct sample_choice *choice, struct resolver *resolver,
 		      struct error *err)
 {
-	uint64_t counted = 0;
-
-	for (size_t i = 0; i < paths->count; i++)
-		TRY(gather_next(profile, paths->items[i], choice, resolver, err));
-	for (size_t i = 0; i < profile->event_count; i++)
-		counted += profile->events[i]->samples;
-	if (!counted && profile->seen && (choice->time.from.given || choice->time.to.given))
-		profile_warn(
-			profile,
-			"no sample passed the filters; the timestamps run from %.6f to %.6f, and "
-			"+1s means a second after the first",
-			(double)profile->first_seen / 1e9, (double)profile->last_seen / 1e9);
-	else if (!counted && profile->seen && (choice->comm || choice->pids.count))
-		profile_warn(profile, "no sample passed the filters; --by thread lists the tasks");
+	TRY(gather_set(profile, set, choice, resolver, err));
 	advise(profile);
 	return profile->warnings.failed ? error_no_memory(err) : 0;
 }
@@ -102,16 +78,23 @@ static int pick_event(const struct view *view, bool exporting, const struct prof
 	return 0;
 }
 
-static int export(enum export_kind kind, const char *path, const struct view *view,
-		  const struct profile_event *event, struct error *err)
+static int export(enum export_kind kind, const struct profile_options *options,
+		  const struct view *view, const struct profile_event *event, struct error *err)
 {
 	AUTO(buf_done) struct buf out = { 0 };
 	struct event_pair pair = pair_event(view, event);
+	const char *path = options->exports[kind];
+	struct pprof_merge merge = { 0 };
 
 	if (kind == EXPORT_PPROF)
-		view_pprof(view->profile, event, &out);
+		merge = view_pprof(view->profile, event, options->pprof_limits, &out);
 	else
 		(kind == EXPORT_FOLDED ? view_folded : view_flame_graph)(&pair, &out);
+	if (merge.stacks && !out.failed)
+		notice("to fit --pprof-limit, the %s lightest stacks, %.1f%% of the weight, have "
+		       "[merged] in place of %s",
+		       format_count(merge.stacks).text,
+		       percent_of((double)merge.weight, event->weight), merge.loss);
 	return out.failed ? error_no_memory(err)
 			  : outfile_replace(path, 0666, out.data, out.size, err);
 }
@@ -138,7 +121,7 @@ static int show(const struct profile_options *options, const struct view *view, 
 		say_warnings(view->base, "in the base, ");
 	for (enum export_kind kind = 0; kind < EXPORT_COUNT; kind++)
 		if (options->exports[kind])
-			TRY(export(kind, options->exports[kind], view, event, err));
+			TRY(export(kind, options, view, event, err));
 	if (options->json)
 		return json_save("-", view_as_json(view), err);
 	if (displaced && view->profile->lost)
@@ -163,6 +146,9 @@ static int run(const struct profile_options *options, struct error *err)
 	AUTO(profile_done) struct profile profile = { &labels };
 	AUTO(profile_done) struct profile base = { &labels };
 	AUTO(resolver_done) struct resolver resolver = { 0 };
+	struct file_choice base_choice = options->files;
+	AUTO(capture_set_done) struct capture_set files = { &options->files };
+	AUTO(capture_set_done) struct capture_set base_files = { &base_choice };
 	struct view view = { .profile = &profile,
 			     .base = options->bases.count ? &base : NULL,
 			     .event = options->choice.event,
@@ -175,10 +161,14 @@ static int run(const struct profile_options *options, struct error *err)
 	if (options->cache && access(options->cache, X_OK) < 0)
 		profile_warn(&profile, "the build-id cache %s cannot be used: %s", options->cache,
 			     strerror(errno));
+	if (options->base_time.text)
+		base_choice.time = options->base_time;
+	TRY(find_files(&files, &options->inputs, options, err));
+	TRY(find_files(&base_files, &options->bases, options, err));
 	resolver_init(&resolver, &labels, options->cache);
-	TRY(gather_all(&profile, &options->inputs, &options->choice, &resolver, err));
-	TRY(gather_all(&base, &options->bases, &options->choice, &resolver, err));
+	TRY(gather_all(&profile, &files, &options->choice, &resolver, err));
 	if (view.base) {
+		TRY(gather_all(&base, &base_files, &options->choice, &resolver, err));
 		warn_of_unpaired(&profile, &base, view.event, "base");
 		warn_of_unpaired(&base, &profile, view.event, "capture");
 	}

@@ -4,9 +4,13 @@
 
 #include "common/text.h"
 #include "common/units.h"
-#include "recorder/cli/option.h"
+#include "recorder/options/file_options.h"
 
 #define TOP_DEFAULT 20
+
+/* Pyroscope's default limits. */
+#define STORE_SAMPLES 16000
+#define STORE_SIZE (4 * MIB)
 
 static int parse_grouping(void *field, const struct option_use *use, struct error *err)
 {
@@ -30,13 +34,13 @@ static int parse_ordering(void *field, const struct option_use *use, struct erro
 static int parse_pids(void *field, const struct option_use *use, struct error *err)
 {
 	AUTO_FREE char *copy = strdup(use->text);
-	struct pid_list *pids = field;
+	struct id_list *pids = field;
 	uint64_t pid;
 
 	for (char *rest = copy, *word; (word = strsep(&rest, ","));) {
 		TRY(parse_number(word, &pid, err));
 		if (pid > INT32_MAX)
-			return error_usage(err, "%s is too large for a process id", word);
+			return error_usage(err, "%s is too large for a task's id", word);
 		if (ARRAY_RESERVE(pids->items, pids->capacity, pids->count + 1) < 0)
 			return error_no_memory(err);
 		pids->items[pids->count++] = (uint32_t)pid;
@@ -44,28 +48,22 @@ static int parse_pids(void *field, const struct option_use *use, struct error *e
 	return copy ? 0 : error_no_memory(err);
 }
 
-static int parse_moment(const char *text, struct moment *ret, struct error *err)
+static int parse_limits(void *field, const struct option_use *use, struct error *err)
 {
-	*ret = (struct moment){ .given = *text, .relative = *text == '+' };
-	return ret->given ? parse_duration(text + ret->relative, &ret->ns, err) : 0;
-}
+	AUTO_FREE char *copy = strdup(use->text ?: "");
+	struct pprof_limits *limits = field;
+	char *size = copy;
 
-static int parse_span(void *field, const struct option_use *use, struct error *err)
-{
-	size_t length = strcspn(use->text, ",");
-	AUTO_FREE char *from = strndup(use->text, length);
-	struct time_span *span = field;
-
-	if (!from)
+	if (!copy)
 		return error_no_memory(err);
-	if (!use->text[length])
-		return error_usage(err, "'%s' is not FROM,TO, such as +1s,+2.5s or +10s,",
-				   use->text);
-	TRY(parse_moment(from, &span->from, err));
-	TRY(parse_moment(use->text + length + 1, &span->to, err));
-	if (span->to.given && span->from.relative == span->to.relative &&
-	    span->from.ns >= span->to.ns)
-		return error_usage(err, "'%s' does not end after it starts", use->text);
+	strsep(&size, ",");
+	*limits = (struct pprof_limits){ STORE_SAMPLES, STORE_SIZE };
+	if (*copy)
+		TRY(parse_number(copy, &limits->samples, err));
+	if (size)
+		TRY(parse_size(size, &limits->size, err));
+	if (limits->samples < 2 || limits->size < 4 * KIB)
+		return error_usage(err, "allow at least 2 stacks and 4K, as in 16000,4M");
 	return 0;
 }
 
@@ -88,16 +86,21 @@ static const struct option_spec sample_specs[] = {
 	{ 'e', "event", "NAME", option_text, FIELD(choice.event), "only this event" },
 	{ 'p', "pid", "PID,...", parse_pids, FIELD(choice.pids), "only these processes" },
 	{ 0, "comm", "NAME", option_text, FIELD(choice.comm), "only threads of this name" },
-	{ 0, "time", "FROM,TO", parse_span, FIELD(choice.time),
-	  "only this span: timestamps in seconds, or +DURATION after the first sample; either end "
-	  "may be empty" },
+	{ 0, "tid", "TID,...", parse_pids, FIELD(choice.tids), "only these threads" },
+	{ 0, "container", "NAME,...", option_words, FIELD(choice.owners[FILTER_CONTAINER]),
+	  "only these containers, by [[NAMESPACE/]POD/]NAME or id, or these systemd units" },
+	{ 0, "pod", "NAME,...", option_words, FIELD(choice.owners[FILTER_POD]),
+	  "only these pods, by [NAMESPACE/]NAME or uid" },
+	{ 0, "cgroup", "PATH,...", option_words, FIELD(choice.owners[FILTER_CGROUP]),
+	  "only these cgroups, and those below them" },
 	{ 0, "buildid-dir", "DIR", option_text, FIELD(cache),
 	  "the build-id cache (default: ~/.debug)" },
 };
 
 static const struct option_spec output_specs[] = {
 	{ 0, "by", "KEY", parse_grouping, FIELD(choice.by),
-	  "a row for each symbol (the default), file, process, thread, cpu or cgroup" },
+	  "a row for each symbol (the default), file, process, thread, cpu, cgroup, container, pod "
+	  "or host" },
 	{ 0, "sort", "COLUMN", parse_ordering, FIELD(order), "by self (the default) or total" },
 	{ 0, "top", "N", option_number, FIELD(top),
 	  "rows for each event (default: 20; 0 for all)" },
@@ -108,8 +111,12 @@ static const struct option_spec output_specs[] = {
 	{ 0, "folded", "OUT", option_text, FIELD(exports[EXPORT_FOLDED]),
 	  "write comm;root;...;leaf WEIGHT lines" },
 	{ 0, "pprof", "OUT", option_text, FIELD(exports[EXPORT_PPROF]), "write gzipped pprof" },
+	{ 0, "pprof-limit", "[STACKS,SIZE]", parse_limits, FIELD(pprof_limits),
+	  "merge the lightest stacks to fit a profile store (default: 16000,4M)" },
 	{ 0, "versus", "BASE", parse_base, FIELD(bases),
 	  "rank and colour by the change from this capture; repeat it to merge several" },
+	{ 0, "base-time", "FROM,TO", option_time, FIELD(base_time),
+	  "the base's own span; without --versus, the base is the same files" },
 	{ 0, "normalize", NULL, option_flag, FIELD(normalize),
 	  "scale the base to the same total, for captures of unequal length" },
 };
@@ -118,23 +125,54 @@ static const struct option_group groups[] = {
 	{ "Samples", sample_specs, ARRAY_SIZE(sample_specs) },
 	{ "Output", output_specs, ARRAY_SIZE(output_specs) },
 };
-static const struct option_section sections[] = { { &groups[0], 0 }, { &groups[1], 0 } };
+static const struct option_section sections[] = { { &file_option_group, FIELD(files) },
+						  { &groups[0], 0 },
+						  { &groups[1], 0 } };
+
+/* Scripts may have --ti, --co, --pp or --h for these. */
+static bool keeps_its_prefixes(const char *name)
+{
+	return !strcmp(name, "time") || !strcmp(name, "comm") || !strcmp(name, "pprof") ||
+	       !strcmp(name, "help");
+}
+
 static const struct option_table table = {
 	.command = "lrec profile",
-	.synopsis = "[OPTIONS] [FILE...]",
+	.synopsis = "[OPTIONS] [FILE|FOLDER...]",
 	.about =
 		"Shows the hottest functions of captures, lrec's or perf's, which are merged. FILE "
 		"defaults to perf.data, and - is standard input or output.",
 	.sections = sections,
 	.section_count = ARRAY_SIZE(sections),
+	.prefers = keeps_its_prefixes,
 };
 
-static int check_not_an_input(const char *output, const struct path_list *inputs, struct error *err)
+int profile_options_check(const struct profile_options *options, const struct capture_set *set,
+			  struct error *err)
 {
-	for (size_t i = 0; i < inputs->count; i++)
-		if (strcmp(inputs->items[i], "-") != 0 && outfile_is_same(output, inputs->items[i]))
-			return error_usage(err, "writing %s would destroy the capture %s", output,
-					   inputs->items[i]);
+	for (enum export_kind kind = 0; kind < EXPORT_COUNT; kind++) {
+		const char *output = options->exports[kind];
+
+		for (size_t i = 0; output && i < set->count; i++)
+			if (strcmp(set->files[i].path, "-") != 0 &&
+			    outfile_is_same(output, set->files[i].path))
+				return error_usage(err, "writing %s would destroy the capture %s",
+						   output, set->files[i].path);
+	}
+	return 0;
+}
+
+/* With no other base, one span of the files is compared with another. */
+static int default_bases(struct profile_options *options, struct error *err)
+{
+	if (!options->base_time.text || options->bases.count)
+		return 0;
+	for (size_t i = 0; i < options->inputs.count; i++) {
+		if (strcmp(options->inputs.items[i], "-") == 0)
+			return error_usage(err, "standard input cannot be read again as the base; "
+						"save it, or give --versus");
+		TRY(add_path(&options->bases, options->inputs.items[i], err));
+	}
 	return 0;
 }
 
@@ -143,8 +181,6 @@ static int check_export(const struct profile_options *options, enum export_kind 
 {
 	const char *path = options->exports[kind];
 
-	TRY(check_not_an_input(path, &options->inputs, err));
-	TRY(check_not_an_input(path, &options->bases, err));
 	for (enum export_kind other = 0; other < kind; other++)
 		if (options->exports[other] && outfile_is_same(path, options->exports[other]))
 			return error_usage(err, "two outputs would go to %s", path);
@@ -169,6 +205,11 @@ int profile_options_parse(struct profile_options *options, int argc, char **argv
 		TRY(add_path(&options->inputs, argv[i], err));
 	if (!options->inputs.count)
 		TRY(add_path(&options->inputs, "perf.data", err));
+	TRY(default_bases(options, err));
+	options->choice.with_tags = options->exports[EXPORT_PPROF];
+	options->files.with_names = sample_choice_needs_names(&options->choice);
+	if (options->pprof_limits.samples && !options->exports[EXPORT_PPROF])
+		return error_usage(err, "--pprof-limit needs --pprof");
 	if (options->normalize && !options->bases.count)
 		return error_usage(err, "--normalize needs --versus");
 	if (options->bases.count &&
@@ -186,4 +227,8 @@ void profile_options_done(struct profile_options *options)
 	free(options->inputs.items);
 	free(options->bases.items);
 	free(options->choice.pids.items);
+	free(options->choice.tids.items);
+	for (enum owner_filter filter = 0; filter < FILTER_COUNT; filter++)
+		word_list_done(&options->choice.owners[filter]);
+	file_choice_done(&options->files);
 }

@@ -21,6 +21,9 @@ struct path_list {
 struct profile_options {
 	struct path_list inputs, bases;
 	struct sample_choice choice;
+	struct file_choice files;
+	struct time_request base_time;
+	struct pprof_limits pprof_limits;
 	enum ordering order;
 	uint64_t top;
 	bool json, quiet, normalize;
@@ -30,5 +33,9 @@ struct profile_options {
 
 /* Fills in the defaults too. Gives OPTIONS_SHOWED_HELP after --help. */
 int profile_options_parse(struct profile_options *options, int argc, char **argv,
+			  struct error *err);
+
+/* Refuses an export that would replace one of these captures. */
+int profile_options_check(const struct profile_options *options, const struct capture_set *set,
 			  struct error *err);
 void profile_options_done(struct profile_options *options);
