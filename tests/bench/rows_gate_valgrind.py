@@ -140,8 +140,9 @@ def duration(bench: Bench) -> None:
     """a gate against a baseline, beside one run of Cachegrind, with a spinner on every core"""
     def cost(*argv: str) -> Figures:
         before, start = os.times(), time.monotonic()
+        # The scheduler may share by session, and each of a gate's runs has its own.
         subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
-                       stderr=subprocess.DEVNULL, check=True)
+                       stderr=subprocess.DEVNULL, check=True, start_new_session=True)
         return {"wall s": time.monotonic() - start,
                 "CPU s": sum(os.times()[2:4]) - sum(before[2:4])}
 

@@ -163,7 +163,7 @@ static int follow_forks(struct dump_sum *sum, const struct dumping_process *proc
 static int take_dump(struct dump_sum *sum, const struct dump_event *event, struct error *err)
 {
 	struct dumping_process *process = hashmap_get(&sum->processes, (uint64_t)event->pid);
-	struct dump_summary dump;
+	struct dump_summary dump = { 0 };
 
 	TRY(read_dump(sum, event, &dump, err));
 	if (!process || (dump.part && dump.part != process->parts + 1))

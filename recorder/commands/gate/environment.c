@@ -133,7 +133,7 @@ static void add_filler(struct environment *environment, const char *stem, size_t
 
 	if (variable) {
 		memset(variable, 'x', name + 1 + value);
-		memcpy(variable, stem, MIN(strlen(stem), name));
+		memcpy(variable, stem, strnlen(stem, name));
 		variable[name] = '=';
 	}
 	append(environment, variable);

@@ -79,7 +79,7 @@ static int copy_node(struct yaml_file *file, const yaml_node_t *node, struct yam
 
 static int check_keys(const struct yaml_file *file, const struct yaml_item *map, struct error *err)
 {
-	for (size_t i = 0; i < map->count; i += 2) {
+	for (size_t i = 0; map->items[i]; i += 2) {
 		const struct yaml_item *key = map->items[i];
 
 		if (key->kind != YAML_TEXT)

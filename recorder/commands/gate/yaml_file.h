@@ -13,7 +13,7 @@ struct yaml_item {
 	enum yaml_kind kind;
 	size_t line;
 	const char *text;         /* "" for what is not text */
-	struct yaml_item **items; /* a map has each key, which is text, and then its value */
+	struct yaml_item **items; /* ends with NULL; a map has each key, and then its value */
 	size_t count;
 };
 
