@@ -11,7 +11,7 @@ endmacro()
 
 lrec_level(host)
 lrec_level(events tasks images)
-lrec_level(counters sideband stacks)
+lrec_level(counters sideband stacks symbols)
 lrec_level(output profile)
 lrec_level(engine)
 lrec_level(cli)
@@ -30,6 +30,9 @@ target_link_libraries(lrec_counters PRIVATE PkgConfig::URING)
 include(events/pfm.cmake)
 include(stacks/libdw.cmake)
 include(profile/profile.cmake)
+# liblzma is loaded only for a file that needs it, so the build takes no more than its header.
+lrec_require(LZMA liblzma)
+target_include_directories(lrec_symbols SYSTEM PRIVATE ${LZMA_INCLUDE_DIRS})
 include(commands/gate/gate.cmake)
 
 add_executable(lrec main.c)

@@ -5,7 +5,7 @@
 #include "common/shortage.h"
 #include "recorder/images/elf_file.h"
 #include "recorder/images/id_cache.h"
-#include "recorder/profile/symbols.h"
+#include "recorder/symbols/symbols.h"
 
 #define LIVE_LIST "/proc/kallsyms"
 #define FUNCTION_SIZE_MAX (128 * KIB) /* kallsyms has no sizes */

@@ -1,7 +1,3 @@
-# liblzma is loaded only for a file that needs it, so the build takes no more than its header.
-lrec_require(LZMA liblzma)
-target_include_directories(lrec_profile SYSTEM PRIVATE ${LZMA_INCLUDE_DIRS})
-
 # libiberty is a static library, and only its demanglers are linked.
 include(CheckCSourceCompiles)
 set(CMAKE_REQUIRED_LIBRARIES iberty)

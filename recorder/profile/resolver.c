@@ -6,13 +6,13 @@
 
 #include "recorder/images/id_cache.h"
 #include "recorder/profile/demangle.h"
-#include "recorder/profile/elf_symbols.h"
+#include "recorder/symbols/elf_symbols.h"
 
 #define KERNEL_NAME "[kernel]"
 #define MODULE_NAME_SIZE 64
 
 struct named_code {
-	struct elf_symbols symbols;
+	struct symbols symbols;
 	int rc; /* of reading it */
 	const struct profile *warned;
 	char path[];
@@ -44,7 +44,7 @@ void resolver_done(struct resolver *resolver)
 {
 	forget_capture(resolver);
 	hashmap_for_each(slot, &resolver->images) {
-		symbols_done(&((struct named_code *)slot->value)->symbols.table);
+		symbols_done(&((struct named_code *)slot->value)->symbols);
 		free(slot->value);
 	}
 	hashmap_done(&resolver->images);
@@ -194,7 +194,7 @@ static const struct named_code *get_image(struct resolver *resolver, const struc
 		AUTO_CLOSE int fd = image_open(&ref);
 
 		code->rc = fd < 0 ? fd : elf_symbols_read(&code->symbols, fd, &ref);
-		resolver->failed |= code->symbols.table.failed;
+		resolver->failed |= code->symbols.failed;
 	}
 	if (code && code->rc == -ESTALE && code->warned != resolver->profile) {
 		warn_other_build(resolver, code->path, &ref.id);
@@ -248,7 +248,9 @@ uint32_t resolve_user(struct resolver *resolver, const struct process *process, 
 		return add_generated(resolver);
 
 	uint64_t offset = address - mapping->start + mapping->offset;
-	struct label label = { elf_symbols_find(&code->symbols, offset, is_return), code->path };
+	struct label label = {
+		(is_return ? symbols_find_caller : symbols_find)(&code->symbols, offset), code->path
+	};
 
 	if (code->rc)
 		label.unknown = code->rc == -ESTALE ? UNKNOWN_OTHER_BUILD : UNKNOWN_NO_FILE;

@@ -7,8 +7,8 @@
 #include "recorder/cli/say.h"
 #include "recorder/profile/demangle.h"
 #include "recorder/profile/difference.h"
-#include "recorder/profile/elf_symbols.h"
 #include "recorder/profile/gather.h"
+#include "recorder/symbols/elf_symbols.h"
 
 static void show(const struct view *view)
 {
@@ -46,12 +46,12 @@ static void read_as_capture(int fd, size_t choice)
 static void read_as_image(int fd)
 {
 	AUTO(buf_done) struct buf name = { 0 };
-	struct elf_symbols symbols = { 0 };
+	struct symbols symbols = { 0 };
 
 	elf_symbols_read(&symbols, fd, &(struct image_ref){ "image" });
-	for (size_t i = 0; i < symbols.table.count; i++)
-		demangle(&name, symbols_find(&symbols.table, symbols.table.items[i].start) ?: "");
-	symbols_done(&symbols.table);
+	for (size_t i = 0; i < symbols.count; i++)
+		demangle(&name, symbols_find(&symbols, symbols.items[i].start) ?: "");
+	symbols_done(&symbols);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -3,8 +3,8 @@
 
 #include "recorder/profile/demangle.h"
 #include "recorder/profile/rows.h"
-#include "recorder/profile/symbols.h"
 #include "recorder/profile/tree.h"
+#include "recorder/symbols/symbols.h"
 #include "unit.h"
 
 #define FUNCTIONS 12

@@ -2,7 +2,7 @@
 
 #include "recorder/commands/gate/region.h"
 #include "recorder/profile/demangle.h"
-#include "recorder/profile/elf_symbols.h"
+#include "recorder/symbols/elf_symbols.h"
 #include "recorder/tasks/synth.h"
 
 void function_finder_done(struct function_finder *finder)
@@ -28,39 +28,31 @@ static int add_entry(const struct function_finder *finder, struct function_place
 	return rc;
 }
 
-static uint64_t offset_in_file(const struct elf_symbols *symbols, uint64_t address)
-{
-	for (size_t i = 0; i < symbols->segment_count; i++)
-		if (address - symbols->segments[i].address < symbols->segments[i].size)
-			return address - symbols->segments[i].address + symbols->segments[i].offset;
-	return 0;
-}
-
 /* The places are offsets in the file. One that cannot be read has none. */
 static int search_image(struct function_finder *finder, const struct image_ref *ref,
 			struct function_places *ret, struct error *err)
 {
 	AUTO_CLOSE int fd = image_open(ref);
 	AUTO(buf_done) struct buf name = { 0 };
-	struct elf_symbols symbols = { 0 };
+	struct symbols symbols = { 0 };
 	int rc = 0;
 
 	if (fd >= 0)
 		elf_symbols_read(&symbols, fd, ref);
-	for (size_t i = 0; i < symbols.table.sorted && rc == 0; i++) {
-		const struct symbol *symbol = &symbols.table.items[i];
-		uint64_t offset = offset_in_file(&symbols, symbol->start);
+	for (size_t i = 0; i < symbols.sorted && rc == 0; i++) {
+		const struct symbol *symbol = &symbols.items[i];
+		uint64_t offset = symbol->start;
 
 		buf_clear(&name);
-		demangle(&name, (const char *)symbols.table.names.data + symbol->name);
+		demangle(&name, (const char *)symbols.names.data + symbol->name);
 		if (region_is_function("_dl_debug_state", buf_text(&name)))
 			ret->loader = offset;
 		if (offset && region_is_function(finder->wanted, buf_text(&name)))
 			rc = region_note_function(&finder->found, buf_text(&name), err)
 				     ?: add_entry(finder, ret, offset, err);
 	}
-	symbols_done(&symbols.table);
-	return name.failed || symbols.table.failed ? error_no_memory(err) : rc;
+	symbols_done(&symbols);
+	return name.failed || symbols.failed ? error_no_memory(err) : rc;
 }
 
 static int search_mapping(struct function_finder *finder, const struct mmap2_record *mapping,

@@ -1,4 +1,4 @@
-#include "recorder/profile/xz.h"
+#include "recorder/symbols/xz.h"
 
 #include <lzma.h>
 
@@ -11,7 +11,7 @@ static struct {
 } lzma;
 
 /* A static program has this library if it has libdw, which needs it too. */
-static bool load(void)
+bool xz_load(void)
 {
 #ifndef LREC_STATIC
 	static const struct library library = { "liblzma.so.5", "xz needs liblzma", "liblzma5" };
@@ -29,7 +29,7 @@ static bool load(void)
 void *xz_unpack(const void *data, size_t size, size_t *ret_size)
 {
 	/* Only the pages that are written take memory. */
-	AUTO_FREE uint8_t *out = load() ? malloc(XZ_UNPACKED_MAX) : NULL;
+	AUTO_FREE uint8_t *out = xz_load() ? malloc(XZ_UNPACKED_MAX) : NULL;
 	uint64_t memory_allowed = XZ_UNPACKED_MAX;
 	size_t taken = 0;
 

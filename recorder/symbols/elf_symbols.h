@@ -1,29 +1,22 @@
-/* recorder/profile/elf_symbols.h: the functions of an ELF image, which is untrusted.
+/* recorder/symbols/elf_symbols.h: the functions of an ELF image, which is untrusted.
  * Only libelf reads it, and only local files are opened: nothing here can reach debuginfod. */
 #pragma once
 #include <gelf.h>
 
 #include "recorder/images/image.h"
-#include "recorder/profile/symbols.h"
+#include "recorder/symbols/symbols.h"
 
-#define CODE_SEGMENTS_MAX 16
 #define CONTENTS_SIZE_MAX (64 * MIB)
 
-/* A zeroed one is empty. */
-struct elf_symbols {
-	struct symbols table; /* by virtual address */
-	struct code_segment {
-		uint64_t offset, size, address;
-	} segments[CODE_SEGMENTS_MAX];
-	size_t segment_count;
-};
+/* Fills an empty table, by offset in the file, from the image in `fd`, which `ref` led to, and from
+ * its debug file. Returns 0, -ENOEXEC, or -EFBIG for tables that are too large or lie outside the
+ * file. */
+int elf_symbols_read(struct symbols *table, int fd, const struct image_ref *ref);
 
-/* Reads the image in `fd`, which `ref` led to, and its debug file. Returns 0, -ENOEXEC, or -EFBIG
- * for tables that are too large or lie outside the file. */
-int elf_symbols_read(struct elf_symbols *symbols, int fd, const struct image_ref *ref);
-
-/* The name at an offset in the file, or NULL. */
-const char *elf_symbols_find(const struct elf_symbols *symbols, uint64_t offset, bool is_return);
+/* The two halves of that. The first gives the debug file, or -errno if none is needed or found.
+ * The second opens no file, once xz_load() has been called. */
+int elf_symbols_open_debug(int fd, const struct image_ref *ref);
+int elf_symbols_parse(struct symbols *table, int fd, int debug_fd);
 
 /* Adds NAME@plt for each stub. The table's other symbols are sorted. */
 void elf_add_plt_stubs(Elf *elf, struct symbols *table);

@@ -1,12 +1,13 @@
-#include "recorder/profile/elf_symbols.h"
+#include "recorder/symbols/elf_symbols.h"
 
 #include <string.h>
 
 #include "common/shortage.h"
 #include "recorder/images/elf_file.h"
-#include "recorder/profile/xz.h"
+#include "recorder/symbols/xz.h"
 
 #define TABLES_SIZE_MAX (2 * GIB)
+#define CODE_SEGMENTS_MAX 16
 
 static void elf_release(Elf **elf)
 {
@@ -119,11 +120,8 @@ static const Elf_Data *find_contents(Elf *elf, const char *name)
 }
 
 /* Returns whether there is one, with symbols. */
-static bool add_debug_file(int fd, const struct image_ref *ref, struct symbols *table)
+static bool add_debug_file(int debug_fd, struct symbols *table)
 {
-	note_shortage();
-
-	AUTO_CLOSE int debug_fd = image_open_debug(ref, fd, ".symtab");
 	AUTO(elf_release) Elf *debug = NULL;
 
 	return debug_fd >= 0 && open_elf(debug_fd, &debug) == 0 &&
@@ -142,19 +140,34 @@ static void add_packed_image(Elf *elf, struct symbols *table)
 		add_section(packed, SHT_SYMTAB, table);
 }
 
-static void read_segments(Elf *elf, struct elf_symbols *symbols)
+/* Mappings give offsets in the file. A symbol outside the segments of code is dropped. */
+static void move_to_offsets(Elf *elf, struct symbols *table)
 {
-	GElf_Phdr header;
+	GElf_Phdr segments[CODE_SEGMENTS_MAX];
+	size_t count = 0, kept = 0;
 
-	for (int i = 0; symbols->segment_count < CODE_SEGMENTS_MAX && gelf_getphdr(elf, i, &header);
-	     i++)
-		if (header.p_type == PT_LOAD && (header.p_flags & PF_X))
-			symbols->segments[symbols->segment_count++] =
-				(struct code_segment){ header.p_offset, header.p_filesz,
-						       header.p_vaddr };
+	for (int i = 0; count < CODE_SEGMENTS_MAX && gelf_getphdr(elf, i, &segments[count]); i++)
+		count += segments[count].p_type == PT_LOAD && (segments[count].p_flags & PF_X);
+	for (size_t i = 0; i < table->count; i++) {
+		struct symbol symbol = table->items[i];
+		const GElf_Phdr *segment = segments;
+
+		while (segment < segments + count &&
+		       symbol.start - segment->p_vaddr >= segment->p_filesz)
+			segment++;
+		if (segment == segments + count)
+			continue;
+
+		uint64_t inside = symbol.start - segment->p_vaddr;
+
+		symbol.start = segment->p_offset + inside;
+		symbol.size = symbol_size(MIN(symbol.size, segment->p_filesz - inside));
+		table->items[kept++] = symbol;
+	}
+	table->count = kept;
 }
 
-int elf_symbols_read(struct elf_symbols *symbols, int fd, const struct image_ref *ref)
+int elf_symbols_parse(struct symbols *table, int fd, int debug_fd)
 {
 	elf_version(EV_CURRENT);
 	errno = 0;
@@ -162,26 +175,25 @@ int elf_symbols_read(struct elf_symbols *symbols, int fd, const struct image_ref
 	AUTO(elf_release) Elf *elf = NULL;
 
 	TRY(open_elf(fd, &elf));
-	read_segments(elf, symbols);
-	if (!add_section(elf, SHT_SYMTAB, &symbols->table) &&
-	    !add_debug_file(fd, ref, &symbols->table))
-		add_packed_image(elf, &symbols->table);
-	add_section(elf, SHT_DYNSYM, &symbols->table);
-	symbols_sort(&symbols->table);
-	elf_add_plt_stubs(elf, &symbols->table);
-	symbols_sort(&symbols->table);
+	if (!add_section(elf, SHT_SYMTAB, table) && !add_debug_file(debug_fd, table))
+		add_packed_image(elf, table);
+	add_section(elf, SHT_DYNSYM, table);
+	symbols_sort(table);
+	elf_add_plt_stubs(elf, table);
+	move_to_offsets(elf, table);
+	symbols_sort(table);
 	note_shortage();
 	return 0;
 }
 
-const char *elf_symbols_find(const struct elf_symbols *symbols, uint64_t offset, bool is_return)
+int elf_symbols_open_debug(int fd, const struct image_ref *ref)
 {
-	for (size_t i = 0; i < symbols->segment_count; i++) {
-		const struct code_segment *segment = &symbols->segments[i];
+	return elf_has_section(fd, ".symtab") ? -ENOENT : image_open_debug(ref, fd, ".symtab");
+}
 
-		if (offset - is_return - segment->offset < segment->size)
-			return (is_return ? symbols_find_caller : symbols_find)(
-				&symbols->table, offset - segment->offset + segment->address);
-	}
-	return NULL;
+int elf_symbols_read(struct symbols *table, int fd, const struct image_ref *ref)
+{
+	AUTO_CLOSE int debug_fd = elf_symbols_open_debug(fd, ref);
+
+	return elf_symbols_parse(table, fd, debug_fd);
 }

@@ -2,7 +2,7 @@
  * through a slot of the GOT, and the relocation of that slot says where to. */
 #include <string.h>
 
-#include "recorder/profile/elf_symbols.h"
+#include "recorder/symbols/elf_symbols.h"
 
 #define STUB_SIZE 16
 

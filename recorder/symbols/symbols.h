@@ -1,4 +1,4 @@
-/* recorder/profile/symbols.h: a table from addresses to names. A zeroed table is empty. */
+/* recorder/symbols/symbols.h: a table from addresses to names. A zeroed table is empty. */
 #pragma once
 #include "common/buf.h"
 

@@ -1,4 +1,4 @@
-#include "recorder/profile/symbols.h"
+#include "recorder/symbols/symbols.h"
 
 #include <fcntl.h>
 #include <stdio.h>
