@@ -108,7 +108,10 @@ static int build_stages(struct pipeline *pipeline, const struct target *target, 
 						     stacks_link_trimmer(pipeline->stacks, last) };
 		last = &pipeline->switcher;
 	}
-	TRY(sideband_new(&setup, last, &pipeline->sideband, err));
+	TRY(pods_new(setup.schema, settings->fleet.kubelet_logs ?: KUBELET_LOGS, last,
+		     &pipeline->pods, err));
+	TRY(sideband_new(&setup, pipeline->pods ? pods_stage(pipeline->pods) : last,
+			 &pipeline->sideband, err));
 	drain->schema = counters_schema(pipeline->counters);
 	drain->counters = pipeline->counters;
 	drain->first = sideband_stage(pipeline->sideband);
@@ -154,6 +157,8 @@ static int start_output(struct pipeline *pipeline, struct error *err)
 	TRY(host_features(&features, err));
 	TRY(plan_features(pipeline->plan, &features, err));
 	command_line_feature(&features, pipeline->settings->command_line);
+	for (size_t i = 0; i < LABELS_MOST && pipeline->settings->fleet.labels[i]; i++)
+		appendix_add_label(&features, pipeline->settings->fleet.labels[i]);
 	features_set_string(&features, FEATURE_VERSION, FILE_VERSION_TEXT);
 	if (sideband_is_pruned(pipeline->sideband))
 		version_add_word(&features, "pruned");
@@ -177,6 +182,7 @@ void pipeline_done(struct pipeline *pipeline)
 		pipeline->identifier->ops->free(pipeline->identifier);
 	flight_free(pipeline->flight);
 	sideband_free(pipeline->sideband);
+	pods_free(pipeline->pods);
 	/* The writer uses the schema of the stacks. */
 	output_free(pipeline->output);
 	stacks_free(pipeline->stacks);
@@ -214,10 +220,14 @@ int pipeline_checkpoint(struct pipeline *pipeline, bool always, struct error *er
 {
 	struct writer *writer = output_writer(pipeline->output);
 
-	if (pipeline->settings->output.pipe || writer_is_checkpointing(writer) ||
-	    (pipeline->flight && !always))
+	if (writer_is_checkpointing(writer) || (pipeline->flight && !always))
 		return 0;
-	if (sideband_features(pipeline->sideband, output_features(pipeline->output)) ||
+
+	bool new_names = pods_features(pipeline->pods, output_features(pipeline->output));
+
+	if (pipeline->settings->output.pipe)
+		return new_names ? writer_checkpoint(writer, err) : 0;
+	if (sideband_features(pipeline->sideband, output_features(pipeline->output)) || new_names ||
 	    writer_has_news(writer) || always)
 		return writer_checkpoint(writer, err);
 	return 0;
@@ -263,6 +273,7 @@ static int check_file_limit(struct pipeline *pipeline, struct error *err)
 static int close_file(struct pipeline *pipeline, struct error *err)
 {
 	sideband_features(pipeline->sideband, output_features(pipeline->output));
+	pods_features(pipeline->pods, output_features(pipeline->output));
 	TRY(write_losses(pipeline, err));
 	return check_file_limit(pipeline, err);
 }
@@ -275,6 +286,8 @@ static int switch_file(struct stage *stage, struct error *err)
 	TRY(close_file(pipeline, err));
 	pipeline->ended_full = writer_fullness(output_writer(pipeline->output));
 	TRY(output_switch(pipeline->output, err));
+	pods_next_file(pipeline->pods);
+	plan_renew_clock(output_features(pipeline->output));
 	return stage_segment(stage->next, err);
 }
 

@@ -6,6 +6,7 @@
 #include "recorder/engine/figures.h"
 #include "recorder/engine/flight.h"
 #include "recorder/engine/settings.h"
+#include "recorder/sideband/pods.h"
 
 /* Set the members up to `output`, and zero the rest. It owns the output, and borrows the others. */
 struct pipeline {
@@ -24,6 +25,7 @@ struct pipeline {
 	struct stacks *stacks;
 	struct flight *flight;
 	struct sideband *sideband;
+	struct pods *pods; /* NULL unless samples have cgroups */
 
 	bool switch_wanted;       /* whoever wants a new file sets it, and a switch clears it */
 	uint64_t *losses_written; /* by plan index: what LOST_SAMPLES records have said so far */

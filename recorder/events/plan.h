@@ -94,3 +94,6 @@ union attr plan_file_attr(const struct plan *plan, size_t index);
  * and CLOCK_DATA; with hardware events also HYBRID_TOPOLOGY, CPU_PMU_CAPS and PMU_CAPS. Call it
  * after the events are open. */
 int plan_features(const struct plan *plan, struct features *features, struct error *err);
+
+/* Reads the clocks of CLOCK_DATA again, if it is there: the wall clock may have been set since. */
+void plan_renew_clock(struct features *features);

@@ -67,6 +67,14 @@ static void add_clock(clockid_t clock, struct features *features)
 	buf_add(features_begin(features, FEATURE_CLOCK_DATA), &moment, sizeof(moment));
 }
 
+void plan_renew_clock(struct features *features)
+{
+	const struct clock_feature *old = features_body(features, FEATURE_CLOCK_DATA, sizeof(*old));
+
+	if (old)
+		add_clock((clockid_t)old->clock, features);
+}
+
 /* Appends the name and value of each capability, and returns their number. */
 static uint32_t add_capabilities(const struct pmu *pmu, struct buf *out)
 {

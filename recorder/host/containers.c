@@ -188,6 +188,7 @@ void pod_names_keep_last(struct pod_names *names, uint64_t count)
 	hashmap_for_each(slot, &names->by_id)
 		if (names->additions - ((const struct pod_name *)slot->value)->added >= count)
 			buf_add_u64(&old, slot->key);
+	shortage_note(old.failed ? -ENOMEM : 0);
 	for (size_t i = 0; i < old.size / sizeof(uint64_t); i++)
 		free(hashmap_remove(&names->by_id, ((const uint64_t *)old.data)[i]));
 }

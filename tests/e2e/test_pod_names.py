@@ -52,7 +52,7 @@ def assert_named(lrec, *files):
 
 
 @pytest.mark.threads
-@pytest.mark.parametrize("options", [[], ["-z", "--call-graph", "unwind"], ["--overwrite"]])
+@pytest.mark.parametrize("options", [[], ["-z", "--call-graph", "unwind,128"], ["--overwrite"]])
 def test_names_outlive_their_pods(lrec, perf, record, options):
     make_logs()
     Path("out").mkdir()
