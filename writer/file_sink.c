@@ -96,34 +96,35 @@ void file_sink_add(struct file_sink *sink, const void *data, size_t size)
 	}
 }
 
-static int sync_if(bool wanted, int fd)
+/* The kernel reports a failure to write back only once. */
+static int sync_if_asked(struct file_commit *commit)
 {
-	return wanted && fdatasync(fd) < 0 ? -errno : 0;
+	commit->piece.unrepeatable = commit->sink->fsync && fdatasync(commit->piece.request.fd) < 0;
+	return commit->piece.unrepeatable ? -errno : 0;
 }
 
 /* Runs on a worker. Plain calls keep the three writes microseconds apart; through io_uring each
  * would wait for the draining thread to submit it. */
 static int commit_run(struct loop_request *request)
 {
-	const struct file_commit *commit = CONTAINER_OF(request, struct file_commit, piece.request);
-	bool fsync = commit->sink->fsync;
+	struct file_commit *commit = CONTAINER_OF(request, struct file_commit, piece.request);
 	int fd = request->fd;
 
-	TRY(sync_if(fsync, fd));
+	TRY(sync_if_asked(commit));
 	if (request->size) {
 		struct file_header bare = commit->before;
 
 		memset(bare.features, 0, sizeof(bare.features));
 		TRY(file_write_at(fd, &bare, sizeof(bare), 0));
-		TRY(sync_if(fsync, fd));
+		TRY(sync_if_asked(commit));
 		TRY(file_write_at(fd, request->data, request->size, request->offset));
-		TRY(sync_if(fsync, fd));
+		TRY(sync_if_asked(commit));
 	}
 	TRY(file_write_at(fd, &commit->after, sizeof(commit->after), 0));
-	TRY(sync_if(fsync, fd));
+	TRY(sync_if_asked(commit));
 	if (!commit->final_size)
 		return 0;
-	return ftruncate(fd, (off_t)commit->final_size) < 0 ? -errno : sync_if(fsync, fd);
+	return ftruncate(fd, (off_t)commit->final_size) < 0 ? -errno : sync_if_asked(commit);
 }
 
 static void commit_succeeded(struct spool_piece *piece)

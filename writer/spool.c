@@ -91,7 +91,7 @@ static bool can_write_direct(struct spool *spool)
 
 static void start(struct spool *spool, struct spool_piece *piece)
 {
-	if (piece->started || spool->fd < 0 || spool->failure ||
+	if (piece->started || spool->fd < 0 || spool->failure || spool->no_room ||
 	    (piece->ordered && piece != spool->first))
 		return;
 	piece->direct = piece->direct && can_write_direct(spool);
@@ -113,6 +113,11 @@ static bool take_result(struct spool *spool, struct spool_piece *piece, ssize_t 
 	if (piece->direct && result < 0) {
 		/* The buffered write says whether anything is really wrong. */
 		spool->direct_refused = true;
+		return false;
+	}
+	if ((result == -ENOSPC || result == -EDQUOT) && spool->waits_for_room &&
+	    !piece->unrepeatable) {
+		spool->no_room = (int)-result;
 		return false;
 	}
 	if (result < 0 || (result == 0 && request->kind == LOOP_WRITE)) {
@@ -151,11 +156,17 @@ static void piece_done(struct loop_request *request, ssize_t result)
 		start(spool, spool->first);
 }
 
+void spool_resume(struct spool *spool)
+{
+	spool->no_room = 0;
+	for (struct spool_piece *piece = spool->first; piece; piece = piece->next)
+		start(spool, piece);
+}
+
 void spool_attach(struct spool *spool, int fd)
 {
 	spool->fd = fd;
-	for (struct spool_piece *piece = spool->first; piece; piece = piece->next)
-		start(spool, piece);
+	spool_resume(spool);
 }
 
 void spool_push(struct spool *spool, struct spool_piece *piece)

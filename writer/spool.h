@@ -18,7 +18,8 @@ struct spool_piece {
 	struct spool *spool;
 	struct spool_piece *next;
 	bool ordered, direct, started;
-	uint8_t *chunk; /* what it owns: a chunk, or bytes */
+	bool unrepeatable; /* its failure may have lost data, which a second try would not show */
+	uint8_t *chunk;    /* what it owns: a chunk, or bytes */
 	struct buf bytes;
 	void (*succeeded)(struct spool_piece *piece); /* optional */
 };
@@ -34,6 +35,8 @@ struct spool {
 	uint64_t written;      /* bytes */
 	uint64_t queued_bytes; /* memory that the pieces hold */
 	int failure;           /* the first errno; no piece starts after it */
+	bool waits_for_room;
+	int no_room; /* ENOSPC or EDQUOT; no piece starts until spool_resume() */
 	uint8_t *spare_chunks[SPARE_CHUNKS];
 	size_t spare_count;
 	uint8_t *small_chunk; /* the one made of ordinary pages, which is not worth reusing */
@@ -41,6 +44,7 @@ struct spool {
 
 void spool_init(struct spool *spool, struct loop *loop);
 void spool_attach(struct spool *spool, int fd);
+void spool_resume(struct spool *spool);
 
 /* Takes an errno. Only the first counts. */
 void spool_fail(struct spool *spool, int code);

@@ -439,6 +439,7 @@ int writer_new(struct loop *loop, const struct schema *schema, const struct feat
 	writer->changes_records = portable_changes_records(schema);
 	writer->limit = UINT64_MAX;
 	spool_init(&writer->spool, loop);
+	writer->spool.waits_for_room = options->waits_for_room;
 
 	int rc = set_up(writer, loop, err);
 
@@ -545,6 +546,22 @@ uint64_t writer_progress(const struct writer *writer)
 
 	return spool->completions + spool->written +
 	       (spool->first ? spool->first->request.moved : 0) + writer->bytes_out;
+}
+
+/* A write that is still in flight would report the same lack of room once more. */
+bool writer_needs_room(const struct writer *writer)
+{
+	return writer->spool.no_room && !writer->spool.in_flight && !writer->spool.failure;
+}
+
+void writer_try_again(struct writer *writer)
+{
+	spool_resume(&writer->spool);
+}
+
+void writer_stop_waiting(struct writer *writer)
+{
+	spool_fail(&writer->spool, writer->spool.no_room);
 }
 
 void writer_cancel(struct writer *writer)

@@ -9,12 +9,13 @@
 #include "common/tally.h"
 
 struct writer_options {
-	bool pipe;         /* the pipe format, which is written front to back */
-	int compression;   /* a zstd level, ENCODER_LEVEL_AUTO, or 0 */
-	unsigned workers;  /* that compress; 0 is 1 */
-	bool fsync;        /* order the writes so that checkpoints outlast a power loss */
-	bool offline;      /* for a source that can wait: block when the output is behind */
-	uint64_t max_size; /* of the whole file; 0 for no limit */
+	bool pipe;           /* the pipe format, which is written front to back */
+	int compression;     /* a zstd level, ENCODER_LEVEL_AUTO, or 0 */
+	unsigned workers;    /* that compress; 0 is 1 */
+	bool fsync;          /* order the writes so that checkpoints outlast a power loss */
+	bool offline;        /* for a source that can wait: block when the output is behind */
+	bool waits_for_room; /* a full disk is no failure yet: see writer_needs_room() */
+	uint64_t max_size;   /* of the whole file; 0 for no limit */
 };
 
 struct writer;
@@ -66,6 +67,12 @@ uint64_t writer_backlog(const struct writer *writer);
 
 /* A number that grows whenever either makes progress. */
 uint64_t writer_progress(const struct writer *writer);
+
+/* With `waits_for_room`: whether the disk is full, so that nothing is written until one of the
+ * next two calls. The second makes it the failure that it would have been. */
+bool writer_needs_room(const struct writer *writer);
+void writer_try_again(struct writer *writer);
+void writer_stop_waiting(struct writer *writer);
 
 /* No further write begins. */
 void writer_cancel(struct writer *writer);

@@ -85,7 +85,7 @@ static int open_outputs(struct session *session, struct error *err)
 {
 	const struct capture_settings *options = session->settings;
 
-	TRY(hooks_open(&session->hooks, options->output.hook, &session->requests.signals,
+	TRY(hooks_open(&session->hooks, &options->output, &session->requests.signals,
 		       session->pipeline.loop, err));
 	/* A FIFO waits for its reader. */
 	signals_allow_death(&session->requests.signals, options->output.pipe);

@@ -153,12 +153,17 @@ static void wait_for_command(struct requests *requests)
 
 static void wait_for_hooks(struct requests *requests)
 {
+	struct hooks *hooks = requests->pipeline->hooks;
+	const struct output *output = requests->pipeline->output;
 	uint64_t deadline = clock_ns(CLOCK_MONOTONIC) + HOOK_GRACE;
 
-	while (hooks_busy(requests->pipeline->hooks) &&
-	       wait_until(requests, deadline, OUTPUT_GRACE))
+	hooks_wind_down(hooks);
+	while (output_is_shipping(output) && wait_until(requests, deadline, OUTPUT_GRACE))
 		;
-	hooks_abandon(requests->pipeline->hooks);
+	if (hooks_close(hooks))
+		while (output_is_shipping(output) && requests_wait(requests, NEVER, OUTPUT_GRACE))
+			;
+	hooks_abandon(hooks);
 }
 
 void end_capture(struct requests *requests, const struct capture_observer *observer)

@@ -56,8 +56,6 @@ static void add_event_value(struct buf *out, const char *name, const struct figu
 
 static void add_capture(struct buf *out, const struct figures *figures)
 {
-	const struct hook_counts *hooks = &figures->hooks;
-
 	add_count(out, "recording", "gauge", "1 while lrec records, 0 once it has ended.",
 		  !figures->ending);
 	add_heading(out, "samples_total", "counter", "Samples written.");
@@ -72,21 +70,55 @@ static void add_capture(struct buf *out, const struct figures *figures)
 		  figures->throttles);
 	add_count(out, "written_bytes_total", "counter", "Bytes written, over all segments.",
 		  figures->output.bytes);
+	add_count(out, "sideband_bytes_total", "counter",
+		  "Bytes of names and mappings written, before compression.",
+		  tally_sideband(&figures->output.tally).bytes);
+	add_count(out, "cache_full", "gauge",
+		  "1 once the build-id cache has had no room for a file.",
+		  sideband_cache_is_full(figures->sideband));
+	add_count(out, "cache_evictions_total", "counter", "Files evicted from the build-id cache.",
+		  sideband_cache_evictions(figures->sideband));
+}
+
+static void add_segments(struct buf *out, const struct figures *figures)
+{
+	const struct segment_figures *stored = &figures->output.stored;
+	const struct hook_counts *hooks = &figures->hooks;
+
 	add_count(out, "segments_total", "counter", "Files finished.", figures->output.segments);
+	add_count(out, "segments_on_disk", "gauge", "Segments of this output, from any run.",
+		  stored->count);
+	add_count(out, "disk_bytes", "gauge", "Size of those, and of the file being written.",
+		  stored->bytes + figures->output.other_bytes);
+	add_count(out, "segments_unshipped", "gauge",
+		  "Segments on disk whose hook has not succeeded.", stored->unshipped);
 	add_count(out, "segments_deleted_total", "counter", "Old segments deleted.",
-		  figures->output.segments_deleted);
+		  stored->deleted);
 	add_count(out, "segments_deleted_before_hook_total", "counter",
-		  "Segments deleted before their hook ran.", hooks->deleted_first);
+		  "Segments deleted before their hook had succeeded.", stored->deleted_unshipped);
+	add_count(out, "segments_deleted_for_room_total", "counter",
+		  "Segments deleted because the disk was full.", stored->deleted_for_room);
+	add_count(out, "hooks_succeeded_total", "counter", "Hooks that succeeded.",
+		  hooks->succeeded);
 	add_count(out, "hooks_failed_total", "counter", "Hooks that failed.", hooks->failed);
+	add_count(out, "hooks_timed_out_total", "counter", "Those that failed by --ship-timeout.",
+		  hooks->timed_out);
 	add_count(out, "hooks_not_run_total", "counter", "Hooks that were given up while waiting.",
 		  hooks->skipped);
+	add_seconds(out, "hook_last_success_timestamp_seconds", "gauge",
+		    "When a hook of this run last succeeded, or 0.", hooks->last_success_ns);
 }
 
 /* These change even while nothing is recorded. */
 static void add_recorder(struct buf *out, const struct figures *figures)
 {
-	add_seconds(out, "updated_timestamp_seconds", "gauge", "When this file was written.",
-		    clock_ns(CLOCK_REALTIME));
+	uint64_t now = clock_ns(CLOCK_REALTIME);
+	uint64_t oldest = figures->output.stored.oldest_unshipped_ns ?: now;
+
+	add_seconds(out, "oldest_unshipped_age_seconds", "gauge",
+		    "Time since the oldest unshipped segment was finished, or 0.",
+		    now - MIN(now, oldest));
+	add_seconds(out, "updated_timestamp_seconds", "gauge", "When this file was written.", now);
 	add_seconds(out, "cpu_seconds_total", "counter", "CPU time of lrec itself.",
 		    figures->user_ns + figures->system_ns);
 	add_count(out, "resident_memory_bytes", "gauge", "Resident memory of lrec itself.",
@@ -147,6 +179,7 @@ void metrics_update(struct metrics *metrics, const struct figures *figures)
 		return;
 	buf_clear(&metrics->text);
 	add_capture(&metrics->text, figures);
+	add_segments(&metrics->text, figures);
 
 	uint64_t hash = hash_bytes(metrics->text.data, metrics->text.size);
 

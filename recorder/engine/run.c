@@ -21,7 +21,7 @@ struct run {
 	/* From the start of the capture. Each is a multiple of its interval, so that none drifts,
 	 * and equal intervals share a wake-up. */
 	struct {
-		uint64_t tick, checkpoint, switching, look;
+		uint64_t tick, checkpoint, switching, look, watchdog;
 	} due;
 	uint64_t switch_size;
 	size_t toggles_done;
@@ -168,6 +168,7 @@ static uint64_t time_to_wait(const struct run *run)
 	uint64_t now = elapsed(run);
 	uint64_t due = MIN(MIN(run->due.tick, run->due.look), run->due.switching);
 
+	due = MIN(due, run->due.watchdog);
 	if (options->output.checkpoint_ns < TICK ||
 	    writer_has_news(output_writer(run->pipeline->output)))
 		due = MIN(due, run->due.checkpoint);
@@ -219,6 +220,10 @@ static int turn(struct run *run, struct error *err)
 	TRY(tend_file(run, now, err));
 	if (now >= run->due.tick)
 		TRY(tick(run, now, err));
+	if (now >= run->due.watchdog) {
+		service_alive(run->service);
+		run->due.watchdog = next_multiple(now, run->service->watchdog_ns);
+	}
 	return run->refresh_wanted ? follow_host(run, err) : 0;
 }
 
@@ -258,7 +263,8 @@ void run_capture(struct requests *requests, struct service *service, struct metr
 		observer,
 		.due = { .tick = TICK,
 			 .checkpoint = next_multiple(0, output->checkpoint_ns),
-			 .switching = next_multiple(0, output->triggers.interval_ns) },
+			 .switching = next_multiple(0, output->triggers.interval_ns),
+			 .watchdog = next_multiple(0, service->watchdog_ns) },
 	};
 	struct error err;
 

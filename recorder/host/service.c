@@ -17,12 +17,28 @@ static pid_t original_parent(void)
 											 : parent;
 }
 
+/* A third of the time allowed, so that one late or lost message does no harm. */
+static uint64_t take_watchdog(void)
+{
+	const char *microseconds = getenv("WATCHDOG_USEC"), *pid = getenv("WATCHDOG_PID");
+
+	if (!microseconds || (pid && strtol(pid, NULL, 10) != getpid()))
+		return 0;
+
+	uint64_t allowed = MIN(strtoull(microseconds, NULL, 10), UINT64_MAX / 1000) * 1000;
+
+	unsetenv("WATCHDOG_USEC");
+	unsetenv("WATCHDOG_PID");
+	/* Whole seconds share a wake-up that there is anyway. */
+	return allowed / 3 > NS_PER_SEC ? allowed / 3 / NS_PER_SEC * NS_PER_SEC : allowed / 3;
+}
+
 void service_init(struct service *service, int ready_fd)
 {
 	const char *socket_name = getenv("NOTIFY_SOCKET");
 
 	*service = (struct service){ ready_fd, socket_name ? strdup(socket_name) : NULL,
-				     original_parent() };
+				     socket_name ? take_watchdog() : 0, original_parent() };
 	unsetenv("NOTIFY_SOCKET");
 	/* Whoever waits for the end of this descriptor must not wait for the command too. */
 	if (ready_fd > STDERR_FILENO)
@@ -66,6 +82,12 @@ void service_ready(struct service *service)
 		       strerror(errno));
 	if (service->ready_fd > STDERR_FILENO)
 		fd_close(&service->ready_fd);
+}
+
+void service_alive(const struct service *service)
+{
+	if (service->notify_socket)
+		notify(service->notify_socket, "WATCHDOG=1");
 }
 
 void service_stopping(const struct service *service)

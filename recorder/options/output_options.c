@@ -104,6 +104,11 @@ static const struct option_spec rotation_specs[] = {
 	  OPTION_NEGATABLE },
 	{ 0, "on-segment", "COMMAND", option_text, FIELD(hook),
 	  "run a shell command on each finished file, whose path is $1", OPTION_NEGATABLE },
+	{ 0, "ship", "COMMAND", option_text, FIELD(ship),
+	  "like --on-segment, but tried again until it succeeds, after a restart too",
+	  OPTION_NEGATABLE },
+	{ 0, "ship-timeout", "DURATION", option_duration, FIELD(ship_timeout_ns),
+	  "end a --ship command that takes longer (5m)" },
 };
 
 const struct option_group output_option_group = { "Output", output_specs,

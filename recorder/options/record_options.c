@@ -132,6 +132,7 @@ int record_options_settle(struct record_options *options, char **argv, int first
 	perf_options_say(&options->perf, options->settings.output.compression.level);
 	if (argv[0] && strcmp(argv[0], "record") == 0)
 		follow_piped_output(&options->settings.output);
+	options->settings.output.measures_disk = options->settings.capture.metrics;
 	return output_options_settle(&options->settings.output, err);
 }
 

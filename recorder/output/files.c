@@ -1,52 +1,50 @@
 #include "recorder/output/files.h"
 
-#include <string.h>
-#include <sys/statvfs.h>
-
 #include "common/notice.h"
 
-#define ROOM_TO_START (16 * MIB)
+static bool made_room(struct files *files, int rc)
+{
+	return (rc == -ENOSPC || rc == -EDQUOT) && keeper_make_room(&files->keeper);
+}
 
+/* A new name can need space too. Each is tried again only while it has not been made. */
 static int take_step(struct files *files, struct error *err)
 {
 	struct place *place = &files->place;
+	int rc;
 
-	if (files->step == FILE_PUBLISH)
-		return place_publish(place, &files->segment, err);
-	if (files->step == FILE_TIDY) {
-		place_let_go(place);
-		return retention_apply(&files->retention, place->file.path,
-				       files->stamp ? files->segment : NULL, &files->deleted, err);
+	if (files->step == FILE_PUBLISH) {
+		do
+			rc = place_publish(place, &files->segment, err);
+		while (place->file.temporary && made_room(files, rc));
+		return rc;
 	}
-	TRY(place_seal(place, files->stamp, &files->segment, err));
-	return files->step == FILE_SWITCH ? place_renew(place, err) : 0;
+	do
+		rc = place_seal(place, files->stamp, &files->segment, err);
+	while (!files->segment && place->file.fd >= 0 && made_room(files, rc));
+	if (rc < 0 || files->step != FILE_SWITCH)
+		return rc;
+	do
+		rc = place_renew(place, err);
+	while (place->file.fd < 0 && made_room(files, rc));
+	return rc;
 }
 
 static void run_step(struct job *job)
 {
 	struct files *files = CONTAINER_OF(job, struct files, job);
 
-	take_step(files, &files->failure);
-}
-
-static void after_tidy(struct files *files)
-{
-	/* A segment that cannot be deleted is no reason to stop recording. */
-	if (files->failure.code)
-		notice("%s", files->failure.message);
-	for (size_t at = 0; !files->deleted.failed && at < files->deleted.size;) {
-		const char *path = (const char *)files->deleted.data + at;
-
-		notice_verbose("deleted %s", path);
-		hooks_forget(files->hooks, path);
-		files->deleted_count++;
-		at += strlen(path) + 1;
+	if (files->step == FILE_TIDY) {
+		place_let_go(&files->place);
+		keeper_tidy(&files->keeper);
+	} else if (files->step == FILE_MAKE_ROOM) {
+		files->failure.code = keeper_make_room(&files->keeper) ? 0 : ENOSPC;
+	} else if (take_step(files, &files->failure) == 0) {
+		files->failure.code = 0;
 	}
-	buf_clear(&files->deleted);
 }
 
-/* Returns whether there is anything to tidy. */
-static bool after_step(struct files *files, enum file_step step)
+static void after_step(struct files *files, enum file_step step)
 {
 	if (step != FILE_PUBLISH && !files->segment && !files->failure.code)
 		notice("%s was moved or deleted while it was being written, so it is not a segment",
@@ -58,10 +56,12 @@ static bool after_step(struct files *files, enum file_step step)
 
 	bool goes_on = files->step_done(files->context, step, files->segment, &files->failure);
 
+	files->published |= goes_on;
 	if (files->segment)
-		hooks_add(files->hooks, files->segment);
-	return goes_on && (files->place.earlier_fd >= 0 || files->retention.max_files ||
-			   files->retention.max_total);
+		keeper_file_finished(&files->keeper, files->segment);
+	free(TAKE(files->segment));
+	files->tidy_wanted |= files->published &&
+			      (files->place.earlier_fd >= 0 || keeper_has_work(&files->keeper));
 }
 
 static void finish_step(struct job *job)
@@ -69,13 +69,24 @@ static void finish_step(struct job *job)
 	struct files *files = CONTAINER_OF(job, struct files, job);
 	enum file_step step = files->step;
 
+	keeper_end(&files->keeper, files->published);
+	if (step == FILE_MAKE_ROOM)
+		files->step_done(files->context, step, NULL, &files->failure);
+	else if (step != FILE_TIDY)
+		after_step(files, step);
 	files->step = FILE_IDLE;
-	if (step == FILE_TIDY)
-		after_tidy(files);
-	else if (after_step(files, step))
+	if (files->tidy_wanted)
 		files_start(files, FILE_TIDY);
-	if (!files->step)
-		free(TAKE(files->segment));
+}
+
+static void hook_ended(void *context, const char *path, bool succeeded)
+{
+	struct files *files = context;
+
+	keeper_hook_ended(&files->keeper, path, succeeded);
+	files->tidy_wanted |= files->published && keeper_has_work(&files->keeper);
+	if (files->tidy_wanted && !files->step)
+		files_start(files, FILE_TIDY);
 }
 
 void files_start(struct files *files, enum file_step step)
@@ -84,7 +95,9 @@ void files_start(struct files *files, enum file_step step)
 		files->stamp = step == FILE_SWITCH || output_options_stamped(files->options);
 	files->job = (struct job){ run_step, finish_step };
 	files->step = step;
+	files->tidy_wanted &= step != FILE_TIDY;
 	files->failure.code = 0;
+	keeper_begin(&files->keeper);
 	worker_submit(files->worker, &files->job);
 }
 
@@ -93,40 +106,42 @@ void files_wait(struct files *files)
 	worker_wait(files->worker, -1);
 }
 
-/* Old segments normally go only once the recording has begun. On a full disk it never would. */
-static void make_room(struct files *files)
+static int claim(struct files *files, struct error *err)
 {
-	struct statvfs disk;
+	const struct output_options *options = files->options;
 
-	if (!files->retention.max_total || fstatvfs(files->place.file.fd, &disk) < 0 ||
-	    (uint64_t)disk.f_bavail * disk.f_frsize >= ROOM_TO_START)
-		return;
-	retention_apply(&files->retention, files->place.file.path, NULL, &files->deleted,
-			&files->failure);
-	after_tidy(files);
+	return place_claim(&files->place, options->path,
+			   output_options_segmented(options) || options->timestamp_name,
+			   options->fsync, err);
 }
 
 int files_open(struct files *files, struct loop *loop, struct error *err)
 {
-	const struct output_options *options = files->options;
-
 	files->loop = loop;
 	files->place = (struct place)PLACE_INIT;
-	files->retention = (struct retention){ options->max_files, options->max_total };
-	TRY(place_claim(&files->place, options->path,
-			output_options_segmented(options) || options->timestamp_name,
-			options->fsync, err));
-	make_room(files);
+	files->keeper = (struct keeper){ files->options, files->hooks };
+
+	int rc = claim(files, err);
+
+	/* Only a claim that succeeds tells where a link leads. */
+	if (rc == -ENOSPC || rc == -EDQUOT)
+		TRY(keeper_open(&files->keeper, files->options->path, err));
+	while (made_room(files, rc))
+		rc = claim(files, err);
+	keeper_end(&files->keeper, false);
+	TRY(rc);
+	TRY(keeper_open(&files->keeper, files->place.file.path, err));
 	TRY(worker_new("lrec-files", &files->worker, err));
+	hooks_listen(files->hooks, hook_ended, files);
 	return loop_watch_worker(loop, files->worker, err);
 }
 
 void files_done(struct files *files)
 {
+	hooks_listen(files->hooks, NULL, NULL);
 	if (files->worker)
 		loop_unwatch(files->loop, worker_fd(files->worker));
 	worker_free(files->worker);
 	place_done(&files->place);
-	retention_done(&files->retention);
-	buf_done(&files->deleted);
+	keeper_done(&files->keeper);
 }

@@ -1,18 +1,17 @@
 /* recorder/output/files.h: the steps between files that block on the filesystem, run on a worker.
- * A file that is finished goes to its hook, and old ones are deleted. */
+ * A file that is finished goes to the keeper. A step that finds the disk full has it make room. */
 #pragma once
 #include "common/loop.h"
-#include "recorder/output/hooks.h"
-#include "recorder/output/output_options.h"
+#include "recorder/output/keeper.h"
 #include "recorder/output/place.h"
-#include "recorder/output/retention.h"
 
 enum file_step {
 	FILE_IDLE,
-	FILE_PUBLISH, /* gives the first file its name */
-	FILE_SEAL,    /* closes the last file */
-	FILE_SWITCH,  /* closes a file, and makes the next */
-	FILE_TIDY,    /* deletes old files. It follows each of the others by itself */
+	FILE_PUBLISH,   /* gives the first file its name */
+	FILE_SEAL,      /* closes the last file */
+	FILE_SWITCH,    /* closes a file, and makes the next */
+	FILE_MAKE_ROOM, /* deletes one old segment, or fails with ENOSPC */
+	FILE_TIDY,      /* the keeper's. It follows the first three, and each hook, by itself */
 };
 
 /* `path` is that of the file that was closed, or NULL. `failure` has code 0 if there was none.
@@ -30,14 +29,13 @@ struct files {
 	struct loop *loop;
 	struct worker *worker;
 	enum file_step step;
-	uint64_t deleted_count;
+	bool published, tidy_wanted;
+	struct keeper keeper;
 
 	struct job job;
 	struct place place;
-	struct retention retention;
 	bool stamp;
 	char *segment; /* the file that the step finished, or found left by a crash */
-	struct buf deleted;
 	struct error failure;
 };
 

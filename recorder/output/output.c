@@ -29,6 +29,7 @@ struct output {
 
 	struct output_totals sealed; /* of the files that are done */
 	char *last_path;
+	uint64_t stamped_bytes; /* of the files that have become segments */
 };
 
 /* Keeps the first failure, and returns its negated code. */
@@ -55,7 +56,9 @@ static int segment_new(struct output *output, struct segment **ret, struct error
 					  .compression = options->compression.level,
 					  .workers = options->workers,
 					  .fsync = options->fsync,
-					  .max_size = options->max_size };
+					  .max_size = options->max_size,
+					  .waits_for_room =
+						  keeper_can_make_room(&output->files.keeper) };
 	struct segment *segment = calloc(1, sizeof(*segment));
 
 	if (!segment)
@@ -135,9 +138,19 @@ static void count_sealed(struct output *output, enum file_step step, const char 
 		       format_count(samples_in(writer_tally(output->closing->writer))).text);
 	totals_add(&output->sealed, output->closing);
 	output->sealed.segments++;
+	if (output->files.stamp)
+		output->stamped_bytes = output->sealed.bytes;
 	segment_free(TAKE(output->closing));
 	free(output->last_path);
 	output->last_path = path ? strdup(path) : NULL;
+}
+
+static void for_each_writer(struct output *output, void (*call)(struct writer *writer))
+{
+	if (output->closing)
+		call(output->closing->writer);
+	if (output->current)
+		call(output->current->writer);
 }
 
 static bool step_done(void *context, enum file_step step, const char *path,
@@ -146,6 +159,10 @@ static bool step_done(void *context, enum file_step step, const char *path,
 	struct output *output = context;
 	struct error err = *failure;
 
+	if (step == FILE_MAKE_ROOM) {
+		for_each_writer(output, err.code ? writer_stop_waiting : writer_try_again);
+		return !err.code;
+	}
 	if (step != FILE_PUBLISH) {
 		/* The writer has finished, so only an error from close() puts the file in doubt. */
 		output->whole_but_misplaced =
@@ -239,6 +256,12 @@ void output_publish(struct output *output)
 
 int output_tend(struct output *output, struct error *err)
 {
+	/* The next file is not attached until the closing one is done. */
+	const struct segment *writing = output->closing ?: output->current;
+
+	if (!output->failure.code && !output->files.step && writing &&
+	    writer_needs_room(writing->writer))
+		files_start(&output->files, FILE_MAKE_ROOM);
 	if (!output->failure.code && output->closing && !output->files.step) {
 		int rc = writer_check(output->closing->writer, err);
 
@@ -259,6 +282,11 @@ int output_tend(struct output *output, struct error *err)
 bool output_is_settled(const struct output *output)
 {
 	return !output->closing && !output->files.step;
+}
+
+bool output_is_shipping(const struct output *output)
+{
+	return output->files.step || hooks_busy(output->files.hooks);
 }
 
 int output_finish(struct output *output, struct error *err)
@@ -297,14 +325,6 @@ uint64_t output_room(const struct output *output)
 		output->closing ? WRITER_MEMORY_CAP - writer_room(output->closing->writer) : 0;
 
 	return room - MIN(room, used);
-}
-
-static void for_each_writer(struct output *output, void (*call)(struct writer *writer))
-{
-	if (output->closing)
-		call(output->closing->writer);
-	if (output->current)
-		call(output->current->writer);
 }
 
 static uint64_t sum_over_writers(const struct output *output,
@@ -390,6 +410,8 @@ bool output_salvage(struct output *output)
 		notice("%s; the figures count only what came before that", err.message);
 	signals_allow_death(output->files.hooks->signals, false);
 	drop_segment(output, last, &kept);
+	if (output->files.stamp)
+		output->stamped_bytes = output->sealed.bytes;
 	return true;
 }
 
@@ -401,7 +423,8 @@ int output_totals(const struct output *output, struct output_totals *ret)
 	tally_merge(&totals.tally, &output->sealed.tally);
 	totals_add(&totals, output->closing);
 	totals_add(&totals, output->current);
-	totals.segments_deleted = output->files.deleted_count;
+	totals.stored = output->files.keeper.figures;
+	totals.other_bytes = totals.bytes - output->stamped_bytes;
 	totals.last_path =
 		output->last_path && !output->current ? output->last_path : output->options->path;
 	*ret = totals;

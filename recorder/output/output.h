@@ -2,8 +2,7 @@
  * its own file. Only output_open() and output_salvage() block. A failure is kept, and is returned
  * by every later call. */
 #pragma once
-#include "recorder/output/hooks.h"
-#include "recorder/output/output_options.h"
+#include "recorder/output/keeper.h"
 #include "writer/writer.h"
 
 struct output;
@@ -35,6 +34,9 @@ int output_tend(struct output *output, struct error *err);
 /* Whether no publish, switch or finish is under way. */
 bool output_is_settled(const struct output *output);
 
+/* Whether a finished file still has work to come: its hook, or what follows that. */
+bool output_is_shipping(const struct output *output);
+
 /* These need a settled output. Each finishes the current file; a switch begins the next. */
 int output_switch(struct output *output, struct error *err);
 int output_finish(struct output *output, struct error *err);
@@ -64,7 +66,9 @@ struct output_totals {
 	uint64_t bytes;               /* of all files */
 	uint64_t samples_not_written; /* drained, but past a size limit, or a failed or stalled
 					 write */
-	uint64_t segments, segments_deleted;
+	uint64_t segments;
+	uint64_t other_bytes; /* on the disk under the output's own name */
+	struct segment_figures stored;
 	const char *last_path; /* the newest file's; valid until the next call on the output */
 };
 

@@ -28,7 +28,9 @@ struct output_options {
 	bool timestamp_name;
 	uint64_t max_files;
 	uint64_t max_total;
-	const char *hook;
+	const char *hook, *ship;
+	uint64_t ship_timeout_ns;
+	bool measures_disk; /* set by the caller: figures of the segments on disk are wanted */
 
 	bool pipe; /* derived: the path names a stream */
 };

@@ -1,173 +1,173 @@
 #include "recorder/output/retention.h"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <string.h>
-#include <sys/stat.h>
+#include <sys/statvfs.h>
 
-#include "common/file.h"
-#include "common/format.h"
-#include "recorder/output/place.h"
+#define FREEING_TRIES 100
+#define FREEING_PAUSE_US 10000
 
-struct old_segment {
-	size_t path_at; /* in the inventory's `paths` */
-	struct timespec time;
-	uint64_t size;
+/* The segments in the order in which they go. The one last given may be deleted. */
+struct deletion_order {
+	struct stored_segment *unshipped, *other;
+	bool shipped_first;
 };
 
-struct inventory {
-	struct old_segment *segments;
-	size_t count, capacity;
-	struct buf paths;
-};
-
-static void inventory_done(struct inventory *inventory)
+static struct deletion_order deletion_order(const struct inventory *inventory)
 {
-	free(inventory->segments);
-	buf_done(&inventory->paths);
+	return (struct deletion_order){ TAILQ_FIRST(&inventory->unshipped),
+					TAILQ_FIRST(&inventory->others), inventory->uses_marks };
 }
 
-static bool is_segment_name(const char *name, const char *output_name)
+static struct stored_segment *next_to_go(struct deletion_order *order)
 {
-	size_t length = strlen(output_name);
+	bool other = order->other && (order->shipped_first || !order->unshipped ||
+				      segment_is_older(order->other, order->unshipped));
+	struct stored_segment **cursor = other ? &order->other : &order->unshipped;
+	struct stored_segment *segment = *cursor;
 
-	if (strncmp(name, output_name, length) != 0 || name[length] != '.')
-		return false;
-	return strspn(name + length + 1, "0123456789") == STAMP_DIGITS &&
-	       !name[length + 1 + STAMP_DIGITS];
+	if (segment)
+		*cursor = TAILQ_NEXT(segment, by_age);
+	return segment;
 }
 
-/* A name proves little, so only a regular file that is a capture is ever deleted. */
-static bool is_capture(const char *path, struct stat *ret)
+/* Returns as inventory_delete(). */
+static int delete_segment(struct retention *retention, struct stored_segment *segment,
+			  bool for_room, struct error *err)
 {
-	uint64_t magic;
+	struct deletion deletion = { segment->stamp, segment->unshipped, for_room };
+	/* Nothing is deleted that could not be told of. */
+	struct deletion *told = buf_extend(&retention->deleted, sizeof(*told));
 
-	if (lstat(path, ret) < 0 || !S_ISREG(ret->st_mode))
-		return false;
+	if (!told)
+		return error_no_memory(err);
+	*told = deletion;
 
-	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
+	int rc = inventory_delete(retention->inventory, segment);
 
-	return fd >= 0 && file_read_at(fd, &magic, sizeof(magic), 0) == 0 && magic == FILE_MAGIC;
-}
-
-static int list_one(struct inventory *inventory, const char *folder, const char *name)
-{
-	size_t path_at = inventory->paths.size;
-	struct stat status;
-
-	buf_printf(&inventory->paths, "%s%s%c", folder, name, '\0');
-	if (inventory->paths.failed)
-		return -ENOMEM;
-	if (!is_capture((const char *)inventory->paths.data + path_at, &status))
-		return 0;
-	TRY(ARRAY_RESERVE(inventory->segments, inventory->capacity, inventory->count + 1));
-	inventory->segments[inventory->count++] =
-		(struct old_segment){ path_at, status.st_mtim, (uint64_t)status.st_size };
-	return 0;
-}
-
-static int list_segments(const char *output_path, struct inventory *inventory)
-{
-	const char *name = strrchr(output_path, '/') ? strrchr(output_path, '/') + 1 : output_path;
-	AUTO_FREE char *folder = strndup(output_path, (size_t)(name - output_path));
-	DIR *entries = folder ? opendir(*folder ? folder : ".") : NULL;
-	int rc = 0;
-
-	if (!entries)
-		return -errno;
-	for (const struct dirent *entry; rc == 0 && (entry = readdir(entries));)
-		if (is_segment_name(entry->d_name, name))
-			rc = list_one(inventory, folder, entry->d_name);
-	closedir(entries);
+	if (rc <= 0)
+		retention->deleted.size -= sizeof(*told);
+	if (rc < 0)
+		return error_set(err, -rc, "cannot delete the old segment %s",
+				 inventory_path(retention->inventory, deletion.stamp).text);
 	return rc;
 }
 
-/* Names are in local time, which can go back. They only settle ties. */
-static int compare_age(const void *left, const void *right, void *paths)
+static uint64_t newest_stamp(const struct retention *retention)
 {
-	const struct old_segment *a = left, *b = right;
+	struct inventory *inventory = retention->inventory;
+	const struct stored_segment *a = TAILQ_LAST(&inventory->unshipped, segment_list);
+	const struct stored_segment *b = TAILQ_LAST(&inventory->others, segment_list);
+	const struct stored_segment *newest = !a || (b && segment_is_older(a, b)) ? b : a;
 
-	if (a->time.tv_sec != b->time.tv_sec)
-		return a->time.tv_sec < b->time.tv_sec ? -1 : 1;
-	if (a->time.tv_nsec != b->time.tv_nsec)
-		return a->time.tv_nsec < b->time.tv_nsec ? -1 : 1;
-	return strcmp((const char *)paths + a->path_at, (const char *)paths + b->path_at);
+	return retention->newest || !newest ? retention->newest : newest->stamp;
 }
 
-static int delete_segment(const char *path, struct buf *deleted, struct error *err)
+static int limit_total(struct retention *retention, struct error *err)
 {
-	struct stat status;
+	struct deletion_order order = deletion_order(retention->inventory);
+	uint64_t total = retention->inventory->bytes, newest = newest_stamp(retention);
+	struct stored_segment *segment;
+	int rc = 0;
 
-	/* A hook may have shipped it already. */
-	if (!is_capture(path, &status))
-		return 0;
-	if (unlink(path) < 0)
-		return errno == ENOENT
-			       ? 0
-			       : error_set(err, errno, "cannot delete the old segment %s", path);
-	buf_add(deleted, path, strlen(path) + 1);
-	return 0;
-}
+	while (total > retention->max_total && (segment = next_to_go(&order))) {
+		uint64_t size = segment->size;
 
-static int limit_total(uint64_t max_total, const char *output_path, const char *new_segment,
-		       struct buf *deleted, struct error *err)
-{
-	AUTO(inventory_done) struct inventory inventory = { 0 };
-	uint64_t total = 0;
-	int rc = list_segments(output_path, &inventory);
-
-	if (rc < 0)
-		return error_set(err, -rc, "cannot list the segments of %s", output_path);
-	if (!inventory.count)
-		return 0;
-	qsort_r(inventory.segments, inventory.count, sizeof(*inventory.segments), compare_age,
-		inventory.paths.data);
-	for (size_t i = 0; i < inventory.count; i++)
-		total += inventory.segments[i].size;
-	for (size_t i = 0; i < inventory.count - !new_segment && total > max_total; i++) {
-		const char *path =
-			(const char *)inventory.paths.data + inventory.segments[i].path_at;
-
-		if (new_segment && strcmp(path, new_segment) == 0)
+		if (segment->stamp == newest)
 			continue;
-		if (delete_segment(path, deleted, err) < 0)
+		if (segment->stamp != retention->in_use &&
+		    delete_segment(retention, segment, false, err) < 0)
 			rc = -err->code;
 		else
-			total -= inventory.segments[i].size;
+			total -= size;
 	}
 	return rc;
 }
 
-static int limit_files(struct retention *retention, const char *new_segment, struct buf *deleted,
-		       struct error *err)
+/* Among all but the last of `own`. */
+static size_t first_to_go(const struct inventory *inventory, const uint64_t *own, size_t count)
 {
-	buf_add(&retention->own, new_segment, strlen(new_segment) + 1);
-	if (retention->own.failed)
-		return error_no_memory(err);
-	if (++retention->own_count <= retention->max_files)
-		return 0;
+	for (size_t i = 0; inventory->uses_marks && i < count - 1; i++) {
+		const struct stored_segment *segment = inventory_find(inventory, own[i]);
 
-	const char *oldest = (const char *)retention->own.data;
-	int rc = delete_segment(oldest, deleted, err);
+		if (!segment || !segment->unshipped)
+			return i;
+	}
+	return 0;
+}
 
-	buf_consume(&retention->own, strlen(oldest) + 1);
-	retention->own_count--;
+static int limit_files(struct retention *retention, struct error *err)
+{
+	uint64_t *own = (uint64_t *)retention->own.data;
+	size_t count = retention->own.size / sizeof(*own), waiting = 0;
+	int rc = retention->own.failed ? error_no_memory(err) : 0;
+
+	while (count - waiting > retention->max_files) {
+		size_t at =
+			waiting + first_to_go(retention->inventory, own + waiting, count - waiting);
+		struct stored_segment *segment = inventory_find(retention->inventory, own[at]);
+
+		if (segment && segment->unshipped && segment->stamp == retention->in_use) {
+			waiting++;
+			continue;
+		}
+		if (segment && delete_segment(retention, segment, false, err) < 0)
+			rc = -err->code;
+		memmove(&own[at], &own[at + 1], (--count - at) * sizeof(*own));
+	}
+	retention->own.size = count * sizeof(*own);
 	return rc;
 }
 
-int retention_apply(struct retention *retention, const char *output_path, const char *new_segment,
-		    struct buf *deleted, struct error *err)
+void retention_add(struct retention *retention, uint64_t stamp)
 {
-	int rc = 0;
+	retention->newest = stamp;
+	if (retention->max_files)
+		buf_add_u64(&retention->own, stamp);
+}
 
-	if (retention->max_files && new_segment)
-		rc = limit_files(retention, new_segment, deleted, err);
+int retention_apply(struct retention *retention, struct error *err)
+{
+	int rc = retention->max_files ? limit_files(retention, err) : 0;
+
 	if (retention->max_total)
-		TRY(limit_total(retention->max_total, output_path, new_segment, deleted, err));
+		TRY(limit_total(retention, err));
 	return rc;
+}
+
+static uint64_t free_blocks(const struct inventory *inventory)
+{
+	struct statvfs disk = { 0 };
+
+	statvfs(inventory_folder(inventory).text, &disk);
+	return disk.f_bfree;
+}
+
+bool retention_make_room(struct retention *retention)
+{
+	struct inventory *inventory = retention->inventory;
+	struct error ignored;
+
+	if (!retention->max_files && !retention->max_total)
+		return false;
+
+	struct deletion_order order = deletion_order(inventory);
+	uint64_t before = free_blocks(inventory);
+
+	for (struct stored_segment *segment; (segment = next_to_go(&order));) {
+		if (segment->stamp == retention->in_use ||
+		    delete_segment(retention, segment, true, &ignored) <= 0)
+			continue;
+		/* Some filesystems free the space later, and all segments would be gone by then. */
+		for (int tries = 0; tries < FREEING_TRIES && free_blocks(inventory) <= before;
+		     tries++)
+			usleep(FREEING_PAUSE_US);
+		return true;
+	}
+	return false;
 }
 
 void retention_done(struct retention *retention)
 {
 	buf_done(&retention->own);
+	buf_done(&retention->deleted);
 }

@@ -53,7 +53,7 @@ _lrec_await_value() {
 _lrec_complete_value() {
 	case $subcommand:$option in
 	gate:-e | gate:--event) _lrec_offer_events syscalls wall-time cpu-time peak-rss ;;
-	gate:--versus | *:--prepare | *:--setup | *:--on-segment) mapfile -t COMPREPLY < <(compgen -c -- "$cur") ;;
+	gate:--versus | *:--prepare | *:--setup | *:--on-segment | *:--ship) mapfile -t COMPREPLY < <(compgen -c -- "$cur") ;;
 	*:-e | *:--event | *:--switch-output-event) _lrec_offer_events ;;
 	*:--affinity) _lrec_offer node cpu ;;
 	inspect:--by) _lrec_offer file host ;;

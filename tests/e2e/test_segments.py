@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import needs, perfdata, wait_until
-from harness.production import Control, checkpointed_bytes, segments, start_ready
+from harness.production import Control, checkpointed_bytes, segments, start_ready, switch
 from harness.scenes import FAULTS, summary
 
 SUMMARY = ("--summary", "summary.json")
@@ -19,15 +19,6 @@ SUMMARY = ("--summary", "summary.json")
 @pytest.fixture(autouse=True)
 def can_record():
     needs.recording()
-
-
-def switch(recorder):
-    """Returns the segment that SIGUSR2 makes."""
-    before = recorder.stderr.count("lrec: wrote ")
-    recorder.send_signal(signal.SIGUSR2)
-    recorder.wait_for(lambda: recorder.stderr.count("lrec: wrote ") > before, "a segment")
-    return Path([line for line in recorder.stderr.splitlines() if "lrec: wrote " in line][-1]
-                .split(" ", 2)[2].rpartition(": ")[0])
 
 
 def start_switching(lrec, *options):

@@ -9,7 +9,7 @@ import pytest
 
 from harness import TIMEOUT, needs, perfdata, wait_until
 from harness.process import NOBODY, alive
-from harness.production import segments, start_ready
+from harness.production import read_metrics, segments, start_ready
 from harness.scenes import FAULTS, summary
 
 UNIT = Path(__file__).resolve().parents[2] / "scripts/lrec.service"
@@ -71,6 +71,25 @@ def test_the_manager_hears_of_readiness_and_only_from_lrec(lrec, scratch, abstra
         assert manager.recv(64) == b"STOPPING=1"
 
 
+@pytest.mark.parametrize("own", [True, False])
+def test_the_watchdog_is_fed_if_it_is_lrecs(lrec, scratch, own):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind("notify")
+        manager.settimeout(TIMEOUT)
+        recorder = lrec.start(*FAULTS, "sh", "-c", 'echo "[$WATCHDOG_USEC]"; exec sleep 60',
+                              via=["sh", "-c", f'WATCHDOG_PID={"$$" if own else 1} exec "$@"', "sh"],
+                              env={"NOTIFY_SOCKET": str(scratch / "notify"),
+                                   "WATCHDOG_USEC": "150000"})
+        if own:
+            assert [manager.recv(64) for _ in range(4)].count(b"WATCHDOG=1") >= 3
+            assert recorder.wait_for(lambda: recorder.stdout) == "[]\n"
+        else:
+            assert manager.recv(64) == b"READY=1"
+            time.sleep(0.2)
+            recorder.stop()
+            assert manager.recv(64) == b"STOPPING=1"
+
+
 def test_exit_with_parent_finishes_the_file(lrec, shell):
     parent = shell.run("sh", "-c", '"$@" & echo $!; until test -e perf.data; do sleep 0.01; done',
                        "sh", lrec.path, *FAULTS, "--exit-with-parent", "--summary=summary.json",
@@ -108,19 +127,6 @@ def test_an_idle_capture_leaves_its_metrics_alone(lrec):
     recorder.wait_for(unchanged_over_a_tick)
     recorder.stop()
     assert read_metrics()["lrec_recording"] == 0
-
-
-def read_metrics():
-    text = Path("lrec.prom").read_text()
-    assert text.endswith("\n")
-    values = {}
-    for line in text.splitlines():
-        if not line.startswith("#"):
-            name, labels, value = re.fullmatch(
-                r'(\w+)(\{(?:\w+="(?:[^"\\]|\\["\\])*",?)*\})? (\d+(?:\.\d+)?)', line).groups()
-            assert f"# TYPE {name} " in text
-            values[name + (labels or "")] = float(value)
-    return values
 
 
 @pytest.mark.threads

@@ -105,8 +105,6 @@ static bool say_multiplexing(const struct figures *figures)
 
 static void say_what_is_missing(const struct figures *figures)
 {
-	const struct hook_counts *hooks = &figures->hooks;
-
 	if (!say_multiplexing(figures) && !figures->loss_is_exact)
 		notice("this kernel cannot report loss at the very end, so that figure is a lower "
 		       "bound");
@@ -131,15 +129,27 @@ static void say_what_is_missing(const struct figures *figures)
 	if (figures->overwritten)
 		notice("%s older samples were overwritten",
 		       format_count(figures->overwritten).text);
-	if (figures->output.segments_deleted)
-		notice("%s old segment%s deleted",
-		       format_count(figures->output.segments_deleted).text,
-		       figures->output.segments_deleted == 1 ? " was" : "s were");
-	if (hooks->failed || hooks->skipped || hooks->deleted_first)
+}
+
+static void say_segments(const struct figures *figures)
+{
+	const struct segment_figures *stored = &figures->output.stored;
+	const struct hook_counts *hooks = &figures->hooks;
+
+	if (stored->deleted)
+		notice("%s old segment%s deleted", format_count(stored->deleted).text,
+		       stored->deleted == 1 ? " was" : "s were");
+	if (hooks->failed || hooks->skipped || stored->deleted_unshipped)
 		notice("hooks: %s succeeded, %s failed, %s not run, %s whose segment was deleted "
 		       "first",
 		       format_count(hooks->succeeded).text, format_count(hooks->failed).text,
-		       format_count(hooks->skipped).text, format_count(hooks->deleted_first).text);
+		       format_count(hooks->skipped).text,
+		       format_count(stored->deleted_unshipped).text);
+	if (hooks->retries && stored->unshipped)
+		notice("%s segment%s not shipped yet; the next lrec with this output and --ship "
+		       "tries again",
+		       format_count(stored->unshipped).text,
+		       stored->unshipped == 1 ? " is" : "s are");
 }
 
 static void advise(const struct figures *figures, const struct event_figures *row)
@@ -173,6 +183,7 @@ void closing_report(const struct figures *figures)
 	sideband_report(figures->sideband);
 	stacks_report(figures->stacks);
 	say_what_is_missing(figures);
+	say_segments(figures);
 	for (size_t i = 0; i < figures->event_count && !figures->overwritten &&
 			   !figures->output.samples_not_written;
 	     i++)

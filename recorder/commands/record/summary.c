@@ -63,11 +63,16 @@ static json_t *bytes_json(const struct output_totals *output)
 
 static json_t *segments_json(const struct figures *figures)
 {
+	const struct segment_figures *stored = &figures->output.stored;
+
 	return JSON_OBJECT({ "written", json_count(figures->output.segments) },
-			   { "deleted", json_count(figures->output.segments_deleted) },
-			   { "deleted_before_hook", json_count(figures->hooks.deleted_first) },
+			   { "deleted", json_count(stored->deleted) },
+			   { "deleted_before_hook", json_count(stored->deleted_unshipped) },
+			   { "deleted_for_room", json_count(stored->deleted_for_room) },
+			   { "unshipped", json_count(stored->unshipped) },
 			   { "hooks_succeeded", json_count(figures->hooks.succeeded) },
 			   { "hooks_failed", json_count(figures->hooks.failed) },
+			   { "hooks_timed_out", json_count(figures->hooks.timed_out) },
 			   { "hooks_not_run", json_count(figures->hooks.skipped) }, );
 }
 

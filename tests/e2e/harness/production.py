@@ -2,6 +2,7 @@
 import os
 import re
 import select
+import signal
 import struct
 from pathlib import Path
 
@@ -37,6 +38,28 @@ def start_ready(lrec, *args, pass_fds=(), **options):
     finally:
         os.close(ours)
     return recorder
+
+
+def switch(recorder):
+    """Returns the segment that SIGUSR2 makes."""
+    before = recorder.stderr.count("lrec: wrote ")
+    recorder.send_signal(signal.SIGUSR2)
+    recorder.wait_for(lambda: recorder.stderr.count("lrec: wrote ") > before, "a segment")
+    return Path([line for line in recorder.stderr.splitlines() if "lrec: wrote " in line][-1]
+                .split(" ", 2)[2].rpartition(": ")[0])
+
+
+def read_metrics():
+    text = Path("lrec.prom").read_text()
+    assert text.endswith("\n")
+    values = {}
+    for line in text.splitlines():
+        if not line.startswith("#"):
+            name, labels, value = re.fullmatch(
+                r'(\w+)(\{(?:\w+="(?:[^"\\]|\\["\\])*",?)*\})? (\d+(?:\.\d+)?)', line).groups()
+            assert f"# TYPE {name} " in text
+            values[name + (labels or "")] = float(value)
+    return values
 
 
 class Control:
