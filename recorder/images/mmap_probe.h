@@ -10,6 +10,6 @@ int mmap_probe_file(int fd, union file_identity *ret);
  * never too low. Returns 0 or -errno. */
 int mmap_probe_clock(uint64_t *ret);
 
-/* Whether attr.build_id works, and is safe to ask for unbidden. Many kernels leave its flag on the
+/* Whether attr.build_id works, and is safe to ask for unbidden. Some kernels leave its flag on the
  * records that they write next, which ruins the names of every other profiler that is running. */
 bool mmap_probe_build_ids(void);
