@@ -47,13 +47,16 @@ static void add(struct describer *describer, const struct task *task, uint64_t t
 	describer->count++;
 }
 
-/* A FORK of a process copies the parent's present mappings, unless `misc` is FORK_EXEC. */
+/* A FORK of a process copies the parent's present mappings, unless `misc` is FORK_EXEC. Readers
+ * sort by the trailer's time, so its body can keep the real one. */
 static void add_fork_or_exit(struct describer *describer, const struct task *task, uint32_t type,
 			     uint16_t misc, uint32_t parent, uint64_t time)
 {
-	struct task_record record = { { type, misc }, task->process->leader.tid,
-				      parent,         task->tid,
-				      parent,         time };
+	struct task_record record = {
+		{ type, misc }, task->process->leader.tid,
+		parent,         task->tid,
+		parent,         type == PERF_RECORD_FORK ? task->born_at : time
+	};
 
 	if (describer->kinds & SIDEBAND_TASK)
 		add(describer, task, time, &record, sizeof(record), NULL);
@@ -149,20 +152,10 @@ static int add_mapping(struct describer *describer, const struct process *proces
 		return 0;
 
 	const struct task *task = living_task(process);
-	struct mmap2_record record = { .header = { mapping->type, mapping->misc },
-				       .pid = process->leader.tid,
-				       .tid = task->tid,
-				       .start = mapping->start,
-				       .length = mapping->end - mapping->start,
-				       .offset = mapping->offset,
-				       .prot = mapping->prot,
-				       .flags = mapping->flags };
+	struct mmap2_record record;
+	size_t size = mapping_to_record(mapping, process->leader.tid, task->tid, &record);
 
-	memcpy((char *)&record + offsetof(struct mmap2_record, major), &mapping->file->identity,
-	       sizeof(union file_identity));
-	add(describer, task, time, &record,
-	    mapping->type == PERF_RECORD_MMAP ? sizeof(struct mmap_record) : sizeof(record),
-	    mapping->file->path);
+	add(describer, task, time, &record, size, mapping->file->path);
 	if (!known->whole && !space_put(&describer->table->pool, &known->mappings, mapping))
 		return error_no_memory(err);
 	return flush_if_full(describer, err);

@@ -4,7 +4,6 @@
  * always belong to the state that the table has, or to a later one. */
 #include "recorder/sideband/prune.h"
 
-#include <fnmatch.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -340,10 +339,7 @@ static int before_shedding(void *context, struct process *process, struct error 
  * one written later would undo. Those that it has made are finer than the log's pages. */
 static bool is_for_inject(const struct mapping *mapping)
 {
-	const char *name = strrchr(mapping->file->path, '/');
-
-	return (mapping->start | mapping->end) % PAGE_SIZE_LEAST ||
-	       (name && name[1] == 'j' && !fnmatch("/jit-[0-9]*.dump", name, 0));
+	return (mapping->start | mapping->end) % PAGE_SIZE_LEAST || mapping_is_jitdump(mapping);
 }
 
 static int after_mapping(struct pruner *pruner, struct process *process,

@@ -1,5 +1,6 @@
 #include "recorder/tasks/mappings.h"
 
+#include <fnmatch.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -240,6 +241,28 @@ const struct mapping *space_map(struct mapping_pool *pool, struct space **space,
 
 	file_release(pool, mapping.file);
 	return added;
+}
+
+size_t mapping_to_record(const struct mapping *mapping, uint32_t pid, uint32_t tid,
+			 struct mmap2_record *ret)
+{
+	*ret = (struct mmap2_record){ .header = { mapping->type, mapping->misc },
+				      .pid = pid,
+				      .tid = tid,
+				      .start = mapping->start,
+				      .length = mapping->end - mapping->start,
+				      .offset = mapping->offset,
+				      .prot = mapping->prot,
+				      .flags = mapping->flags };
+	*mmap2_identity(ret) = mapping->file->identity;
+	return mapping->type == PERF_RECORD_MMAP ? sizeof(struct mmap_record) : sizeof(*ret);
+}
+
+bool mapping_is_jitdump(const struct mapping *mapping)
+{
+	const char *name = strrchr(mapping->file->path, '/');
+
+	return name && name[1] == 'j' && !fnmatch("/jit-[0-9]*.dump", name, 0);
 }
 
 const struct mapping *space_next(const struct space *space, uint64_t address)

@@ -46,6 +46,13 @@ const struct mapping *space_map(struct mapping_pool *pool, struct space **space,
 const struct mapping *space_put(struct mapping_pool *pool, struct space **space,
 				const struct mapping *mapping);
 
+/* Fills in a mapping's record up to its path, and returns that size. */
+size_t mapping_to_record(const struct mapping *mapping, uint32_t pid, uint32_t tid,
+			 struct mmap2_record *ret);
+
+/* Whether it is of a jit-PID.dump, which is how perf inject --jit finds one. */
+bool mapping_is_jitdump(const struct mapping *mapping);
+
 struct space *space_share(struct space *space);
 void space_release(struct mapping_pool *pool, struct space **space);
 

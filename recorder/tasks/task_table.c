@@ -182,6 +182,7 @@ static int apply_fork(struct task_table *table, const struct task_record *record
 	struct process *process = task->process;
 
 	task->forked = true;
+	task->born_at = record->time;
 	if (task == &process->leader)
 		process->parent = record->ppid;
 	if (parent && parent != task && parent->process->leader.tid == record->ppid) {

@@ -16,6 +16,7 @@ struct process;
 
 struct task {
 	uint32_t tid;
+	uint64_t born_at; /* the time in the body of its FORK, or 0 */
 	char name[COMM_SIZE];
 	bool named;
 	bool forked;                          /* its FORK was seen */

@@ -137,6 +137,7 @@ static uint32_t spawn(struct play *play, uint32_t parent, bool thread)
 
 	if (!tid)
 		return 0;
+	record.time = now(play);
 	play->last_exit = 0;
 	play->actors[tid] = (struct actor){ record.pid, true, play->actors[ppid].pages };
 	emit(play, parent, &record, sizeof(record), NULL);
@@ -250,15 +251,19 @@ void history_make(uint64_t *seed, const struct schema *schema, const struct hist
 	assert_false(out->failed);
 }
 
-struct model_page {
-	char file[32];
-	uint64_t offset;
+struct model_mapping {
+	const struct mmap2_record *record;
+	const struct model_mapping *older;
+};
+
+struct model_space {
+	const struct model_mapping *newest;
 };
 
 struct model_thread {
 	uint32_t pid;
 	char name[COMM_SIZE];
-	struct model_page *pages; /* shared with its leader */
+	struct model_space *space; /* shared with its leader */
 };
 
 struct model {
@@ -276,12 +281,12 @@ static void *model_alloc(struct model *model, size_t size)
 }
 
 static struct model_thread *add_thread(struct model *model, uint32_t pid, uint32_t tid,
-				       struct model_page *pages)
+				       struct model_space *space)
 {
 	struct model_thread *thread = model_alloc(model, sizeof(*thread));
 
 	thread->pid = pid;
-	thread->pages = pages ? pages : model_alloc(model, PAGES * sizeof(*pages));
+	thread->space = space ? space : model_alloc(model, sizeof(*space));
 	assert_int_equal(hashmap_put(&model->threads, tid, thread), 0);
 	return thread;
 }
@@ -295,7 +300,7 @@ static struct model_thread *find_thread(struct model *model, uint32_t pid, uint3
 		return thread;
 	if (!leader)
 		leader = add_thread(model, pid, pid, NULL);
-	return pid == tid ? leader : add_thread(model, pid, tid, leader->pages);
+	return pid == tid ? leader : add_thread(model, pid, tid, leader->space);
 }
 
 static void read_fork(struct model *model, const struct task_record *record)
@@ -311,35 +316,33 @@ static void read_fork(struct model *model, const struct task_record *record)
 
 	memcpy(child->name, parent->name, COMM_SIZE);
 	if (child->pid != parent->pid && !(record->header.misc & PERF_RECORD_MISC_FORK_EXEC))
-		memcpy(child->pages, parent->pages, PAGES * sizeof(*child->pages));
+		*child->space = *parent->space;
 }
 
 static void read_mapping(struct model *model, const struct mmap2_record *record)
 {
-	struct model_page *pages = find_thread(model, record->pid, record->tid)->pages;
+	struct model_space *space = find_thread(model, record->pid, record->tid)->space;
+	struct model_mapping *mapping = model_alloc(model, sizeof(*mapping));
 
-	for (uint64_t at = 0; at < record->length; at += PAGE) {
-		struct model_page *page = &pages[(record->start + at - BASE) / PAGE];
-
-		*page = (struct model_page){ .offset = record->offset + at };
-		if (strcmp(record->path, "//anon") != 0)
-			(void)snprintf(page->file, sizeof(page->file), "%s", record->path);
-		else
-			(void)snprintf(page->file, sizeof(page->file), "%u", record->pid);
-	}
+	*mapping = (struct model_mapping){ record, space->newest };
+	space->newest = mapping;
 }
 
-static void attribute(const struct model_thread *thread, uint64_t time, uint64_t address,
-		      struct buf *out)
+static void attribute(const struct model_thread *thread, const struct sample *sample,
+		      uint64_t address, struct buf *out)
 {
-	struct attribution result = { .time = time };
+	struct attribution result = { .time = sample->origin.time, .period = sample->period };
+	const struct model_mapping *mapping = thread->space->newest;
 
 	memcpy(result.name, thread->name, COMM_SIZE);
-	if (address >= BASE) {
-		const struct model_page *page = &thread->pages[(address - BASE) / PAGE];
-
-		memcpy(result.file, page->file, sizeof(result.file));
-		result.offset = page->offset;
+	while (mapping && address - mapping->record->start >= mapping->record->length)
+		mapping = mapping->older;
+	if (mapping && strcmp(mapping->record->path, "//anon") != 0) {
+		(void)snprintf(result.file, sizeof(result.file), "%s", mapping->record->path);
+		result.offset = address - mapping->record->start + mapping->record->offset;
+	} else if (mapping) {
+		(void)snprintf(result.file, sizeof(result.file), "%u", mapping->record->pid);
+		result.offset = address;
 	}
 	buf_add(out, &result, sizeof(result));
 }
@@ -349,12 +352,12 @@ static void read_sample(struct model *model, const struct sample *sample, struct
 	const struct model_thread *thread =
 		find_thread(model, sample->origin.pid, sample->origin.tid);
 
-	attribute(thread, sample->origin.time, sample->ip, out);
+	attribute(thread, sample, sample->ip, out);
 	for (size_t i = 0; i < sample->chain_length; i++)
-		attribute(thread, sample->origin.time, sample->chain[i], out);
+		attribute(thread, sample, sample->chain[i], out);
 	for (size_t i = 0; i < sample->branch_count; i++) {
-		attribute(thread, sample->origin.time, sample->branches[i].from, out);
-		attribute(thread, sample->origin.time, sample->branches[i].to, out);
+		attribute(thread, sample, sample->branches[i].from, out);
+		attribute(thread, sample, sample->branches[i].to, out);
 	}
 }
 
@@ -365,7 +368,7 @@ static void read_comm(struct model *model, const struct comm_record *record,
 
 	strncpy(thread->name, record->name, COMM_SIZE - 1);
 	if (reader == FORGETS_ON_EXEC && (record->header.misc & PERF_RECORD_MISC_COMM_EXEC))
-		memset(thread->pages, 0, PAGES * sizeof(*thread->pages));
+		thread->space->newest = NULL;
 }
 
 static int by_time(const void *left, const void *right, void *event)

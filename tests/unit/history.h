@@ -25,10 +25,10 @@ void history_make(uint64_t *seed, const struct schema *schema, const struct hist
 
 /* What a reader makes of one address in a sample. */
 struct attribution {
-	uint64_t time;
+	uint64_t time, period;
 	char name[COMM_SIZE];
-	char file[32]; /* for anonymous code, the pid whose symbol file is used */
-	uint64_t offset;
+	char file[32];   /* for anonymous code, the pid whose symbol file is used */
+	uint64_t offset; /* in the file; for anonymous code, the address */
 };
 
 /* perf 6.1 forgets nothing, perf 6.12 a task at its EXIT, and samply mappings at an exec. */
