@@ -2,7 +2,7 @@
 
 struct ordered_sample {
 	const uint64_t *start, *tail, *end; /* the tail follows the fixed fields */
-	uint64_t ip;
+	uint64_t group, ip; /* the group is the pid, and the sizes of the two parts */
 };
 
 static int compare_samples(const void *left, const void *right)
@@ -10,11 +10,11 @@ static int compare_samples(const void *left, const void *right)
 	const struct ordered_sample *a = left, *b = right;
 	const uint64_t *in_a = a->end, *in_b = b->end;
 
+	if (a->group != b->group)
+		return a->group < b->group ? -1 : 1;
 	while (in_a > a->tail && in_b > b->tail)
 		if (*--in_a != *--in_b)
 			return *in_a < *in_b ? -1 : 1;
-	if (in_a > a->tail || in_b > b->tail)
-		return in_a > a->tail ? 1 : -1;
 	if (a->ip != b->ip)
 		return a->ip < b->ip ? -1 : 1;
 	return (a->start > b->start) - (a->start < b->start);
@@ -35,9 +35,12 @@ static bool set_samples_apart(struct sample_order *order, const struct schema *s
 			buf_add(&order->sorted, record, record->size);
 		else
 			buf_add(&order->samples,
-				&(struct ordered_sample){ words, words + event->fixed_size / 8,
-							  words + record->size / 8,
-							  words[event->ip_at / 8] },
+				&(struct ordered_sample){
+					words, words + event->fixed_size / 8,
+					words + record->size / 8,
+					(uint64_t)record_origin(event, record).pid << 32 |
+						(uint64_t)event->fixed_size << 16 | record->size,
+					words[event->ip_at / 8] },
 				sizeof(struct ordered_sample));
 	}
 	return true;

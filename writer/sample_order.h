@@ -11,8 +11,8 @@ struct sample_order {
 };
 
 /* Empties `held`. The result lasts until records are next added, and is NULL without memory. The
- * sideband comes first, and then the samples by their stacks, from the root. If two records have
- * one time, readers go by their order, so all keep it. */
+ * sideband comes first, and then the samples by pid, size and stack, from the root. If two records
+ * have one time, readers go by their order, so all keep it. */
 const void *sample_order_take(struct sample_order *order, const struct schema *schema);
 
 void sample_order_done(struct sample_order *order);

@@ -7,6 +7,7 @@
 
 #include "common/notice.h"
 #include "common/units.h"
+#include "recorder/compact/fields.h"
 #include "recorder/engine/ending.h"
 #include "recorder/host/exit_status.h"
 #include "recorder/host/privilege.h"
@@ -137,6 +138,35 @@ static int check_plan(const struct session *session, struct error *err)
 	return 0;
 }
 
+/* Before anything is opened or started, and for --dry-run. */
+static int check_compact(const struct session *session, struct error *err)
+{
+	const struct capture_settings *settings = session->settings;
+	const struct {
+		bool given;
+		const char *option, *reason;
+	} conflicts[] = {
+		{ settings->events.sample_cpu, "--sample-cpu",
+		  "folds samples of all CPUs together" },
+		{ settings->sideband.kinds_left_out, "--sideband", "needs all sideband" },
+		{ settings->sideband.no_prune, "--no-prune", "writes only what its samples need" },
+		{ settings->sideband.tail_synthesize, "--tail-synthesize", "needs mappings first" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(conflicts); i++)
+		if (conflicts[i].given)
+			return error_usage(err, "--compact %s, so it cannot go with %s",
+					   conflicts[i].reason, conflicts[i].option);
+	for (size_t i = 0; i < session->plan.count; i++) {
+		const struct event *event = &session->plan.events[i];
+
+		TRY(compact_check_event(
+			&event->attr.perf, event->name,
+			event->unwound ? PERF_SAMPLE_STACK_USER | PERF_SAMPLE_REGS_USER : 0, err));
+	}
+	return 0;
+}
+
 static int check_settings(struct session *session, struct error *err)
 {
 	const struct capture_settings *settings = session->settings;
@@ -149,6 +179,8 @@ static int check_settings(struct session *session, struct error *err)
 				 (scope.sideband_asked & SIDEBAND_MMAP) && mmap_probe_build_ids();
 	TRY(plan_make(&settings->events, &scope, &session->plan, err));
 	TRY(check_plan(session, err));
+	if (settings->output.compact_ns)
+		TRY(check_compact(session, err));
 	if (settings->capture.control)
 		TRY(control_open(&session->requests.control, settings->capture.control, err));
 	return 0;

@@ -1,6 +1,7 @@
 /* recorder/engine/figures.h: a recording's numbers at one moment. The closing report, the summary,
  * the metrics and the status line all show these. */
 #pragma once
+#include "recorder/compact/compact.h"
 #include "recorder/counters/counters.h"
 #include "recorder/engine/outcome.h"
 #include "recorder/output/output.h"
@@ -10,7 +11,7 @@
 struct event_figures {
 	const struct event *event;
 	struct event_totals totals;
-	uint64_t samples; /* written */
+	uint64_t samples; /* written, or folded into those that were */
 };
 
 struct figures {
@@ -33,6 +34,7 @@ struct figures {
 	/* These have reports of their own. Both are NULL if the capture never began. */
 	const struct sideband *sideband;
 	const struct stacks *stacks;
+	const struct compact_stats *compact; /* or NULL */
 
 	/* lrec's own, over all its threads. */
 	uint64_t user_ns, system_ns;
@@ -40,6 +42,8 @@ struct figures {
 
 static inline uint64_t figures_samples(const struct figures *figures)
 {
+	if (figures->compact)
+		return figures->compact->samples_in;
 	return figures->output.tally.types[PERF_RECORD_SAMPLE].count;
 }
 

@@ -70,6 +70,32 @@ static int add_identifier(struct pipeline *pipeline, struct error *err)
 	return 0;
 }
 
+/* Rounds can be held back while a file or /proc is read. */
+#define COMPACT_QUEUE_SLACK (8 * MIB)
+
+static int add_compactor(struct pipeline *pipeline, struct stage **last, struct error *err)
+{
+	const struct output_options *options = &pipeline->settings->output;
+	struct compact_setup setup = {
+		.schema = stacks_schema(pipeline->stacks),
+		.interval_ns = options->compact_ns,
+		.ended_by_caller = !options->overwrite,
+		.stacks_cap = COMPACT_STACKS_CAP,
+		.queue_cap = 4 * total_ring_size(pipeline->counters) + COMPACT_QUEUE_SLACK,
+	};
+
+	TRY(compact_stage_new(&setup, &pipeline->compactor, err));
+	pipeline->compactor->next = *last;
+	*last = pipeline->compactor;
+	return 0;
+}
+
+static const struct schema *file_schema(const struct pipeline *pipeline)
+{
+	return pipeline->compactor ? compact_stage_schema(pipeline->compactor)
+				   : stacks_schema(pipeline->stacks);
+}
+
 static int switch_file(struct stage *stage, struct error *err);
 
 static int build_stages(struct pipeline *pipeline, const struct target *target, struct error *err)
@@ -108,6 +134,8 @@ static int build_stages(struct pipeline *pipeline, const struct target *target, 
 						     stacks_link_trimmer(pipeline->stacks, last) };
 		last = &pipeline->switcher;
 	}
+	if (settings->output.compact_ns)
+		TRY(add_compactor(pipeline, &last, err));
 	TRY(pods_new(setup.schema, settings->fleet.kubelet_logs ?: KUBELET_LOGS, last,
 		     &pipeline->pods, err));
 	TRY(sideband_new(&setup, pipeline->pods ? pods_stage(pipeline->pods) : last,
@@ -163,7 +191,9 @@ static int start_output(struct pipeline *pipeline, struct error *err)
 	if (sideband_is_pruned(pipeline->sideband))
 		version_add_word(&features, "pruned");
 	stacks_mark_version(pipeline->stacks, &features);
-	return output_start(pipeline->output, stacks_schema(pipeline->stacks), &features, err);
+	if (pipeline->compactor)
+		version_add_word(&features, "compact");
+	return output_start(pipeline->output, file_schema(pipeline), &features, err);
 }
 
 int pipeline_open(struct pipeline *pipeline, const struct target *target, struct error *err)
@@ -183,8 +213,10 @@ void pipeline_done(struct pipeline *pipeline)
 	flight_free(pipeline->flight);
 	sideband_free(pipeline->sideband);
 	pods_free(pipeline->pods);
-	/* The writer uses the schema of the stacks. */
+	/* The writer uses the schema of one of these. */
 	output_free(pipeline->output);
+	if (pipeline->compactor)
+		pipeline->compactor->ops->free(pipeline->compactor);
 	stacks_free(pipeline->stacks);
 	free(pipeline->losses_written);
 }
@@ -236,7 +268,7 @@ int pipeline_checkpoint(struct pipeline *pipeline, bool always, struct error *er
 /* A LOST record needs room in the ring, so loss at the very end shows only in the totals. */
 static int write_losses(struct pipeline *pipeline, struct error *err)
 {
-	const struct schema *schema = counters_schema(pipeline->counters);
+	const struct schema *schema = file_schema(pipeline);
 	AUTO(buf_done) struct buf records = { 0 };
 
 	for (size_t i = 0; i < schema->count; i++) {
@@ -291,6 +323,13 @@ static int switch_file(struct stage *stage, struct error *err)
 	return stage_segment(stage->next, err);
 }
 
+/* Only a further round vouches for the newest records. */
+int pipeline_end_interval(struct pipeline *pipeline, struct error *err)
+{
+	TRY(pipeline_drain(pipeline, output_room(pipeline->output), err));
+	return compact_stage_end_interval(pipeline->compactor, err);
+}
+
 int pipeline_switch(struct pipeline *pipeline, struct outcome *outcome, struct error *err)
 {
 	/* The last round's newest samples are unwound only once another has vouched for them. */
@@ -322,7 +361,8 @@ int pipeline_flush(struct pipeline *pipeline, struct error *err)
 
 static int event_figures(struct pipeline *pipeline, struct figures *figures, struct error *err)
 {
-	const struct tally *tally = &figures->output.tally;
+	const uint64_t *samples =
+		figures->compact ? figures->compact->taken : figures->output.tally.samples;
 
 	figures->loss_is_exact = true;
 	for (size_t i = 0; i < pipeline->plan->count; i++) {
@@ -335,7 +375,7 @@ static int event_figures(struct pipeline *pipeline, struct figures *figures, str
 			totals.lost;
 		if (!event->tracking)
 			figures->events[figures->event_count++] =
-				(struct event_figures){ event, totals, tally->samples[i] };
+				(struct event_figures){ event, totals, samples[i] };
 	}
 	figures->lost = figures->loss_is_exact ? figures->lost_samples + figures->lost_sideband
 					       : pipeline->drain.lost_records;
@@ -358,6 +398,7 @@ int pipeline_figures(struct pipeline *pipeline, const struct outcome *outcome, s
 		.hooks = pipeline->hooks->counts,
 		.sideband = pipeline->sideband,
 		.stacks = pipeline->stacks,
+		.compact = pipeline->compactor ? compact_stage_stats(pipeline->compactor) : NULL,
 		.events = calloc(pipeline->plan->count, sizeof(*ret->events)),
 	};
 	figures_measure_self(ret);

@@ -25,7 +25,8 @@ struct pipeline {
 	struct stacks *stacks;
 	struct flight *flight;
 	struct sideband *sideband;
-	struct pods *pods; /* NULL unless samples have cgroups */
+	struct pods *pods;       /* NULL unless samples have cgroups */
+	struct stage *compactor; /* or NULL */
 
 	bool switch_wanted;       /* whoever wants a new file sets it, and a switch clears it */
 	uint64_t *losses_written; /* by plan index: what LOST_SAMPLES records have said so far */
@@ -48,6 +49,9 @@ bool pipeline_wants_early_drain(const struct pipeline *pipeline);
 
 /* Begins a checkpoint, if the file has anything new or `always`. */
 int pipeline_checkpoint(struct pipeline *pipeline, bool always, struct error *err);
+
+/* With --compact: writes what has been folded so far. */
+int pipeline_end_interval(struct pipeline *pipeline, struct error *err);
 
 /* Ends the file and begins the next. The output must be settled. */
 int pipeline_switch(struct pipeline *pipeline, struct outcome *outcome, struct error *err);

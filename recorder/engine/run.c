@@ -21,7 +21,7 @@ struct run {
 	/* From the start of the capture. Each is a multiple of its interval, so that none drifts,
 	 * and equal intervals share a wake-up. */
 	struct {
-		uint64_t tick, checkpoint, switching, look, watchdog;
+		uint64_t tick, checkpoint, switching, interval, look, watchdog;
 	} due;
 	uint64_t switch_size;
 	size_t toggles_done;
@@ -114,6 +114,12 @@ static int tend_file(struct run *run, uint64_t now, struct error *err)
 
 	bool checkpoint_due = now >= run->due.checkpoint;
 
+	if (now >= run->due.interval) {
+		run->due.interval = next_multiple(now, options->compact_ns);
+		TRY(pipeline_end_interval(run->pipeline, err));
+		/* So that a kill loses no more than the next interval. */
+		checkpoint_due |= options->checkpoint_ns <= options->compact_ns;
+	}
 	if (checkpoint_due)
 		run->due.checkpoint = next_multiple(now, options->checkpoint_ns);
 	if (run->outcome->ending)
@@ -166,7 +172,8 @@ static uint64_t time_to_wait(const struct run *run)
 	const struct capture_settings *options = run->settings;
 	const struct delay *delay = &options->capture.delay;
 	uint64_t now = elapsed(run);
-	uint64_t due = MIN(MIN(run->due.tick, run->due.look), run->due.switching);
+	uint64_t due =
+		MIN(MIN(run->due.tick, run->due.look), MIN(run->due.switching, run->due.interval));
 
 	due = MIN(due, run->due.watchdog);
 	if (options->output.checkpoint_ns < TICK ||
@@ -264,6 +271,8 @@ void run_capture(struct requests *requests, struct service *service, struct metr
 		.due = { .tick = TICK,
 			 .checkpoint = next_multiple(0, output->checkpoint_ns),
 			 .switching = next_multiple(0, output->triggers.interval_ns),
+			 .interval =
+				 output->overwrite ? NEVER : next_multiple(0, output->compact_ns),
 			 .watchdog = next_multiple(0, service->watchdog_ns) },
 	};
 	struct error err;

@@ -10,7 +10,8 @@ struct plan_scope capture_scope(const struct capture_settings *settings,
 		.delayed = settings->capture.delay.delayed,
 		.pipe = settings->output.pipe,
 		.wall_clock = output_options_segmented(&settings->output),
-		.needs_time = output_options_segmented(&settings->output),
+		.needs_time =
+			output_options_segmented(&settings->output) || settings->output.compact_ns,
 		.sideband_asked = sideband_kinds_asked(&settings->sideband),
 		.sideband_written = sideband_kinds_written(&settings->sideband),
 	};

@@ -17,3 +17,4 @@ extern const struct option_group report_option_group;
 
 /* For -z: an int. */
 option_parse_fn option_compression;
+option_parse_fn option_compact; /* uint64_t nanoseconds, or 0 */

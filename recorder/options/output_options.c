@@ -5,6 +5,7 @@
 
 #include "common/notice.h"
 #include "common/units.h"
+#include "recorder/compact/compact.h"
 #include "recorder/options/groups.h"
 #include "writer/encoder.h"
 
@@ -24,6 +25,18 @@ int option_compression(void *field, const struct option_use *use, struct error *
 	*choice =
 		(struct compression_choice){ true, use->text || use->negated ? (int)level
 									     : ENCODER_LEVEL_AUTO };
+	return 0;
+}
+
+int option_compact(void *field, const struct option_use *use, struct error *err)
+{
+	uint64_t interval = use->negated ? 0 : COMPACT_INTERVAL_DEFAULT;
+
+	if (use->text)
+		TRY(parse_duration(use->text, &interval, err));
+	if (use->text && interval < SHORTEST_INTERVAL)
+		return error_usage(err, "the interval must be 10ms or more, not '%s'", use->text);
+	*(uint64_t *)field = interval;
 	return 0;
 }
 
@@ -79,6 +92,9 @@ static const struct option_spec output_specs[] = {
 	  "where to write (perf.data); - or a FIFO gets the pipe format" },
 	{ 'z', "compression-level", "[LEVEL]", option_compression, FIELD(compression),
 	  "compress with zstd (level 5 while there is time, else 1)", OPTION_NEGATABLE },
+	{ 0, "compact", "[INTERVAL]", option_compact, FIELD(compact_ns),
+	  "fold the equal stacks of each interval (10s) into one sample; implies -z",
+	  OPTION_NEGATABLE },
 	{ 0, "max-size", "SIZE", option_size, FIELD(max_size),
 	  "stop before the file passes this size", OPTION_NEGATABLE },
 	{ 0, "checkpoint", "DURATION", parse_checkpoint, FIELD(checkpoint_ns),

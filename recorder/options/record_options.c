@@ -129,6 +129,8 @@ int record_options_settle(struct record_options *options, char **argv, int first
 	say_set_level(options->general.quiet ? SAY_QUIET : (int)options->general.verbose);
 	say_release();
 	bare_root_say();
+	compression_follow_compact(&options->settings.output.compression,
+				   options->settings.output.compact_ns);
 	perf_options_say(&options->perf, options->settings.output.compression.level);
 	if (argv[0] && strcmp(argv[0], "record") == 0)
 		follow_piped_output(&options->settings.output);

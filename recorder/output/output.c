@@ -133,9 +133,10 @@ static void totals_add(struct output_totals *totals, const struct segment *segme
 static void count_sealed(struct output *output, enum file_step step, const char *path)
 {
 	if (path && step == FILE_SWITCH)
-		notice("wrote %s: %s, %s samples", path,
+		notice("wrote %s: %s, %s %ssamples", path,
 		       format_size(writer_size(output->closing->writer)).text,
-		       format_count(samples_in(writer_tally(output->closing->writer))).text);
+		       format_count(samples_in(writer_tally(output->closing->writer))).text,
+		       output->options->compact_ns ? "folded " : "");
 	totals_add(&output->sealed, output->closing);
 	output->sealed.segments++;
 	if (output->files.stamp)

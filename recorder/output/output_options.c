@@ -3,6 +3,13 @@
 #include <string.h>
 
 #include "common/outfile.h"
+#include "writer/encoder.h"
+
+void compression_follow_compact(struct compression_choice *choice, uint64_t compact_ns)
+{
+	if (compact_ns && !choice->given)
+		*choice = (struct compression_choice){ true, ENCODER_LEVEL_AUTO };
+}
 
 #define SHIP_TIMEOUT (300 * NS_PER_SEC)
 

@@ -14,11 +14,15 @@ struct compression_choice {
 	int level; /* as in struct writer_options */
 };
 
+/* --compact implies -z. */
+void compression_follow_compact(struct compression_choice *choice, uint64_t compact_ns);
+
 /* Zeroed means nothing was given. */
 struct output_options {
 	const char *path;
 	struct compression_choice compression;
-	unsigned workers; /* set by the caller, from --threads; 0 if it was not given */
+	uint64_t compact_ns; /* the interval of --compact, or 0 */
+	unsigned workers;    /* set by the caller, from --threads; 0 if it was not given */
 	uint64_t max_size;
 	uint64_t checkpoint_ns; /* UINT64_MAX for none */
 	bool fsync;

@@ -137,7 +137,8 @@ void advise(struct profile *profile)
 			    : flaws->samples[flaw] < SAMPLES_LEAST || percent < PERCENT_LEAST)
 			continue;
 		describe(&text, flaws, flaw);
-		profile_warn(profile, "%.0f%% of the samples %s", percent, buf_text(&text));
+		profile_warn(profile, "%.0f%% of the %ss %s", percent, profile_sample_word(profile),
+			     buf_text(&text));
 		profile->warnings.failed |= text.failed;
 	}
 }

@@ -7,7 +7,7 @@ struct event_pair pair_event(const struct view *view, const struct profile_event
 {
 	struct event_pair pair = { view->profile->labels, event,
 				   view->base ? profile_find_event(view->base, event->name) : NULL,
-				   1 };
+				   1, profile_sample_word(view->profile) };
 
 	if (view->normalize && pair.base && pair.base->weight && event->weight)
 		pair.scale = (double)event->weight / (double)pair.base->weight;

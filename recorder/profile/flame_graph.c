@@ -153,9 +153,9 @@ static void add_head(const struct picture *picture, unsigned height)
 		   "<text x=\"%d\" y=\"24\" font-size=\"16\" font-weight=\"bold\">",
 		   SPAN + 2 * MARGIN, height, SPAN + 2 * MARGIN, height, MARGIN);
 	xml_add_text(out, event->name);
-	buf_printf(out, ": %s in %s samples",
+	buf_printf(out, ": %s in %s %ss",
 		   format_weight(event->in_ns, (double)event->weight, false).text,
-		   format_count(event->samples).text);
+		   format_count(event->samples).text, pair->sample_word ?: "sample");
 	if (pair->base)
 		buf_printf(out, ", against %s",
 			   format_weight(event->in_ns, (double)pair->base->weight, false).text);

@@ -124,7 +124,8 @@ static int check_fields(const struct gatherer *gatherer, const struct schema_eve
 		uint64_t field;
 		const char *name, *hint;
 	} fields[] = {
-		{ choice->by == BY_CPU, PERF_SAMPLE_CPU, "CPU", "with --sample-cpu" },
+		{ choice->by == BY_CPU, PERF_SAMPLE_CPU, "CPU",
+		  "with --sample-cpu, and no --compact" },
 		{ needs_cgroups(choice), PERF_SAMPLE_CGROUP, "cgroup", "with --all-cgroups" },
 		{ gatherer->set->choice->time.from.kind || gatherer->set->choice->time.to.kind,
 		  PERF_SAMPLE_TIME, "time", "with --timestamp" },
@@ -492,6 +493,19 @@ static void note_times(const struct gatherer *gatherer, const struct capture_fil
 	}
 }
 
+static void note_compact(const struct gatherer *gatherer)
+{
+	const struct time_request *time = &gatherer->set->choice->time;
+
+	if (!features_version_has(&gatherer->capture->features, "compact"))
+		return;
+	gatherer->profile->compact = true;
+	if (time->from.kind || time->to.kind)
+		profile_warn(gatherer->profile,
+			     "a compact capture has an interval's samples at its "
+			     "start, so times choose whole intervals");
+}
+
 /* Where the first sample is known only as the files are read, a later file must not move it. */
 static int refuse_earlier(const char *path, struct error *err)
 {
@@ -541,6 +555,7 @@ static int gather_file(void *context, const struct capture_file *file, struct re
 	if (!gatherer->stack || !gatherer->namer)
 		return error_no_memory(err);
 	resolver_begin(resolver, profile, &gatherer->capture->features, written_at(reader));
+	note_compact(gatherer);
 	TRY(add_events(gatherer, err));
 
 	int rc = replay(gatherer, reader, err);
@@ -576,9 +591,10 @@ static void warn_of_owners(const struct gathering *gathering)
 					     kinds[filter]);
 	if (profile->unnamed_owners && (asks_for_names(choice) || filters_owners(choice)))
 		profile_warn(profile,
-			     "%s samples are of %s that the recorder found no name for, so only "
+			     "%s %ss are of %s that the recorder found no name for, so only "
 			     "ids tell whose they are",
 			     format_count(profile->unnamed_owners).text,
+			     profile_sample_word(profile),
 			     asks_for_names(choice) ? "pods or cgroups" : "cgroups");
 }
 

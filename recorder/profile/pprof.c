@@ -115,7 +115,8 @@ static void add_location(struct encoder *encoder, const struct label *label)
 	encoder->located[label->id] = true;
 }
 
-static void add_sample(struct encoder *encoder, const uint32_t *tags, const struct stack *stack)
+static void add_sample(struct encoder *encoder, const uint32_t *tags, const struct stack *stack,
+		       bool counted)
 {
 	for (size_t i = 0; i < stack->depth; i++)
 		if (!encoder->located[stack->frames[i]])
@@ -123,7 +124,8 @@ static void add_sample(struct encoder *encoder, const uint32_t *tags, const stru
 	for (size_t i = 0; i < stack->depth; i++)
 		add_varint(&encoder->inner, stack->frames[i] + 1);
 	add_body(&encoder->message, SAMPLE_LOCATIONS, &encoder->inner);
-	add_varint(&encoder->inner, stack->samples);
+	if (counted)
+		add_varint(&encoder->inner, stack->samples);
 	add_varint(&encoder->inner, MIN(stack->weight, INT64_MAX));
 	add_body(&encoder->message, SAMPLE_VALUES, &encoder->inner);
 	add_pair(encoder, &encoder->message, SAMPLE_LABEL, string(encoder, "comm"),
@@ -160,19 +162,23 @@ static void encode(struct encoder *encoder, const struct profile *profile,
 
 	uint32_t type = type_of(encoder, event);
 	uint32_t unit = string(encoder, event->in_ns ? "nanoseconds" : "count");
-	uint32_t samples = string(encoder, "samples");
+	bool counted = !profile->compact;
 
-	add_pair(encoder, out, PROFILE_SAMPLE_TYPE, samples, string(encoder, "count"));
+	if (counted)
+		add_pair(encoder, out, PROFILE_SAMPLE_TYPE, string(encoder, "samples"),
+			 string(encoder, "count"));
 	add_pair(encoder, out, PROFILE_SAMPLE_TYPE, type, unit);
 	add_pair(encoder, out, PROFILE_PERIOD_TYPE, type, unit);
-	add_number(out, PROFILE_PERIOD, event->samples ? event->weight / event->samples : 0);
+	if (counted)
+		add_number(out, PROFILE_PERIOD,
+			   event->samples ? event->weight / event->samples : 0);
 	if (profile->first_wall)
 		add_number(out, PROFILE_TIME, profile->first_wall);
 	add_number(out, PROFILE_DURATION,
 		   profile->first_wall ? profile->last_wall - profile->first_wall
 				       : profile->last_time - profile->first_time);
 	stacks_for_each(stack, event)
-		add_sample(encoder, profile->tags, stack);
+		add_sample(encoder, profile->tags, stack, counted);
 	/* pprof prints names as they are. */
 	for (size_t i = 0; i < encoder->strings.count; i++) {
 		text_add_printable(&encoder->message, encoder->strings.items[i]->name);

@@ -63,6 +63,7 @@ struct profile {
 	struct profile_event **events;
 	size_t event_count, event_capacity;
 
+	bool compact; /* some capture is, so no count of samples is the number taken */
 	uint64_t lost, throttles, malformed;
 	uint64_t seen;                  /* samples, before any filter */
 	uint64_t first_seen, last_seen; /* their times */
@@ -108,6 +109,11 @@ void profile_warn(struct profile *profile, const char *format, ...) PRINTF(2, 3)
 const char *profile_next_warning(const struct profile *profile, const char *previous);
 
 void profile_done(struct profile *profile);
+
+static inline const char *profile_sample_word(const struct profile *profile)
+{
+	return profile->compact ? "folded sample" : "sample";
+}
 
 static inline double percent_of(double part, uint64_t whole)
 {

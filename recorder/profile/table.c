@@ -31,7 +31,14 @@ struct table_layout {
 
 static void add_trouble(const struct profile *profile, const char *side, struct buf *out)
 {
-	if (profile->lost)
+	if (profile->compact)
+		buf_printf(out,
+			   "%sCompact: equal stacks were folded, so the number of samples taken is "
+			   "not known\n",
+			   side);
+	if (profile->lost && profile->compact)
+		buf_printf(out, "%sLost: %s records\n", side, format_count(profile->lost).text);
+	else if (profile->lost)
 		buf_printf(out,
 			   "%sLost: %s records beside the %s samples that were kept (%.1f%%)\n",
 			   side, format_count(profile->lost).text, format_count(profile->seen).text,
@@ -142,8 +149,8 @@ static void add_heading(const struct event_pair *pair, struct buf *out)
 	buf_printf(out, "\n");
 	text_add_printable(out, now->name);
 	if (now->samples)
-		buf_printf(out, ": %s sample%s, %s%s", format_count(now->samples).text,
-			   now->samples == 1 ? "" : "s",
+		buf_printf(out, ": %s %s%s, %s%s", format_count(now->samples).text,
+			   pair->sample_word, now->samples == 1 ? "" : "s",
 			   format_weight(now->in_ns, (double)now->weight, false).text,
 			   now->in_ns ? "" : " events");
 	else
@@ -179,7 +186,8 @@ static void add_event(const struct view *view, const struct profile_event *event
 	if (layout.pair.base)
 		buf_printf(out, "%9s %9s %14s %14s", "Total", "Self", "Self before", "Self now");
 	else
-		buf_printf(out, "%8s %8s %10s", "Total", "Self", "Samples");
+		buf_printf(out, "%8s %8s %10s", "Total", "Self",
+			   view->profile->compact ? "Folded" : "Samples");
 	add_names(&layout, detail, headings[view->by].name, out);
 	for (const struct row *row = rows.items; row < rows.items + count; row++) {
 		const struct label *label = row->label;

@@ -3,8 +3,15 @@
 #include "recorder/profile/event_names.h"
 #include "recorder/profile/rows.h"
 
-static json_t *describe_row(const struct event_pair *pair, const struct row *row, enum grouping by)
+static json_t *samples_taken(const struct profile *profile, uint64_t count)
 {
+	return profile->compact ? json_null() : json_count(count);
+}
+
+static json_t *describe_row(const struct view *view, const struct event_pair *pair,
+			    const struct row *row)
+{
+	enum grouping by = view->by;
 	const struct label *label = row->label;
 	uint64_t whole = pair->now->weight;
 	json_t *object = JSON_OBJECT({ "name", json_text(label->name) }, );
@@ -20,7 +27,7 @@ static json_t *describe_row(const struct event_pair *pair, const struct row *row
 	json_set(&object, "self", json_count(row->now.self));
 	json_set(&object, "total_percent", json_real(percent_of((double)row->now.total, whole)));
 	json_set(&object, "self_percent", json_real(percent_of((double)row->now.self, whole)));
-	json_set(&object, "samples", json_count(row->samples));
+	json_set(&object, "samples", samples_taken(view->profile, row->samples));
 	if (!pair->base)
 		return object;
 	json_set(&object, "base_total", json_count(row->base.total));
@@ -38,7 +45,7 @@ static json_t *describe_rows(const struct view *view, const struct event_pair *p
 	json_t *array = rows_make(&rows, pair, view->by, view->order) < 0 ? NULL : json_array();
 
 	for (size_t i = 0; i < rows.count && (!view->top || i < view->top); i++)
-		json_append(&array, describe_row(pair, &rows.items[i], view->by));
+		json_append(&array, describe_row(view, pair, &rows.items[i]));
 	return array;
 }
 
@@ -61,7 +68,8 @@ static json_t *describe_event(const struct view *view, const struct profile_even
 	return JSON_OBJECT(
 		{ "name", json_text(event->name) },
 		{ "unit", json_string(event->in_ns ? "ns" : "events") },
-		{ "samples", json_count(event->samples) }, { "weight", json_count(event->weight) },
+		{ "samples", samples_taken(view->profile, event->samples) },
+		{ "weight", json_count(event->weight) },
 		{ "base_weight", pair.base ? json_count(pair.base->weight) : json_null() },
 		{ "unknown", describe_unknowns(&pair) }, { "rows", describe_rows(view, &pair) }, );
 }
@@ -72,7 +80,8 @@ static json_t *describe_trouble(const struct profile *profile)
 
 	for (const char *text = NULL; (text = profile_next_warning(profile, text));)
 		json_append(&warnings, json_text(text));
-	return JSON_OBJECT({ "lost", json_count(profile->lost) },
+	return JSON_OBJECT({ "compact", json_boolean(profile->compact) },
+			   { "lost", json_count(profile->lost) },
 			   { "throttles", json_count(profile->throttles) },
 			   { "malformed", json_count(profile->malformed) },
 			   { "warnings", warnings }, );

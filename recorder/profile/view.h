@@ -16,6 +16,7 @@ struct event_pair {
 	const struct profile_event *now;
 	const struct profile_event *base; /* or NULL */
 	double scale;                     /* of the base's weights */
+	const char *sample_word;          /* for the count of `now`; NULL is the plain one */
 };
 
 struct view {

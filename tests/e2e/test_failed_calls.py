@@ -112,7 +112,7 @@ def test_record(sweep, workload):
 
 
 @pytest.mark.parametrize("options", [
-    "--io=sync --fsync --summary=s.json --metrics=m.prom", "-gz", "-o -", "--overwrite",
+    "--io=sync --fsync --summary=s.json --metrics=m.prom", "-gz", "-o -", "--overwrite", "-g --compact",
     "--call-graph=unwind,1024", *in_full_sweep(
         "--call-graph=dwarf,1024 --summary=s.json", "--call-graph=unwind,1024 --summary=s.json",
         "-z --threads=2 -o -", "--per-thread", "--max-size=1M --no-prune",
@@ -158,6 +158,7 @@ SOURCES = {"in.data": ["-g"], "packed.data": ["-gz"], "cut.data": [],
 @pytest.mark.parametrize("args", [
     "inspect --json packed.data",
     "prune in.data -z -o out",
+    "prune in.data --compact -o out",
     "prune --unwind piped.data -o out",
     "repair cut.data -o out",
     "profile in.data --flamegraph=out --folded=folded --pprof=pprof",

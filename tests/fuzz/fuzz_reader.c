@@ -7,6 +7,7 @@
 #include "fuzz.h"
 #include "recorder/commands/inspect/recovery.h"
 #include "recorder/commands/inspect/views.h"
+#include "recorder/compact/compact.h"
 #include "recorder/sideband/prune.h"
 
 /* zstd expands up to 32,768 times, which is slow here and finds nothing new. */
@@ -90,6 +91,33 @@ static void prune(int fd)
 	stage_free_chain(pruner);
 }
 
+static int check_folded(struct stage *stage UNUSED, const void *data, size_t size,
+			struct error *err UNUSED)
+{
+	record_for_each(record, data, size)
+		if (!record->size || record->size % 8)
+			abort();
+	return 0;
+}
+
+static void compact(int fd)
+{
+	static const struct stage_ops ops = { .records = check_folded };
+	AUTO(reader_release) struct reader *reader = NULL;
+	struct compact_setup setup = { .interval_ns = NS_PER_MS, .stacks_cap = 4 * KIB };
+	struct stage end = { &ops }, *compactor;
+	struct error err;
+
+	if (reader_open_fd(fd, "input", 0, &reader, &err) < 0)
+		return;
+	setup.schema = &reader_capture(reader)->schema;
+	if (compact_stage_new(&setup, &compactor, &err) < 0)
+		return;
+	compactor->next = &end;
+	reader_run(reader, compactor, &err);
+	stage_free_chain(compactor);
+}
+
 static void salvage(int fd)
 {
 	AUTO(reader_release) struct reader *reader = NULL;
@@ -115,6 +143,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (read_plainly(fd)) {
 		inspect(fd);
 		prune(fd);
+		compact(fd);
 	}
 	salvage(fd);
 	return 0;

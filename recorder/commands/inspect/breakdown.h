@@ -1,5 +1,6 @@
 /* recorder/commands/inspect/breakdown.h: where the bytes of a capture go. */
 #pragma once
+#include "common/feature_parse.h"
 #include "common/reader.h"
 #include "common/tally.h"
 #include "recorder/commands/inspect/costs.h"
@@ -41,6 +42,12 @@ uint64_t breakdown_plain_size(const struct breakdown *breakdown);
 
 /* `bytes` as a fraction of that. */
 double breakdown_share(const struct breakdown *breakdown, uint64_t bytes);
+
+/* Whether its samples are folded ones, whose count is not the number taken. */
+static inline bool breakdown_is_compact(const struct breakdown *breakdown)
+{
+	return features_version_has(&breakdown->capture->features, "compact");
+}
 
 /* Whether the file says that records of this type were left out. */
 bool breakdown_type_is_pruned(const struct breakdown *breakdown, uint32_t type);

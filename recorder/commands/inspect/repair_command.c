@@ -1,6 +1,7 @@
 /* `lrec repair`: a finished file from the whole records of a cut one. */
 #include <inttypes.h>
 
+#include "common/feature_parse.h"
 #include "common/notice.h"
 #include "common/units.h"
 #include "recorder/commands/inspect/assume.h"
@@ -52,9 +53,10 @@ static void report(const struct rewrite *rewrite, const struct recovery *recover
 		notice("skipped %s bytes of compressed data that cannot be decoded without the "
 		       "rest",
 		       format_count(rewrite->capture->undecoded_bytes).text);
-	notice("wrote %s: %s, with %s samples", output,
+	notice("wrote %s: %s, with %s %ssamples", output,
 	       format_size(writer_size(rewrite->writer)).text,
-	       format_count(tally->types[PERF_RECORD_SAMPLE].count).text);
+	       format_count(tally->types[PERF_RECORD_SAMPLE].count).text,
+	       features_version_has(&rewrite->capture->features, "compact") ? "folded " : "");
 }
 
 static int copy_stretches(struct rewrite *rewrite, const struct recovery *recovery,

@@ -12,6 +12,7 @@
 struct file_sums {
 	const char *host;
 	uint64_t files, samples, bytes, lost;
+	bool compact;         /* so `samples` is not the number taken */
 	uint64_t first, last; /* on the wall clock, or 0 */
 	json_t *labels;
 };
@@ -37,6 +38,7 @@ static int sum_file(void *context, const struct capture_file *file, struct reade
 		.host = file->host,
 		.files = 1,
 		.samples = tally->types[PERF_RECORD_SAMPLE].count,
+		.compact = breakdown_is_compact(&breakdown),
 		.bytes = breakdown.capture->size,
 		.lost = MAX(tally->lost_records, breakdown.lost_samples),
 		.first = timed ? tally->first_sample_time + file->wall_offset : 0,
@@ -51,6 +53,7 @@ static void merge_sums(struct file_sums *into, struct file_sums *from)
 {
 	into->files += from->files;
 	into->samples += from->samples;
+	into->compact |= from->compact;
 	into->bytes += from->bytes;
 	into->lost += from->lost;
 	into->first = from->first ? MIN(into->first ?: UINT64_MAX, from->first) : into->first;
@@ -90,7 +93,7 @@ static json_t *describe_sums(const struct file_sums *sums, const char *key, json
 			   { "labels", json_incref(sums->labels) },
 			   { "first_sample", describe_time(sums->first) },
 			   { "last_sample", describe_time(sums->last) },
-			   { "samples", json_count(sums->samples) },
+			   { "samples", sums->compact ? json_null() : json_count(sums->samples) },
 			   { "bytes", json_count(sums->bytes) },
 			   { "lost", json_count(sums->lost) }, );
 }
@@ -146,7 +149,9 @@ static void add_row(const json_t *row, bool by_host, int host_width, struct buf 
 		buf_printf(out, ROW, "(left out)", "", "", "", "");
 	else
 		buf_printf(out, ROW, text_at(row, "first_sample"), text_at(row, "last_sample"),
-			   format_count(number_at(row, "samples")).text,
+			   json_is_null(json_object_get(row, "samples"))
+				   ? "compact"
+				   : format_count(number_at(row, "samples")).text,
 			   format_size(number_at(row, "bytes")).text,
 			   format_count(number_at(row, "lost")).text);
 	if (by_host)

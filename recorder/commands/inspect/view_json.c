@@ -43,6 +43,11 @@ static json_t *records_json(const struct breakdown *breakdown)
 	return rows;
 }
 
+static json_t *samples_taken(const struct breakdown *breakdown, uint64_t count)
+{
+	return breakdown_is_compact(breakdown) ? json_null() : json_count(count);
+}
+
 static json_t *events_json(const struct breakdown *breakdown)
 {
 	const struct schema *schema = &breakdown->capture->schema;
@@ -54,8 +59,8 @@ static json_t *events_json(const struct breakdown *breakdown)
 		list = with(list, NULL,
 			    json_pack("{so so so so so so so}", "name",
 				      json_text(schema->events[i]->name), "samples",
-				      json_count(breakdown->tally.samples[i]), "bytes",
-				      json_count(counts->bytes), "period",
+				      samples_taken(breakdown, breakdown->tally.samples[i]),
+				      "bytes", json_count(counts->bytes), "period",
 				      json_count(counts->period), "lost_samples",
 				      json_count(counts->lost_samples), "throttles",
 				      json_count(counts->throttles), "attr",
@@ -64,8 +69,9 @@ static json_t *events_json(const struct breakdown *breakdown)
 	return list;
 }
 
-static json_t *processes_json(const struct cost_list *names)
+static json_t *processes_json(const struct breakdown *breakdown)
 {
+	const struct cost_list *names = &breakdown->costs.names;
 	json_t *list = json_array();
 
 	for (size_t i = 0; i < MIN(names->count, BREAKDOWN_TOP_PROCESSES); i++) {
@@ -75,7 +81,7 @@ static json_t *processes_json(const struct cost_list *names)
 			    json_pack("{so so so so so so}", "name", text_or_null(cost->name),
 				      "pid", json_count(cost->pid), "processes",
 				      json_count(cost->processes), "samples",
-				      json_count(cost->samples), "bytes",
+				      samples_taken(breakdown, cost->samples), "bytes",
 				      json_count(cost_bytes(cost)), "sample_bytes",
 				      json_count(cost->sample_bytes)));
 	}
@@ -148,6 +154,7 @@ json_t *view_json(const struct breakdown *breakdown)
 	all = with(all, "pruned", json_boolean(features_version_has(features, "pruned")));
 	all = with(all, "trimmed", json_boolean(features_version_has(features, "trimmed")));
 	all = with(all, "unwound", json_boolean(features_version_has(features, "unwound")));
+	all = with(all, "compact", json_boolean(breakdown_is_compact(breakdown)));
 	all = with(all, "first_sample", moment_json(features, tally->first_sample_time));
 	all = with(all, "last_sample", moment_json(features, tally->last_sample_time));
 	all = with(all, "records", records_json(breakdown));
@@ -157,7 +164,7 @@ json_t *view_json(const struct breakdown *breakdown)
 	all = with(all, "lost_samples", json_count(breakdown->lost_samples));
 	all = with(all, "throttles", json_count(tally->types[PERF_RECORD_THROTTLE].count));
 	all = with(all, "malformed_records", json_count(breakdown->malformed));
-	all = with(all, "processes", processes_json(&breakdown->costs.names));
+	all = with(all, "processes", processes_json(breakdown));
 	all = with(all, "features", features_json(features));
 	all = with(all, "labels", appendix_labels_json(features));
 	all = with(all, "build_ids", build_ids_json(features));

@@ -27,17 +27,22 @@ static struct unit_text share_text(const struct breakdown *breakdown, uint64_t b
 	return result;
 }
 
+static const char *sample_word(const struct breakdown *breakdown)
+{
+	return breakdown_is_compact(breakdown) ? "folded sample" : "sample";
+}
+
 static void add_title(const struct breakdown *breakdown, struct buf *out)
 {
-	static const char *const words[] = { "pruned", "trimmed", "unwound" };
+	static const char *const words[] = { "pruned", "trimmed", "unwound", "compact" };
 	const struct capture *capture = breakdown->capture;
 	const struct tally *tally = &breakdown->tally;
 	uint64_t samples = tally->types[PERF_RECORD_SAMPLE].count;
 	struct time_text first = decode_wall_time(&capture->features, tally->first_sample_time);
 
 	text_add_printable(out, capture->name);
-	buf_printf(out, ": %s, %s sample%s", format_size(capture->size).text,
-		   format_count(samples).text, plural(samples));
+	buf_printf(out, ": %s, %s %s%s", format_size(capture->size).text,
+		   format_count(samples).text, sample_word(breakdown), plural(samples));
 	if (tally->last_sample_time > tally->first_sample_time)
 		buf_printf(
 			out, " over %s",
@@ -49,6 +54,10 @@ static void add_title(const struct breakdown *breakdown, struct buf *out)
 	if (first.text[0])
 		buf_printf(out, "Sampled from %s to %s\n", first.text,
 			   decode_wall_time(&capture->features, tally->last_sample_time).text);
+	if (breakdown_is_compact(breakdown))
+		buf_printf(
+			out,
+			"Equal stacks were folded, so the number of samples taken is not known.\n");
 	if (breakdown->packed_bytes)
 		buf_printf(out,
 			   "Compressed from %s. Sizes and shares below are before compression.\n",
@@ -171,9 +180,9 @@ static void add_events(const struct breakdown *breakdown, struct buf *out)
 		if (!samples && schema_event_is_dummy(schema->events[i]))
 			buf_printf(out, ": carries sideband");
 		else
-			buf_printf(out, ": %s sample%s, %s, summed period %s",
-				   format_count(samples).text, plural(samples),
-				   format_size(counts->bytes).text,
+			buf_printf(out, ": %s %s%s, %s, summed period %s",
+				   format_count(samples).text, sample_word(breakdown),
+				   plural(samples), format_size(counts->bytes).text,
 				   format_count(counts->period).text);
 		if (counts->lost_samples)
 			buf_printf(out, ", %s lost", format_count(counts->lost_samples).text);
@@ -210,8 +219,9 @@ static void add_processes(const struct breakdown *breakdown, struct buf *out)
 	const struct cost_list *names = &breakdown->costs.names;
 
 	if (names->count)
-		buf_printf(out, "\n" ROW "  %s\n", "Costliest processes", "Samples", "Bytes",
-			   "Share", "Name");
+		buf_printf(out, "\n" ROW "  %s\n", "Costliest processes",
+			   breakdown_is_compact(breakdown) ? "Folded" : "Samples", "Bytes", "Share",
+			   "Name");
 	for (size_t i = 0; i < MIN(names->count, BREAKDOWN_TOP_PROCESSES); i++) {
 		const struct process_cost *cost = &names->items[i];
 		char who[64];

@@ -123,8 +123,8 @@ static void say_what_is_missing(const struct figures *figures)
 		notice("the kernel throttled sampling, which no loss figure includes: lower -F or "
 		       "raise -c");
 	if (figures->output.samples_not_written)
-		notice("%s further samples %s",
-		       format_count(figures->output.samples_not_written).text,
+		notice("%s %s samples %s", format_count(figures->output.samples_not_written).text,
+		       figures->compact ? "folded" : "further",
 		       figures->file_is_valid ? "did not fit in the file" : "were not written");
 	if (figures->overwritten)
 		notice("%s older samples were overwritten",
@@ -180,6 +180,8 @@ void closing_report(const struct figures *figures)
 	say_file(figures);
 	say_events(figures);
 	say_costs(figures);
+	if (figures->compact)
+		compact_report(figures->compact, false);
 	sideband_report(figures->sideband);
 	stacks_report(figures->stacks);
 	say_what_is_missing(figures);

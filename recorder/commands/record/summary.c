@@ -76,6 +76,14 @@ static json_t *segments_json(const struct figures *figures)
 			   { "hooks_not_run", json_count(figures->hooks.skipped) }, );
 }
 
+static json_t *compact_json(const struct compact_stats *stats)
+{
+	return JSON_OBJECT({ "folded_samples", json_count(stats->samples_out) },
+			   { "intervals", json_count(stats->intervals) },
+			   { "ended_early", json_count(stats->ended_early) },
+			   { "samples_in_doubt", json_count(stats->unsure) }, );
+}
+
 static json_t *recorder_json(const struct figures *figures)
 {
 	return JSON_OBJECT({ "version", json_string(LREC_VERSION) },
@@ -113,6 +121,7 @@ int summary_write(const char *path, const struct figures *figures, int exit_stat
 		{ "sideband",
 		  figures->sideband ? sideband_summary(figures->sideband) : json_null() },
 		{ "stacks", figures->stacks ? stacks_summary(figures->stacks) : json_null() },
+		{ "compact", figures->compact ? compact_json(figures->compact) : json_null() },
 		{ "segments", segments_json(figures) }, { "recorder", recorder_json(figures) }, );
 
 	return json_save(path, document, err) < 0 ? error_prefix(err, "--summary") : 0;
