@@ -67,6 +67,7 @@ int reader_open_fd(int fd, const char *name, unsigned flags, struct reader **ret
 	if (reader->capture.pipe || !reader->input.salvage)
 		TRY(read_opening(reader, err));
 	TRY(header_finish(&reader->input, err));
+	reader->input.ends_at_cut = flags & READER_TO_CUT;
 	*ret = TAKE(reader);
 	return 0;
 }

@@ -13,6 +13,9 @@ enum reader_flags {
 
 	/* The data is unlikely to be wanted, so none is read ahead. */
 	READER_HEADER_ONLY = 2,
+
+	/* A pipe that is cut inside a record of its data ends before that record, as for perf. */
+	READER_TO_CUT = 4,
 };
 
 enum table_state {
@@ -37,6 +40,7 @@ struct capture {
 	uint64_t feature_bytes;   /* the table, the bodies and the appendix */
 	uint64_t trailing_bytes;  /* past all that the header points to, as in an unfinished file */
 	uint64_t undecoded_bytes; /* compressed data that gave no whole record */
+	uint64_t cut_bytes;       /* of the record that READER_TO_CUT left out */
 	uint64_t text_bytes;      /* a recorder's messages, after the last record of a pipe */
 	uint64_t features_overwritten[FEATURE_BITS / 64]; /* by the attrs, so they are left out */
 };

@@ -227,9 +227,14 @@ static int skip_closing_text(struct input *input, struct error *err)
 
 static int record_overruns(struct input *input, struct error *err)
 {
-	if (input->capture->pipe)
+	if (!input->capture->pipe)
+		return input_damaged(input, input->offset, err,
+				     "a record runs past the end of the data");
+	if (!input->ends_at_cut)
 		return input_cut(input, input->offset, "record", err);
-	return input_damaged(input, input->offset, err, "a record runs past the end of the data");
+	input->capture->cut_bytes = window_left(&input->raw);
+	input_consume(input, window_left(&input->raw));
+	return 0;
 }
 
 int input_load_record(struct input *input, struct error *err)

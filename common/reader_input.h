@@ -45,6 +45,7 @@ static inline void window_rewind(struct window *window)
 struct input {
 	struct capture *capture; /* for its name, and to be told its size */
 	bool salvage;
+	bool ends_at_cut;
 	int fd;
 	struct window raw;
 	uint64_t offset; /* of the window's first unread byte */

@@ -123,6 +123,9 @@ void input_say_unread(const struct capture *capture)
 		notice("%s is unfinished: the %s after its last checkpoint were not read, and lrec "
 		       "repair may find newer records there",
 		       capture->name, format_size(capture->trailing_bytes).text);
+	if (capture->cut_bytes)
+		notice("%s is cut short: it ends %s into a record, and was read up to that",
+		       capture->name, format_size(capture->cut_bytes).text);
 	if (capture->text_bytes)
 		notice("%s ends with %s of text, which was left out: keep the recorder's standard "
 		       "error out of the capture",

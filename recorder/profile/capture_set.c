@@ -205,6 +205,12 @@ static int refuse_no_clock(const struct capture *capture, struct error *err)
 	return rc;
 }
 
+/* Among several, a cut file may be half of an upload whose whole is there too. */
+static unsigned reading_flags(const struct capture_set *set)
+{
+	return set->choice->to_cut && set->count == 1 ? READER_TO_CUT : 0;
+}
+
 /* Learns what the choice turns on, from the header if that has it. */
 static int survey(struct capture_set *set, struct capture_file *file, struct error *err)
 {
@@ -212,9 +218,9 @@ static int survey(struct capture_set *set, struct capture_file *file, struct err
 	const struct time_request *time = &set->choice->time;
 
 	if (file->in_folder || can_reopen(file->path))
-		TRY(reader_open(file->path, READER_HEADER_ONLY, &header, err));
+		TRY(reader_open(file->path, reading_flags(set) | READER_HEADER_ONLY, &header, err));
 	else
-		TRY(input_open(file->path, 0, &file->stream, err));
+		TRY(input_open(file->path, reading_flags(set), &file->stream, err));
 
 	struct reader *reader = header ?: file->stream;
 	const struct capture *capture = reader_capture(reader);
@@ -349,7 +355,7 @@ static int open_file(struct capture_set *set, struct capture_file *file, struct 
 	*ret = TAKE(file->stream);
 	if (*ret)
 		return 0;
-	TRY(input_open(file->path, 0, ret, err));
+	TRY(input_open(file->path, reading_flags(set), ret, err));
 	return has_late_names(set, reader_capture(*ret)) ? look_ahead(set, file, *ret, err) : 0;
 }
 

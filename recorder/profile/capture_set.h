@@ -17,6 +17,7 @@ struct file_choice {
 	struct word_list hosts;  /* patterns, of which one must match */
 	struct word_list labels; /* KEY=PATTERN, of which all must */
 	bool with_names;         /* collect those of pods and containers */
+	bool to_cut;             /* read a lone pipe capture up to a cut, rather than refuse it */
 };
 
 struct capture_file {

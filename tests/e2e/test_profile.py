@@ -84,6 +84,23 @@ def test_the_legend_says_how_to_get_callers(lrec, workload):
     assert "record with --call-graph unwind" in lrec("profile").stdout
 
 
+@pytest.mark.parametrize("kept", [1, 7, 8, 20])
+@pytest.mark.parametrize("pack", [bytes, handmade.compressed], ids=["plain", "compressed"])
+def test_a_pipe_is_read_up_to_a_cut(lrec, shell, scratch, pack, kept):
+    whole = pack(handmade.samples(0, 100))
+    (scratch / "cut").write_bytes(handmade.pipe(whole + whole[:kept]))
+    piped = shell.run("sh", "-c", 'cat cut | "$0" profile -', lrec.path)
+    for done in (lrec("profile", "cut"), piped):
+        assert ": 100 samples" in done.stdout
+        assert f"is cut short: it ends {kept} B into a record" in done.stderr
+    assert "is cut short" in lrec("inspect", "cut", status=255).stderr
+
+
+def test_a_pipe_that_is_cut_before_its_data_is_refused(lrec, scratch):
+    (scratch / "cut").write_bytes(handmade.pipe(b"")[:-1])
+    assert "is cut short" in lrec("profile", "cut", status=255).stderr
+
+
 def test_only_a_terminal_gets_long_names_cut(lrec):
     made.capture("perf.data", [(["é" * 200], 1)])
     assert "é" * 200 in lrec("profile").stdout

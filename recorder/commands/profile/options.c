@@ -208,6 +208,7 @@ int profile_options_parse(struct profile_options *options, int argc, char **argv
 	TRY(default_bases(options, err));
 	options->choice.with_tags = options->exports[EXPORT_PPROF];
 	options->files.with_names = sample_choice_needs_names(&options->choice);
+	options->files.to_cut = true;
 	if (options->pprof_limits.samples && !options->exports[EXPORT_PPROF])
 		return error_usage(err, "--pprof-limit needs --pprof");
 	if (options->normalize && !options->bases.count)
