@@ -6,7 +6,6 @@
 
 #include "common/shortage.h"
 
-#define TRIES_MAX 8 /* through one process after another */
 #define BYTES_PER_IMAGE 256
 
 struct cfi_file {
@@ -16,7 +15,7 @@ struct cfi_file {
 	bool loading;
 	unsigned tries;
 	uint32_t tried_pid;
-	uint64_t used_by; /* a walk's number */
+	uint64_t used_by, tried_by; /* walks' numbers */
 };
 
 /* The worker uses only the job, so that it can be left behind. */
@@ -99,6 +98,7 @@ static void begin_load(struct cfi_store *store, struct cfi_file *image, uint32_t
 
 	image->tries++;
 	image->tried_pid = pid;
+	image->tried_by = store->walk_number;
 	if (!load) {
 		shortage_note(-ENOMEM);
 		image->error = ENOMEM;
@@ -115,8 +115,11 @@ static void begin_load(struct cfi_store *store, struct cfi_file *image, uint32_t
 
 static bool needs_load(const struct cfi_store *store, const struct cfi_file *image, uint32_t pid)
 {
-	return !image->tries || (store->live && image->error && !image->loading &&
-				 pid != image->tried_pid && image->tries < TRIES_MAX);
+	if (!image->tries)
+		return true;
+	return store->live && image->error && !image->loading && pid != image->tried_pid &&
+	       (image->tries < CFI_PROMPT_TRIES ||
+		store->walk_number - image->tried_by >= CFI_WALKS_BETWEEN_TRIES);
 }
 
 static struct cfi_file *add_image(struct cfi_store *store, uint64_t key)

@@ -10,6 +10,11 @@
 #define CFI_STORE_CAP (128 * MIB)
 #define UNREADABLE_NAMED 8
 
+/* A file that could not be read is tried through one process after another. All of the first may
+ * have been too short-lived, so later tries are spaced out, and never end. */
+#define CFI_PROMPT_TRIES 8
+#define CFI_WALKS_BETWEEN_TRIES 4096
+
 struct unreadable_file {
 	char path[256];
 	int error; /* a positive errno */

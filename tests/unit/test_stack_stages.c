@@ -321,6 +321,40 @@ UNIT(a_sample_that_does_not_parse_is_an_error)
 	assert_int_equal(stage_records(rig.stage, rig.in.data, rig.in.size, &rig.err), -EBADMSG);
 }
 
+static enum walk_end find_cfi(struct cfi_store *store, uint32_t pid, const struct mapping *mapping)
+{
+	struct cfi *cfi;
+
+	cfi_store_find(store, pid, mapping, &cfi);
+	assert_true(worker_wait(store->worker, WAIT_MS));
+	return cfi_store_find(store, pid, mapping, &cfi);
+}
+
+UNIT(a_file_that_many_processes_did_not_lead_to_is_still_read_through_a_later_one)
+{
+	struct cfi_store store = { &machine_x86_64, .cap = MIB, .live = true };
+	struct mapping_pool pool = { 0 };
+	struct space *space = NULL;
+	AUTO(buf_done) struct buf aside = { 0 };
+
+	assert_int_equal(worker_new("test", &store.worker, &rig.err), 0);
+	add_mapping(1, 8);
+
+	const struct mapping *mapping = space_map(&pool, &space, record_at(rig.in.data, 0), 1);
+
+	buf_printf(&aside, "%s.aside", mapping->file->path);
+	assert_int_equal(rename(mapping->file->path, buf_text(&aside)), 0);
+	for (uint32_t i = 1; i <= CFI_PROMPT_TRIES; i++)
+		assert_int_equal(find_cfi(&store, PID - i, mapping), WALK_UNREADABLE);
+	assert_int_equal(rename(buf_text(&aside), mapping->file->path), 0);
+	assert_int_equal(find_cfi(&store, PID, mapping), WALK_UNREADABLE);
+	store.walk_number += CFI_WALKS_BETWEEN_TRIES;
+	assert_int_equal(find_cfi(&store, PID, mapping), WALK_GOES_ON);
+	worker_free(store.worker);
+	cfi_store_done(&store);
+	space_release(&pool, &space);
+}
+
 UNIT(a_live_round_holds_the_horizon_back_rather_than_wait_for_a_file)
 {
 	open_unwinder(true, MIB, MIB);
@@ -464,6 +498,7 @@ int main(void)
 		TEST(a_later_mapping_does_not_change_an_earlier_sample),
 		TEST(samples_that_cannot_be_walked_keep_what_they_have),
 		TEST(a_sample_that_does_not_parse_is_an_error),
+		TEST(a_file_that_many_processes_did_not_lead_to_is_still_read_through_a_later_one),
 		TEST(a_live_round_holds_the_horizon_back_rather_than_wait_for_a_file),
 		TEST(under_pressure_unwinding_gives_way_and_is_then_cut_short_but_drops_nothing),
 		TEST(a_backlog_under_pressure_keeps_only_the_top_of_new_stacks),
