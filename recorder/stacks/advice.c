@@ -134,7 +134,7 @@ static void judge_picked(struct adviser *adviser, const struct picked_sample *pi
 {
 	const struct process *process = task_table_process(adviser->setup.tasks, picked->pid);
 	enum chain_state state =
-		process ? chain_top_judge(picked->top, process->space) : CHAIN_NO_USER_PART;
+		process ? chain_judge(picked->top, process->space) : CHAIN_NO_USER_PART;
 
 	if (state == CHAIN_NO_USER_PART)
 		return;

@@ -38,7 +38,7 @@ static bool is_c_library(const char *path)
 }
 
 /* A register that points at a table of functions gives one caller that is code. */
-enum chain_state chain_top_judge(struct chain_top top, const struct space *space)
+enum chain_state chain_judge(struct chain_top top, const struct space *space)
 {
 	if (!code_at(space, top.leaf))
 		return CHAIN_NO_USER_PART;
@@ -48,11 +48,6 @@ enum chain_state chain_top_judge(struct chain_top top, const struct space *space
 	return caller && (!top.next || code_at(space, top.next) || is_c_library(caller->path))
 		       ? CHAIN_WHOLE
 		       : CHAIN_BROKEN;
-}
-
-enum chain_state chain_judge(const struct sample *sample, const struct space *space)
-{
-	return chain_top_judge(chain_top(sample), space);
 }
 
 bool stack_copy_is_full(const struct perf_event_attr *attr, const struct perf_event_header *record,

@@ -10,18 +10,17 @@ enum chain_state {
 	CHAIN_BROKEN,
 };
 
-/* A chain of frame pointers is broken if its first user caller is missing, or if one of the first
- * two is not in code. Its far end tells nothing, since even a sound one ends in a C library that
- * keeps no frame pointer. */
-enum chain_state chain_judge(const struct sample *sample, const struct space *space);
-
-/* The same in two steps, for whoever has the mappings only later. An absent address is 0. */
+/* What is kept of a chain until its mappings are known. An absent address is 0. */
 struct chain_top {
 	uint64_t leaf, caller, next;
 };
 
 struct chain_top chain_top(const struct sample *sample);
-enum chain_state chain_top_judge(struct chain_top top, const struct space *space);
+
+/* A chain of frame pointers is broken if its first user caller is missing, or if one of the first
+ * two is not in code. Its far end tells nothing, since even a sound one ends in a C library that
+ * keeps no frame pointer. */
+enum chain_state chain_judge(struct chain_top top, const struct space *space);
 
 /* Whether the kernel's copy of a stack ended for want of room. */
 bool stack_copy_is_full(const struct perf_event_attr *attr, const struct perf_event_header *record,
