@@ -44,6 +44,15 @@ int hashmap_put(struct hashmap *map, uint64_t key, void *value)
 	return 0;
 }
 
+void *hashmap_get_or_add(struct hashmap *map, uint64_t key, size_t size)
+{
+	void *value = hashmap_get(map, key);
+
+	if (!value && (value = calloc(1, size)) && hashmap_put(map, key, value) < 0)
+		free(TAKE(value));
+	return value;
+}
+
 void *hashmap_remove(struct hashmap *map, uint64_t key)
 {
 	void *value = hashmap_get(map, key);
@@ -79,6 +88,13 @@ void hashmap_done(struct hashmap *map)
 {
 	free(map->slots);
 	*map = (struct hashmap){ 0 };
+}
+
+void hashmap_done_with_values(struct hashmap *map)
+{
+	hashmap_for_each(slot, map)
+		free(slot->value);
+	hashmap_done(map);
 }
 
 struct hashmap_slot *hashmap_next(const struct hashmap *map, const struct hashmap_slot *slot)

@@ -43,12 +43,16 @@ static inline void *hashmap_get(const struct hashmap *map, uint64_t key)
 /* Adds or replaces. Returns 0 or -ENOMEM. */
 int hashmap_put(struct hashmap *map, uint64_t key, void *value);
 
+/* Gives the key's value. A new key gets `size` zeroed bytes from malloc(), or NULL is given. */
+void *hashmap_get_or_add(struct hashmap *map, uint64_t key, size_t size);
+
 /* Returns the value that was removed, or NULL. */
 void *hashmap_remove(struct hashmap *map, uint64_t key);
 
 /* Empties the map and keeps its memory. */
 void hashmap_clear(struct hashmap *map);
 void hashmap_done(struct hashmap *map);
+void hashmap_done_with_values(struct hashmap *map); /* gives each to free() */
 
 /* The first used slot after `slot`, or from the start for NULL. */
 struct hashmap_slot *hashmap_next(const struct hashmap *map, const struct hashmap_slot *slot);

@@ -66,9 +66,7 @@ struct attach {
 
 static void forget_threads(struct attach *attach)
 {
-	hashmap_for_each(slot, &attach->threads)
-		free(slot->value);
-	hashmap_done(&attach->threads);
+	hashmap_done_with_values(&attach->threads);
 	hashmap_done(&attach->processes);
 	thread_list_done(&attach->doubtful);
 	thread_list_done(&attach->children);
@@ -87,14 +85,7 @@ void attach_free(struct attach *attach)
 /* A thread that was not known is doubtful. Returns NULL without memory. */
 static struct attach_thread *find_thread(struct attach *attach, pid_t tid)
 {
-	struct attach_thread *thread = hashmap_get(&attach->threads, (uint64_t)tid);
-
-	if (thread)
-		return thread;
-	thread = calloc(1, sizeof(*thread));
-	if (thread && hashmap_put(&attach->threads, (uint64_t)tid, thread) < 0)
-		free(TAKE(thread));
-	return thread;
+	return hashmap_get_or_add(&attach->threads, (uint64_t)tid, sizeof(struct attach_thread));
 }
 
 /* Rings are looked at one after another, so forks are seen out of order. That can only put a

@@ -52,9 +52,7 @@ static struct thread_choice *find_choice(struct ids *ids, const struct record_or
 
 	if (choice)
 		return choice;
-	choice = calloc(1, sizeof(*choice));
-	if (choice && hashmap_put(&ids->choices, writer->tid, choice) < 0)
-		free(TAKE(choice));
+	choice = hashmap_get_or_add(&ids->choices, writer->tid, sizeof(*choice));
 	if (choice)
 		choice->first_time = writer->time;
 	return choice;
@@ -221,12 +219,10 @@ static int add_origin(struct ids *ids, struct site *site, size_t index)
 {
 	struct counter *counter = &site->counters[index];
 	const struct schema_event *listed = listed_as(ids, index);
-	struct id_origin *origin = malloc(sizeof(*origin));
+	struct id_origin *origin = hashmap_get_or_add(&ids->origins, counter->id, sizeof(*origin));
 
-	if (!origin || hashmap_put(&ids->origins, counter->id, origin) < 0) {
-		free(origin);
+	if (!origin)
 		return -ENOMEM;
-	}
 	if (!counter->declared_id && listed->id_count)
 		counter->declared_id = listed->ids[0];
 	*origin = (struct id_origin){
@@ -337,14 +333,10 @@ void ids_free(struct ids *ids)
 {
 	if (!ids)
 		return;
-	hashmap_for_each(slot, &ids->choices) {
+	hashmap_for_each(slot, &ids->choices)
 		hashmap_done(&((struct thread_choice *)slot->value)->origins);
-		free(slot->value);
-	}
-	hashmap_for_each(slot, &ids->origins)
-		free(slot->value);
-	hashmap_done(&ids->choices);
-	hashmap_done(&ids->origins);
+	hashmap_done_with_values(&ids->choices);
+	hashmap_done_with_values(&ids->origins);
 	schema_done(&ids->declared);
 	schema_done(&ids->wire);
 	thread_list_done(&ids->exited);

@@ -126,9 +126,7 @@ int modules_read(struct modules *modules)
 
 void modules_done(struct modules *modules)
 {
-	hashmap_for_each(slot, &modules->paths)
-		free(slot->value);
-	hashmap_done(&modules->paths);
+	hashmap_done_with_values(&modules->paths);
 	free(modules->items);
 }
 

@@ -6,9 +6,7 @@
 
 void image_catalog_done(struct image_catalog *catalog)
 {
-	hashmap_for_each(slot, &catalog->ids)
-		free(slot->value);
-	hashmap_done(&catalog->ids);
+	hashmap_done_with_values(&catalog->ids);
 }
 
 static uint64_t path_key(const char *path)
@@ -20,12 +18,12 @@ static uint64_t path_key(const char *path)
 static int read_entries(struct image_catalog *catalog, struct feature_cursor cursor)
 {
 	for (struct feature_build_id entry; feature_take_build_id(&cursor, &entry);) {
-		AUTO_FREE struct build_id *id = malloc(sizeof(*id));
+		struct build_id *id =
+			hashmap_get_or_add(&catalog->ids, path_key(entry.path), sizeof(*id));
 
-		free(hashmap_remove(&catalog->ids, path_key(entry.path)));
-		if (!id || hashmap_put(&catalog->ids, path_key(entry.path), id) < 0)
+		if (!id)
 			return -ENOMEM;
-		*TAKE(id) = build_id_make(entry.id, entry.size);
+		*id = build_id_make(entry.id, entry.size);
 	}
 	return 0;
 }

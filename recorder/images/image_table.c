@@ -77,9 +77,7 @@ void image_table_done(struct image_table *table)
 		stopped &= stop(table->copiers[i]);
 	if (stopped)
 		id_cache_free(table->cache);
-	hashmap_for_each(slot, &table->by_key)
-		free(slot->value);
-	hashmap_done(&table->by_key);
+	hashmap_done_with_values(&table->by_key);
 }
 
 struct image *image_table_get(struct image_table *table, const struct image_ref *ref)
@@ -92,11 +90,9 @@ struct image *image_table_get(struct image_table *table, const struct image_ref 
 
 	size_t size = strlen(ref->path) + 1;
 
-	image = calloc(1, sizeof(*image) + size);
-	if (!image || hashmap_put(&table->by_key, key, image) < 0) {
-		free(image);
+	image = hashmap_get_or_add(&table->by_key, key, sizeof(*image) + size);
+	if (!image)
 		return NULL;
-	}
 	image->ref = *ref;
 	image->ref.path = memcpy(image->path, ref->path, size);
 	image->id = ref->id;

@@ -153,10 +153,8 @@ static int find(struct mapping_check *check, const struct image_ref *ref, struct
 
 static void keep(struct check_pass *pass, uint64_t key, const struct found_image *finding)
 {
-	struct found_image *kept = hashmap_get(&pass->found, key);
+	struct found_image *kept = hashmap_get_or_add(&pass->found, key, sizeof(*kept));
 
-	if (!kept && (kept = malloc(sizeof(*kept))) && hashmap_put(&pass->found, key, kept) < 0)
-		free(TAKE(kept));
 	if (kept)
 		*kept = *finding;
 }
@@ -200,7 +198,5 @@ void mapping_check_run(struct mapping_check *check, void *records, size_t size)
 		if (rc == -ESTALE || rc == -ENOENT)
 			mmap2_set_build_id(record, &build_id_unknown);
 	}
-	hashmap_for_each(slot, &pass.found)
-		free(slot->value);
-	hashmap_done(&pass.found);
+	hashmap_done_with_values(&pass.found);
 }

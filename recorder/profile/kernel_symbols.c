@@ -31,9 +31,8 @@ static struct symbols *module_table(struct kallsyms *list, const char *name, uin
 	struct module_symbols *module = hashmap_get(&list->modules, key);
 
 	if (!module) {
-		module = calloc(1, sizeof(*module));
-		if (!module || hashmap_put(&list->modules, key, module) < 0) {
-			free(module);
+		module = hashmap_get_or_add(&list->modules, key, sizeof(*module));
+		if (!module) {
 			list->failed = true;
 			return NULL;
 		}
@@ -80,9 +79,8 @@ static struct kallsyms *get_list(struct kernel_symbols *symbols, const char *pat
 
 	if (list)
 		return list;
-	list = calloc(1, sizeof(*list));
-	if (!list || hashmap_put(&symbols->lists, key, list) < 0) {
-		free(list);
+	list = hashmap_get_or_add(&symbols->lists, key, sizeof(*list));
+	if (!list) {
 		symbols->failed = true;
 		return NULL;
 	}

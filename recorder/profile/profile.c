@@ -138,9 +138,7 @@ void profile_warn(struct profile *profile, const char *format, ...)
 
 void profile_event_done(struct profile_event *event)
 {
-	hashmap_for_each(slot, &event->stacks)
-		free(slot->value);
-	hashmap_done(&event->stacks);
+	hashmap_done_with_values(&event->stacks);
 }
 
 void profile_done(struct profile *profile)
@@ -151,8 +149,6 @@ void profile_done(struct profile *profile)
 	}
 	free(profile->events);
 	free(profile->tags);
-	hashmap_for_each(slot, &profile->tag_sets)
-		free(slot->value);
-	hashmap_done(&profile->tag_sets);
+	hashmap_done_with_values(&profile->tag_sets);
 	buf_done(&profile->warnings);
 }

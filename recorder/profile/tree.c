@@ -12,11 +12,9 @@ static struct node *get_child(struct tree *tree, struct node *parent, const stru
 
 	if (node)
 		return node;
-	node = malloc(sizeof(*node));
-	if (!node || hashmap_put(&tree->nodes, key, node) < 0) {
-		free(node);
+	node = hashmap_get_or_add(&tree->nodes, key, sizeof(*node));
+	if (!node)
 		return NULL;
-	}
 	*node = (struct node){ title,
 			       parent,
 			       .number = (uint32_t)tree->nodes.count,
@@ -87,9 +85,7 @@ int tree_make(struct tree *tree, const struct event_pair *pair, bool with_comm)
 
 void tree_done(struct tree *tree)
 {
-	hashmap_for_each(slot, &tree->nodes)
-		free(slot->value);
-	hashmap_done(&tree->nodes);
+	hashmap_done_with_values(&tree->nodes);
 }
 
 const struct node *tree_next(const struct node *node, bool descend)

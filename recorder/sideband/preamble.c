@@ -111,16 +111,9 @@ void preamble_init(struct preamble *preamble, struct stage *next)
 	preamble->stage = (struct stage){ &ops, next };
 }
 
-static void forget(struct hashmap *map)
-{
-	hashmap_for_each(slot, map)
-		free(slot->value);
-	hashmap_done(map);
-}
-
 void preamble_done(struct preamble *preamble)
 {
-	forget(&preamble->symbols);
-	forget(&preamble->cgroups);
+	hashmap_done_with_values(&preamble->symbols);
+	hashmap_done_with_values(&preamble->cgroups);
 	free(preamble->new_cgroups);
 }

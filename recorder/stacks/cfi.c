@@ -101,9 +101,7 @@ void cfi_free(struct cfi *cfi)
 {
 	if (!cfi)
 		return;
-	hashmap_for_each(slot, &cfi->distinct)
-		free(slot->value);
-	hashmap_done(&cfi->distinct);
+	hashmap_done_with_values(&cfi->distinct);
 	hashmap_done(&cfi->by_offset);
 	cfi_table_free(cfi->eh_frame);
 	cfi_table_free(cfi->debug_frame);
@@ -147,15 +145,15 @@ static struct rule *intern(struct cfi *cfi, const struct rule *rule)
 		if (rule_size(known) == size && !memcmp(known, rule, size))
 			return known;
 
-	AUTO_FREE struct rule *copy = malloc(size);
+	struct rule *copy = hashmap_get_or_add(&cfi->distinct, key, size);
 
-	if (!copy || hashmap_put(&cfi->distinct, key, copy) < 0) {
+	if (!copy) {
 		shortage_note(-ENOMEM);
 		return NULL;
 	}
 	memcpy(copy, rule, size);
 	cfi->bytes += size;
-	return TAKE(copy);
+	return copy;
 }
 
 static __attribute__((noinline)) const struct rule *add_rule(struct cfi *cfi, uint64_t offset)

@@ -124,14 +124,14 @@ static bool needs_load(const struct cfi_store *store, const struct cfi_file *ima
 
 static struct cfi_file *add_image(struct cfi_store *store, uint64_t key)
 {
-	AUTO_FREE struct cfi_file *image = calloc(1, sizeof(*image));
+	struct cfi_file *image = hashmap_get_or_add(&store->images, key, sizeof(*image));
 
-	if (!image || hashmap_put(&store->images, key, image) < 0) {
+	if (!image) {
 		shortage_note(-ENOMEM);
 		return NULL;
 	}
 	image->key = key;
-	return TAKE(image);
+	return image;
 }
 
 enum walk_end cfi_store_find(struct cfi_store *store, uint32_t pid, const struct mapping *mapping,
