@@ -28,6 +28,24 @@ int stage_segment(struct stage *stage, struct error *err)
 	return stage ? stage->ops->segment(stage, err) : 0;
 }
 
+int stage_pass(struct stage *stage, struct buf *out, struct error *err)
+{
+	if (out->failed)
+		return error_no_memory(err);
+
+	int rc = stage_records(stage, out->data, out->size, err);
+
+	buf_clear(out);
+	return rc;
+}
+
+struct stage *stage_link(struct stage *stage, struct stage *next)
+{
+	if (stage)
+		stage->next = next;
+	return stage ?: next;
+}
+
 void stage_free_chain(struct stage *stage)
 {
 	while (stage) {

@@ -4,6 +4,7 @@
 #pragma once
 #include <sys/uio.h>
 
+#include "common/buf.h"
 #include "common/error.h"
 
 struct stage;
@@ -47,6 +48,12 @@ int stage_records(struct stage *stage, const void *data, size_t size, struct err
 int stage_round(struct stage *stage, uint64_t horizon, struct error *err);
 int stage_flush(struct stage *stage, struct error *err);
 int stage_segment(struct stage *stage, struct error *err);
+
+/* Hands the records in `out` to `stage`, and empties it. One that has failed is an error. */
+int stage_pass(struct stage *stage, struct buf *out, struct error *err);
+
+/* Puts `stage`, unless it is NULL, before `next`. Returns the first of the chain. */
+struct stage *stage_link(struct stage *stage, struct stage *next);
 
 /* Frees `stage` and all after it. */
 void stage_free_chain(struct stage *stage);

@@ -110,18 +110,11 @@ const struct schema *counters_schema(const struct counters *counters)
 	return ids_schema(counters->ids);
 }
 
-static struct stage *prepend(struct stage *stage, struct stage *next)
-{
-	if (stage)
-		stage->next = next;
-	return stage ?: next;
-}
-
 struct stage *counters_link_stages(struct counters *counters, struct stage *next)
 {
-	next = prepend(ids_stage(counters->ids), next);
+	next = stage_link(ids_stage(counters->ids), next);
 	if (counters->attach && attach_next_look(counters->attach))
-		next = prepend(attach_stage(counters->attach), next);
+		next = stage_link(attach_stage(counters->attach), next);
 	return next;
 }
 

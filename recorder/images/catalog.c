@@ -9,17 +9,12 @@ void image_catalog_done(struct image_catalog *catalog)
 	hashmap_done_with_values(&catalog->ids);
 }
 
-static uint64_t path_key(const char *path)
-{
-	return hash_bytes(path, image_path_length(path));
-}
-
 /* The last entry for a path stands, as in perf. */
 static int read_entries(struct image_catalog *catalog, struct feature_cursor cursor)
 {
 	for (struct feature_build_id entry; feature_take_build_id(&cursor, &entry);) {
 		struct build_id *id =
-			hashmap_get_or_add(&catalog->ids, path_key(entry.path), sizeof(*id));
+			hashmap_get_or_add(&catalog->ids, image_path_key(entry.path), sizeof(*id));
 
 		if (!id)
 			return -ENOMEM;
@@ -45,7 +40,7 @@ int image_catalog_read_record(struct image_catalog *catalog, const struct perf_e
 
 struct build_id image_catalog_id(const struct image_catalog *catalog, const char *path)
 {
-	const struct build_id *id = hashmap_get(&catalog->ids, path_key(path));
+	const struct build_id *id = hashmap_get(&catalog->ids, image_path_key(path));
 
 	return id ? *id : (struct build_id){ 0 };
 }

@@ -56,9 +56,7 @@ static int pass_on(struct identifier *identifier, const struct buf *records, str
 {
 	if (records->failed)
 		return error_no_memory(err);
-	return records->size
-		       ? stage_records(identifier->stage.next, records->data, records->size, err)
-		       : 0;
+	return stage_records(identifier->stage.next, records->data, records->size, err);
 }
 
 /* Hands on the job's records if it ends within `wait_ms`, or as they were if that is `last`. */
@@ -129,8 +127,7 @@ static int take_mapping(struct identifier *identifier, const struct perf_event_h
 
 	if (!waits && !flagged)
 		return 0;
-	if (before.iov_len)
-		TRY(stage_records(identifier->stage.next, before.iov_base, before.iov_len, err));
+	TRY(stage_records(identifier->stage.next, before.iov_base, before.iov_len, err));
 
 	struct perf_event_header *copy = buf_extend(held, record->size);
 
@@ -167,7 +164,7 @@ static int identify_records(struct stage *stage, const void *data, size_t size, 
 		unsent = taken ? (const char *)record : unsent;
 	}
 	size -= (size_t)(unsent - (const char *)data);
-	return size ? stage_records(stage->next, unsent, size, err) : 0;
+	return stage_records(stage->next, unsent, size, err);
 }
 
 static int identify_round(struct stage *stage, uint64_t horizon, struct error *err)

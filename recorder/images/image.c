@@ -35,6 +35,11 @@ size_t image_path_length(const char *path)
 		       : length;
 }
 
+uint64_t image_path_key(const char *path)
+{
+	return hash_bytes(path, image_path_length(path));
+}
+
 struct image_ref image_ref_make(const char *path, uint16_t misc,
 				const union file_identity *identity)
 {

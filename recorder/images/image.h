@@ -69,3 +69,6 @@ static inline bool image_path_is_file(const char *path)
 
 /* The length of a path without the kernel's " (deleted)". */
 size_t image_path_length(const char *path);
+
+/* A hash of that much of it. */
+uint64_t image_path_key(const char *path);

@@ -94,11 +94,6 @@ void build_ids_note_mapping(void *context, uint32_t pid, const struct mapping *m
 		add_waiter(ids, image, NULL);
 }
 
-static uint64_t path_key(const char *path)
-{
-	return hash_bytes(path, image_path_length(path));
-}
-
 static bool is_listed(const struct build_ids *ids, const struct image *image)
 {
 	return image->sampled_in == ids->file && image->id.size &&
@@ -110,10 +105,10 @@ static struct image *find_second(struct build_ids *ids, const struct mmap2_recor
 {
 	struct image_ref ref = image_ref_of_record(record);
 	struct image *image = image_table_get(&ids->images, &ref);
-	const struct image *first = hashmap_get(&ids->paths, path_key(record->path));
+	const struct image *first = hashmap_get(&ids->paths, image_path_key(record->path));
 
 	if (image && !first)
-		hashmap_put(&ids->paths, path_key(record->path), image);
+		hashmap_put(&ids->paths, image_path_key(record->path), image);
 	if (!image || !first || first == image)
 		return NULL;
 	image->second_in = ids->file;
@@ -133,7 +128,7 @@ static void write_mapping(struct build_ids *ids, const struct mmap2_record *reco
 			  const struct image *image)
 {
 	struct mmap2_record *copy = buf_extend(&ids->out, record->header.size);
-	const struct image *first = hashmap_get(&ids->paths, path_key(image->path));
+	const struct image *first = hashmap_get(&ids->paths, image_path_key(image->path));
 
 	if (!copy)
 		return;
@@ -142,18 +137,6 @@ static void write_mapping(struct build_ids *ids, const struct mmap2_record *reco
 	if (image->id.size || is_gone(image) ||
 	    (image->state == IMAGE_READ && first && first->id.size))
 		mmap2_set_build_id(copy, image->id.size ? &image->id : &build_id_unknown);
-}
-
-static int pass_on(struct build_ids *ids, struct error *err)
-{
-	if (ids->out.failed)
-		return error_no_memory(err);
-
-	int rc = ids->out.size ? stage_records(ids->stage.next, ids->out.data, ids->out.size, err)
-			       : 0;
-
-	buf_clear(&ids->out);
-	return rc;
 }
 
 static int ids_records(struct stage *stage, const void *data, size_t size, struct error *err)
@@ -173,7 +156,7 @@ static int ids_records(struct stage *stage, const void *data, size_t size, struc
 		else if (!image_awaits_id(image) || !add_waiter(ids, image, mapping))
 			write_mapping(ids, mapping, image);
 	}
-	return pass_on(ids, err);
+	return stage_pass(ids->stage.next, &ids->out, err);
 }
 
 static void release(struct build_ids *ids, struct id_waiter *waiter)
@@ -204,7 +187,7 @@ static int release_waiters(struct build_ids *ids, uint64_t now, struct error *er
 			release(ids, waiter);
 	}
 	ids->waiter_count = kept;
-	return pass_on(ids, err);
+	return stage_pass(ids->stage.next, &ids->out, err);
 }
 
 static int ids_round(struct stage *stage, uint64_t horizon, struct error *err)
@@ -269,10 +252,10 @@ static void add_unknown_entries(const struct build_ids *ids, struct buf *body)
 		    (gone ? image->second_in == ids->file : image->state != IMAGE_READ))
 			continue;
 
-		const struct image *other = hashmap_get(&seen, path_key(image->path));
+		const struct image *other = hashmap_get(&seen, image_path_key(image->path));
 
 		if (!other || other->id.size)
-			body->failed |= hashmap_put(&seen, path_key(image->path), image) < 0;
+			body->failed |= hashmap_put(&seen, image_path_key(image->path), image) < 0;
 		if ((gone && image->error == ESTALE) ||
 		    (other && !(other->id.size && image->id.size) &&
 		     (other->id.size || image->id.size || other->checksum != image->checksum)))

@@ -83,20 +83,12 @@ int stacks_new(const struct stacks_setup *setup, struct stacks **ret, struct err
 	return 0;
 }
 
-static struct stage *link_before(struct stage *stage, struct stage *next)
-{
-	if (stage)
-		stage->next = next;
-	return stage ?: next;
-}
-
 void stacks_free(struct stacks *stacks)
 {
 	if (!stacks)
 		return;
-	stage_free_chain(
-		link_before(stacks->unwinder,
-			    link_before(stacks->adviser, link_before(stacks->trimmer, NULL))));
+	stage_free_chain(stage_link(
+		stacks->unwinder, stage_link(stacks->adviser, stage_link(stacks->trimmer, NULL))));
 	free(stacks);
 }
 
@@ -107,12 +99,12 @@ const struct schema *stacks_schema(const struct stacks *stacks)
 
 struct stage *stacks_link_unwinder(struct stacks *stacks, struct stage *next)
 {
-	return link_before(stacks->unwinder, next);
+	return stage_link(stacks->unwinder, next);
 }
 
 struct stage *stacks_link_trimmer(struct stacks *stacks, struct stage *next)
 {
-	return link_before(stacks->trimmer, next);
+	return stage_link(stacks->trimmer, next);
 }
 
 int stacks_link_adviser(struct stacks *stacks, const struct task_table *tasks, struct stage **first,
@@ -121,7 +113,7 @@ int stacks_link_adviser(struct stacks *stacks, const struct task_table *tasks, s
 	struct advice_setup setup = { stacks->setup.plan, stacks_schema(stacks), tasks };
 
 	TRY(advice_stage_new(&setup, &stacks->adviser, err));
-	*first = link_before(stacks->adviser, *first);
+	*first = stage_link(stacks->adviser, *first);
 	return 0;
 }
 

@@ -76,19 +76,6 @@ static uint64_t now_ms(void)
 	return clock_ns(CLOCK_MONOTONIC) / NS_PER_MS;
 }
 
-static int pass_on(struct unwinder *unwinder, struct error *err)
-{
-	struct buf *out = &unwinder->out;
-
-	if (out->failed)
-		return error_no_memory(err);
-
-	int rc = stage_records(unwinder->stage.next, out->data, out->size, err);
-
-	buf_clear(out);
-	return rc;
-}
-
 static void collect(struct unwinder *unwinder, int wait_ms)
 {
 	struct worker *worker = unwinder->store.worker;
@@ -166,7 +153,7 @@ static int replay_one(struct unwinder *unwinder, struct replay_pass *pass,
 	if (frames / SHRINK_EVERY != unwinder->samples.stats.frames / SHRINK_EVERY)
 		cfi_store_shrink(&unwinder->store);
 	if (unwinder->out.size >= OUT_BATCH)
-		TRY(pass_on(unwinder, err));
+		TRY(stage_pass(unwinder->stage.next, &unwinder->out, err));
 	return 1;
 }
 
@@ -206,7 +193,7 @@ static int replay(struct unwinder *unwinder, struct replay_pass pass, struct err
 		unwinder->behind = pass.filling && !rc;
 	if (drop(unwinder, done) < 0)
 		return error_no_memory(err);
-	return rc < 0 ? rc : pass_on(unwinder, err);
+	return rc < 0 ? rc : stage_pass(unwinder->stage.next, &unwinder->out, err);
 }
 
 static int enqueue(struct unwinder *unwinder, const struct perf_event_header *record, uint64_t time,
