@@ -1,6 +1,36 @@
 #include "recorder/events/attr_text.h"
 
 #include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+static const char flag_names[] =
+	"disabled inherit pinned exclusive exclude_user exclude_kernel exclude_hv exclude_idle "
+	"mmap comm freq inherit_stat enable_on_exec task watermark precise_ip precise_ip mmap_data "
+	"sample_id_all exclude_host exclude_guest exclude_callchain_kernel exclude_callchain_user "
+	"mmap2 comm_exec use_clockid context_switch write_backward namespaces ksymbol bpf_event "
+	"aux_output cgroup text_poke build_id inherit_thread remove_on_exec sigtrap "
+	"defer_callchain defer_output";
+
+struct unit_text attr_bit_name(const char *names, unsigned bit)
+{
+	struct unit_text name;
+
+	for (unsigned i = 0; i < bit && *names; i++) {
+		names += strcspn(names, " ");
+		names += *names == ' ';
+	}
+	if (*names)
+		snprintf(name.text, sizeof(name.text), "%.*s", (int)strcspn(names, " "), names);
+	else
+		snprintf(name.text, sizeof(name.text), "bit%u", bit);
+	return name;
+}
+
+struct unit_text attr_flag_name(unsigned bit)
+{
+	return attr_bit_name(flag_names, bit);
+}
 
 static void add_field(struct buf *out, const char *name, uint64_t value, bool hexadecimal)
 {
@@ -10,52 +40,6 @@ static void add_field(struct buf *out, const char *name, uint64_t value, bool he
 
 #define NUMBER(field) add_field(out, #field, (uint64_t)perf->field, false)
 #define MASK(field) add_field(out, #field, perf->field, true)
-#define FLAG(field)                 \
-	{                           \
-#field, perf->field \
-	}
-
-static void add_flags(const struct perf_event_attr *perf, struct buf *out)
-{
-	const struct {
-		const char *name;
-		bool set;
-	} flags[] = {
-		FLAG(disabled),
-		FLAG(inherit),
-		FLAG(pinned),
-		FLAG(exclusive),
-		FLAG(exclude_user),
-		FLAG(exclude_kernel),
-		FLAG(exclude_hv),
-		FLAG(exclude_idle),
-		FLAG(mmap),
-		FLAG(comm),
-		FLAG(freq),
-		FLAG(inherit_stat),
-		FLAG(enable_on_exec),
-		FLAG(task),
-		FLAG(mmap_data),
-		FLAG(sample_id_all),
-		FLAG(exclude_host),
-		FLAG(exclude_guest),
-		FLAG(exclude_callchain_kernel),
-		FLAG(exclude_callchain_user),
-		FLAG(mmap2),
-		FLAG(comm_exec),
-		FLAG(use_clockid),
-		FLAG(context_switch),
-		FLAG(namespaces),
-		FLAG(ksymbol),
-		FLAG(bpf_event),
-		FLAG(cgroup),
-		FLAG(build_id),
-	};
-
-	for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
-		if (flags[i].set)
-			buf_printf(out, " %s", flags[i].name);
-}
 
 void attr_format(const union attr *attr, struct buf *out)
 {
@@ -77,5 +61,11 @@ void attr_format(const union attr *attr, struct buf *out)
 	NUMBER(sample_stack_user);
 	NUMBER(sample_max_stack);
 	NUMBER(clockid);
-	add_flags(perf, out);
+
+	union attr flags = *attr;
+
+	flags.perf.precise_ip = 0;
+	for (unsigned bit = 0; bit < 64; bit++)
+		if (flags.words[ATTR_FLAGS_WORD] >> bit & 1)
+			buf_printf(out, " %s", attr_flag_name(bit).text);
 }

@@ -7,18 +7,9 @@
 #include "common/feature_parse.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "recorder/events/attr_text.h"
 
-#define FLAGS_WORD 5 /* of the attr */
-
-/* Names in the order of their bits. They are spelled out here because a capture can be newer than
- * the headers that lrec was built with. */
-static const char flag_names[] =
-	"disabled inherit pinned exclusive exclude_user exclude_kernel exclude_hv exclude_idle "
-	"mmap comm freq inherit_stat enable_on_exec task watermark precise_ip precise_ip mmap_data "
-	"sample_id_all exclude_host exclude_guest exclude_callchain_kernel exclude_callchain_user "
-	"mmap2 comm_exec use_clockid context_switch write_backward namespaces ksymbol bpf_event "
-	"aux_output cgroup text_poke build_id inherit_thread remove_on_exec sigtrap "
-	"defer_callchain defer_output";
+/* For attr_bit_name(). */
 static const char sample_names[] =
 	"IP TID TIME ADDR READ CALLCHAIN ID CPU PERIOD STREAM_ID RAW BRANCH_STACK REGS_USER "
 	"STACK_USER WEIGHT DATA_SRC IDENTIFIER TRANSACTION REGS_INTR PHYS_ADDR AUX CGROUP "
@@ -27,21 +18,6 @@ static const char read_names[] = "TOTAL_TIME_ENABLED TOTAL_TIME_RUNNING ID GROUP
 static const char branch_names[] =
 	"USER KERNEL HV ANY ANY_CALL ANY_RETURN IND_CALL ABORT_TX IN_TX NO_TX COND CALL_STACK "
 	"IND_JUMP CALL NO_FLAGS NO_CYCLES TYPE_SAVE HW_INDEX PRIV_SAVE COUNTERS";
-
-static struct unit_text bit_name(const char *names, unsigned bit)
-{
-	struct unit_text name;
-
-	for (unsigned i = 0; i < bit && *names; i++) {
-		names += strcspn(names, " ");
-		names += *names == ' ';
-	}
-	if (*names)
-		snprintf(name.text, sizeof(name.text), "%.*s", (int)strcspn(names, " "), names);
-	else
-		snprintf(name.text, sizeof(name.text), "bit%u", bit);
-	return name;
-}
 
 static void set_number(json_t *object, const char *key, uint64_t value)
 {
@@ -64,7 +40,7 @@ static void set_bits(json_t *object, const char *key, uint64_t mask, const char 
 
 	for (unsigned bit = 0; bit < 64; bit++)
 		if (mask >> bit & 1)
-			json_array_append_new(list, json_string(bit_name(names, bit).text));
+			json_array_append_new(list, json_string(attr_bit_name(names, bit).text));
 	json_object_set_new(object, key, list);
 }
 
@@ -94,8 +70,8 @@ json_t *decode_attr(const union attr *attr)
 	if (perf->use_clockid)
 		json_object_set_new(object, "clockid", json_integer(perf->clockid));
 	for (unsigned bit = 0; bit < 64; bit++)
-		set_number(object, bit_name(flag_names, bit).text,
-			   attr->words[FLAGS_WORD] >> bit & 1);
+		set_number(object, attr_flag_name(bit).text,
+			   attr->words[ATTR_FLAGS_WORD] >> bit & 1);
 	set_number(object, "precise_ip", perf->precise_ip);
 	return object;
 }
@@ -105,9 +81,9 @@ static uint64_t any_event_has(const struct schema *schema, const char *flag)
 	uint64_t flags = 0;
 
 	for (size_t i = 0; i < schema->count; i++)
-		flags |= schema->events[i]->attr.words[FLAGS_WORD];
+		flags |= schema->events[i]->attr.words[ATTR_FLAGS_WORD];
 	for (unsigned bit = 0; bit < 64; bit++)
-		if (strcmp(bit_name(flag_names, bit).text, flag) == 0)
+		if (strcmp(attr_flag_name(bit).text, flag) == 0)
 			return flags >> bit & 1;
 	return 0;
 }
