@@ -98,9 +98,14 @@ int capture_set_add(struct capture_set *set, const char *path, struct error *err
 		return add_file(set, path, false, err);
 	set->has_folder = true;
 	TRY(add_folder(set, path, 0, err));
-	if (set->count == before)
-		return error_plain(err, ENOENT, "%s is a directory with no capture in it", path);
-	return 0;
+	if (set->count > before)
+		return 0;
+
+	int rc = error_plain(err, ENOENT, "%s is a directory with no capture in it", path);
+
+	error_hint(err, "name a file or a folder of files; perf's directory captures, from "
+			"--threads or --kcore, are not supported");
+	return rc;
 }
 
 /* Goes on without a file that is at fault, unless it is the only one or its name is the fault. */
