@@ -46,12 +46,15 @@ static size_t copies_pending(const struct image_table *table)
 	return count;
 }
 
-/* A copier mostly waits for the disk, so when one is behind, the next starts beside it. */
-static struct worker *choose_copier(const struct image_table *table)
+/* A copier mostly waits for the disk, so when one is behind, the next starts beside it.
+ * An open file keeps its filesystem from being unmounted. So a container's does not queue at the
+ * first, behind the host's libraries and the kernel's symbols. */
+static struct worker *choose_copier(const struct image_table *table, bool off_path)
 {
-	struct worker *best = table->copiers[0];
+	size_t first = off_path ? 1 : 0;
+	struct worker *best = table->copiers[first];
 
-	for (size_t i = 1; i < IMAGE_COPIERS && worker_pending(best) >= COPIER_BEHIND; i++)
+	for (size_t i = first + 1; i < IMAGE_COPIERS && worker_pending(best) >= COPIER_BEHIND; i++)
 		if (worker_pending(table->copiers[i]) < worker_pending(best))
 			best = table->copiers[i];
 	return best;
@@ -181,7 +184,7 @@ static void submit_copy(struct image_table *table, struct image_job *job)
 	if (job->image)
 		job->image->copy_begun = job->image->copying = true;
 	job->job = (struct job){ run_copy, finish_copy };
-	worker_submit(choose_copier(table), &job->job);
+	worker_submit(choose_copier(table, job->off_path), &job->job);
 }
 
 static bool needs_copy(const struct image_table *table, const struct image *image)
