@@ -45,10 +45,7 @@ static bool rings_are_filling(void *counters)
 /* Puts `stage`, if there is one, at the head of the chain. */
 static void prepend(struct drain *drain, struct stage *stage)
 {
-	if (stage) {
-		stage->next = drain->first;
-		drain->first = stage;
-	}
+	drain->first = stage_link(stage, drain->first);
 }
 
 static int add_identifier(struct pipeline *pipeline, struct error *err)
@@ -286,9 +283,7 @@ static int write_losses(struct pipeline *pipeline, struct error *err)
 			   &(struct record_origin){ .id = event->ids[0] });
 		pipeline->losses_written[i] = totals.lost;
 	}
-	if (records.failed)
-		return error_no_memory(err);
-	return stage_records(output_stage(pipeline->output), records.data, records.size, err);
+	return stage_pass(output_stage(pipeline->output), &records, err);
 }
 
 static int check_file_limit(struct pipeline *pipeline, struct error *err)

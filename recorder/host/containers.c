@@ -93,9 +93,7 @@ void cgroup_owner_of(const char *path, size_t length, struct cgroup_owner *ret)
 
 void pod_names_done(struct pod_names *names)
 {
-	hashmap_for_each(slot, &names->by_id)
-		free(slot->value);
-	hashmap_done(&names->by_id);
+	hashmap_done_with_values(&names->by_id);
 }
 
 static uint64_t key_of(const char *id)

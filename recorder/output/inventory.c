@@ -356,9 +356,7 @@ void inventory_done(struct inventory *inventory)
 {
 	if (!inventory->prefix)
 		return;
-	hashmap_for_each(slot, &inventory->by_stamp)
-		free(slot->value);
-	hashmap_done(&inventory->by_stamp);
+	hashmap_done_with_values(&inventory->by_stamp);
 	buf_done(&inventory->vanished);
 	fd_close(&inventory->changes_fd);
 	free(TAKE(inventory->prefix));

@@ -243,15 +243,10 @@ static int count_readings(struct gatherer *gatherer, const struct perf_event_att
 	for (size_t at = group ? 1 + times : 0; at + step <= sample->read_words; at += step) {
 		uint64_t value = sample->read[at], id = sample->read[at + id_at];
 		uint64_t key = hash_mix(id) + (attr->inherit ? sample->origin.tid : 0);
-		uint64_t *last = hashmap_get(&gatherer->readings, key);
+		uint64_t *last = hashmap_get_or_add(&gatherer->readings, key, sizeof(*last));
 
-		if (!last) {
-			last = calloc(1, sizeof(*last));
-			if (!last || hashmap_put(&gatherer->readings, key, last) < 0) {
-				free(last);
-				return -ENOMEM;
-			}
-		}
+		if (!last)
+			return -ENOMEM;
 		if (wanted && value > *last)
 			TRY(count(gatherer, schema_find(gatherer->schema, id), value - *last));
 		*last = value;
@@ -426,9 +421,7 @@ static void gatherer_release(struct gatherer **pointer)
 
 	if (!gatherer)
 		return;
-	hashmap_for_each(slot, &gatherer->readings)
-		free(slot->value);
-	hashmap_done(&gatherer->readings);
+	hashmap_done_with_values(&gatherer->readings);
 	owners_done(&gatherer->owners);
 	task_table_done(&gatherer->tasks);
 	timeline_done(&gatherer->queue);

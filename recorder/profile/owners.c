@@ -221,7 +221,5 @@ const struct owner *owners_get(struct owners *owners, uint64_t id)
 
 void owners_done(struct owners *owners)
 {
-	hashmap_for_each(slot, &owners->cgroups)
-		free(slot->value);
-	hashmap_done(&owners->cgroups);
+	hashmap_done_with_values(&owners->cgroups);
 }

@@ -102,11 +102,9 @@ int profile_add_tags(struct profile *profile, const struct buf *labels, uint32_t
 		}
 	}
 	TRY(ARRAY_RESERVE(profile->tags, profile->tag_capacity, profile->tag_count + 1 + count));
-	at = malloc(sizeof(*at));
-	if (!at || hashmap_put(&profile->tag_sets, key, at) < 0) {
-		free(at);
+	at = hashmap_get_or_add(&profile->tag_sets, key, sizeof(*at));
+	if (!at)
 		return -ENOMEM;
-	}
 	profile->tags[profile->tag_count++] = count;
 	*ret = *at = (uint32_t)profile->tag_count;
 	memcpy(profile->tags + *at, labels->data, labels->size);

@@ -10,15 +10,7 @@
 
 int describe_flush(struct describer *describer, struct error *err)
 {
-	struct buf *out = &describer->out;
-
-	if (out->failed)
-		return error_no_memory(err);
-
-	int rc = out->size ? stage_records(describer->sink, out->data, out->size, err) : 0;
-
-	buf_clear(out);
-	return rc;
+	return stage_pass(describer->sink, &describer->out, err);
 }
 
 static int flush_if_full(struct describer *describer, struct error *err)

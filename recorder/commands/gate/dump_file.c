@@ -16,17 +16,10 @@ struct dump_parser {
 	bool from_callgrind, whole;
 };
 
-static void names_done(struct hashmap *names)
-{
-	hashmap_for_each(slot, names)
-		free(slot->value);
-	hashmap_done(names);
-}
-
 static void dump_parser_done(struct dump_parser *parser)
 {
-	names_done(&parser->functions);
-	names_done(&parser->objects);
+	hashmap_done_with_values(&parser->functions);
+	hashmap_done_with_values(&parser->objects);
 }
 
 static bool skip(char **line, const char *prefix)

@@ -43,12 +43,8 @@ struct dump_sum {
 
 static void dump_sum_done(struct dump_sum *sum)
 {
-	hashmap_for_each(slot, &sum->processes)
-		free(slot->value);
-	hashmap_done(&sum->processes);
-	hashmap_for_each(slot, &sum->fork_points)
-		free(slot->value);
-	hashmap_done(&sum->fork_points);
+	hashmap_done_with_values(&sum->processes);
+	hashmap_done_with_values(&sum->fork_points);
 	dump_stacks_done(&sum->stacks);
 	free(sum->function);
 }
@@ -58,16 +54,6 @@ static bool is_among(const char *name, const char *const *names)
 	while (*names && strcmp(*names, name))
 		names++;
 	return *names;
-}
-
-/* Gives a zeroed value for a new key, or NULL. */
-static void *find_or_add(struct hashmap *map, uint64_t key, size_t size)
-{
-	void *value = hashmap_get(map, key);
-
-	if (!value && (value = calloc(1, size)) && hashmap_put(map, key, value) < 0)
-		free(TAKE(value));
-	return value;
 }
 
 static int refuse_unseen(const char *what, struct error *err)
@@ -85,7 +71,7 @@ static int take_start(struct dump_sum *sum, pid_t pid, struct error *err)
 {
 	bool first = !sum->processes.count, known = hashmap_get(&sum->processes, (uint64_t)pid);
 	struct dumping_process *process =
-		find_or_add(&sum->processes, (uint64_t)pid, sizeof(*process));
+		hashmap_get_or_add(&sum->processes, (uint64_t)pid, sizeof(*process));
 
 	if (!process)
 		return error_no_memory(err);
@@ -153,7 +139,7 @@ static int follow_forks(struct dump_sum *sum, const struct dumping_process *proc
 	}
 	if (!is_among(dump->trigger, fork_functions))
 		return 0;
-	children = find_or_add(&sum->fork_points, dump->last_block, sizeof(*children));
+	children = hashmap_get_or_add(&sum->fork_points, dump->last_block, sizeof(*children));
 	if (!children)
 		return error_no_memory(err);
 	++*children;

@@ -7,9 +7,7 @@
 
 void function_finder_done(struct function_finder *finder)
 {
-	hashmap_for_each(slot, &finder->images)
-		free(slot->value);
-	hashmap_done(&finder->images);
+	hashmap_done_with_values(&finder->images);
 	free(TAKE(finder->found));
 }
 

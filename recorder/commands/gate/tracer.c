@@ -32,13 +32,11 @@ struct tracer {
 
 static struct traced_thread *find_or_add(struct tracer *tracer, pid_t tid)
 {
-	struct traced_thread *thread = hashmap_get(&tracer->threads, (uint64_t)tid);
+	struct traced_thread *thread =
+		hashmap_get_or_add(&tracer->threads, (uint64_t)tid, sizeof(*thread));
 
-	if (thread || !(thread = calloc(1, sizeof(*thread))))
-		return thread;
-	thread->tid = tid;
-	if (hashmap_put(&tracer->threads, (uint64_t)tid, thread) < 0)
-		free(TAKE(thread));
+	if (thread)
+		thread->tid = tid;
 	return thread;
 }
 
@@ -235,8 +233,6 @@ void tracer_free(struct tracer *tracer)
 		poll(NULL, 0, 1);
 		tracer_tend(tracer, &(struct command){ 0 }, &ignored);
 	}
-	hashmap_for_each(slot, &tracer->threads)
-		free(slot->value);
-	hashmap_done(&tracer->threads);
+	hashmap_done_with_values(&tracer->threads);
 	free(tracer);
 }
