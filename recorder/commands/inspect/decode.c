@@ -173,12 +173,6 @@ struct time_text decode_wall_time(const struct features *features, uint64_t ns)
 	return utc_text(clock->wall_ns + ns - clock->clock_ns);
 }
 
-void decode_hex(const uint8_t *bytes, size_t size, struct buf *out)
-{
-	for (size_t i = 0; i < size; i++)
-		buf_printf(out, "%02x", bytes[i]);
-}
-
 static void add_command_line(struct feature_cursor *body, struct buf *out)
 {
 	for (uint32_t words = feature_take_u32(body); words && !body->overrun; words--) {

@@ -19,7 +19,6 @@ struct record_switch decode_switch(const struct schema *schema, uint32_t type);
 
 /* Appends the gist of a feature, or nothing if only its size can be told. */
 void decode_feature(const struct features *features, unsigned bit, struct buf *out);
-void decode_hex(const uint8_t *bytes, size_t size, struct buf *out);
 
 /* Returned by value, like a struct unit_text. */
 struct time_text {

@@ -1,4 +1,5 @@
 #include "common/feature_parse.h"
+#include "common/image_id.h"
 #include "recorder/commands/inspect/decode.h"
 #include "recorder/commands/inspect/views.h"
 
@@ -112,12 +113,11 @@ static json_t *build_ids_json(const struct features *features)
 	json_t *list = json_array();
 
 	while (feature_take_build_id(&body, &entry)) {
-		AUTO(buf_done) struct buf id = { 0 };
+		struct build_id id = build_id_make(entry.id, entry.size);
 
-		decode_hex(entry.id, entry.size, &id);
-		list = with(
-			list, NULL,
-			json_pack("{so ss}", "path", json_text(entry.path), "id", buf_text(&id)));
+		list = with(list, NULL,
+			    json_pack("{so ss}", "path", json_text(entry.path), "id",
+				      build_id_format(&id).text));
 	}
 	return list;
 }

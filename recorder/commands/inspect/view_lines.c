@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
+#include "common/image_id.h"
 #include "common/text.h"
 #include "recorder/commands/inspect/decode.h"
 #include "recorder/commands/inspect/views.h"
@@ -87,9 +88,9 @@ static void add_mapping(const struct perf_event_header *record, struct buf *out)
 		buf_printf(out, "%c%c%c ", map->prot & PROT_READ ? 'r' : '-',
 			   map->prot & PROT_WRITE ? 'w' : '-', map->prot & PROT_EXEC ? 'x' : '-');
 	if (second && (record->misc & PERF_RECORD_MISC_MMAP_BUILD_ID)) {
-		buf_printf(out, "build_id=");
-		decode_hex(map->build_id, MIN(map->build_id_size, BUILD_ID_SIZE_MAX), out);
-		buf_printf(out, " ");
+		struct build_id id = build_id_make(map->build_id, map->build_id_size);
+
+		buf_printf(out, "build_id=%s ", build_id_format(&id).text);
 	}
 	text_add_printable(out, second ? map->path : ((const struct mmap_record *)record)->path);
 }
