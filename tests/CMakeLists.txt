@@ -13,6 +13,7 @@ foreach(source ${units})
 	set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY unit)
 	add_test(NAME ${name} COMMAND ${name})
 endforeach()
+target_compile_definitions(test_compatibility PRIVATE SOURCE_ROOT="${PROJECT_SOURCE_DIR}")
 
 add_subdirectory(workloads)
 add_subdirectory(fuzz)

@@ -36,12 +36,9 @@ static void row_of(const struct option_group *group, const struct option_spec *s
 UNIT(the_page_and_the_table_agree)
 {
 	AUTO(buf_done) struct buf page = { 0 };
-	int folder_length = (int)(strrchr(__FILE__, '/') - __FILE__);
 	size_t rows = 0;
 
-	assert_int_equal(
-		file_read_text(&page, "%.*s/../../docs/compatibility.md", folder_length, __FILE__),
-		0);
+	assert_int_equal(file_read_text(&page, "%s/docs/compatibility.md", SOURCE_ROOT), 0);
 
 	const char *table = strstr(buf_text(&page), "\n## Options");
 
