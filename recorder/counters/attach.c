@@ -449,8 +449,7 @@ static int open_late_children(struct attach *attach, struct error *err)
 			continue;
 		doubtful->items[kept++] = id;
 		notice("thread %d may have been begun before lrec had attached to its parent, so "
-		       "its "
-		       "first moments, and what it started in them, may be missing",
+		       "its first moments, and what it started in them, may be missing",
 		       id.tid);
 	}
 	doubtful->count = kept;

@@ -14,7 +14,7 @@ from harness.production import start_ready
 
 FAULTS = ["-e", "page-faults", "-c", 1, "-d"]
 PAGES = 3  # that each of many_threads' threads touches
-COMPLETE = "attached to"  # said with -v, once no thread can be in a fork that began earlier
+COMPLETE = "lrec: attached to"  # said with -v, once no thread can be in a fork begun earlier
 
 
 @pytest.fixture(autouse=True)
