@@ -46,14 +46,17 @@ def beside_perf(bench: Bench, targets: Mapping[str, float]) -> dict[str, Figures
     results = at_once(bench, recorders, "sleep", SECONDS)
     for option, share in targets.items():
         ours = results[option]
-        bench.at_most(f"{option}: file / perf's", ours["file bytes"] / results["perf -z"]["file bytes"],
+        bench.at_most(f"{option}: file / perf's",
+                      ours["file bytes"] / results["perf -z"]["file bytes"],
                       share)
-        bench.at_most(f"{option}: CPU / perf's", ours["CPU ms"] / results["perf -z"]["CPU ms"], 1 / 3)
+        bench.at_most(f"{option}: CPU / perf's", ours["CPU ms"] / results["perf -z"]["CPU ms"],
+                      1 / 3)
         if RELEASE.exists():
             bench.at_most(f"{option}: CPU / the release's",
                           ours["CPU ms"] / results["release -z"]["CPU ms"], 1.25)
     if not RELEASE.exists():
-        bench.check("CPU / the release's: not measured until scripts/test --readers builds it", False)
+        bench.check("CPU / the release's: not measured until scripts/test --readers builds it",
+                    False)
     return results
 
 
@@ -92,7 +95,8 @@ def small_unwind(bench: Bench) -> None:
 
     ours, theirs = bench.compare({
         "lrec": partial(run, LREC, "--call-graph", "unwind", "--compact"),
-        "perf": partial(run, "perf", "record", "-z", "--call-graph", "dwarf,64000")}, runs=1).values()
+        "perf": partial(run, "perf", "record", "-z", "--call-graph", "dwarf,64000")},
+                                 runs=1).values()
     bench.at_least("perf's file / lrec's", theirs["file bytes"] / ours["file bytes"], 200)
 
 
@@ -106,4 +110,5 @@ def compact_soak(bench: Bench) -> None:
     bench.note("samples", figures["samples"])
     bench.at_least("intervals that a full table ended", figures["compact"]["ended_early"], 10)
     bench.at_most("peak RSS MB", peaks[-1] / 1e6, 32)
-    bench.at_most("peak RSS / that after a quarter of the time", peaks[-1] / peaks[len(peaks) // 4], 1.1)
+    bench.at_most("peak RSS / that after a quarter of the time",
+                  peaks[-1] / peaks[len(peaks) // 4], 1.1)

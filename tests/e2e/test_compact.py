@@ -192,7 +192,8 @@ def test_recording_keeps_every_period(lrec, perf, workload, options):
     assert f"folded {figures['samples']:,} samples into {len(capture.samples)}" in done.stderr
     assert bool(capture.compressed) == ("level=0" not in options)
     assert not any("CPU" in attr.sample for attr in capture.attrs)
-    assert self_periods(perf, "perf.data")["paced_faults", "touch_page"] == 400 * len(capture.events)
+    assert self_periods(perf, "perf.data")["paced_faults",
+                                           "touch_page"] == 400 * len(capture.events)
 
 
 def test_the_whole_system(lrec, perf, workload):
@@ -204,7 +205,8 @@ def test_the_whole_system(lrec, perf, workload):
 
 
 def test_each_segment_stands_alone(lrec, perf, workload):
-    lrec("--compact", "--switch-output=30ms", "--summary", "summary.json", "-g", *FAULTS, "sh", "-c",
+    lrec("--compact", "--switch-output=30ms", "--summary", "summary.json", "-g", *FAULTS, "sh",
+         "-c",
          'for i in $(seq 8); do "$0" 100 4; done', workload("paced_faults"))
     files = [file for file in segments() if perfdata.load(file).samples]
     assert len(files) > 2
@@ -259,7 +261,8 @@ def test_a_kill_loses_only_the_last_interval_even_when_idle(lrec, perf, workload
 
 @pytest.mark.plain
 def test_a_full_table_ends_the_interval_early(lrec, workload):
-    _, figures, _ = summarized(lrec, "--compact=1h", "-g", *FAULTS, workload("new_stacks"), 20000, 40)
+    _, figures, _ = summarized(lrec, "--compact=1h", "-g", *FAULTS, workload("new_stacks"), 20000,
+                               40)
     assert figures["compact"]["ended_early"] >= 1
     assert periods("perf.data")["page-faults:u"] == figures["samples"]
     assert figures["recorder"]["peak_rss_bytes"] < 32e6
@@ -311,6 +314,7 @@ def test_inspect_says_so_and_the_file_spans_the_same_time(lrec, workload):
     assert compact["events"][0]["period"] == full["events"][0]["samples"]
     assert re.search(r" compact .* perf.data", lrec("inspect", "full.data", "perf.data").stdout)
     (first, last), (our_first, our_last) = (
-        (min(times), max(times)) for times in ([sample.time for sample in perfdata.load(file).samples]
+        (min(times),
+         max(times)) for times in ([sample.time for sample in perfdata.load(file).samples]
                                                for file in ("full.data", "perf.data")))
     assert 0 <= our_first - first < 100 and our_last == last

@@ -21,14 +21,16 @@ def known_rows(perf, file, children, sort="comm,dso,sym"):
 
     perf 7.2 finds inlined functions in only some of the processes that run the same code.
     """
-    report = perf.report("--children" if children else "--no-children", "-g", "none", "--sort", sort,
+    report = perf.report("--children" if children else "--no-children", "-g", "none", "--sort",
+                         sort,
                          "--no-inline", "--show-total-period", "-t", "|", file=file, allow="lost")
     rows, event = [], None
     for line in report.splitlines():
         heading = re.match(r"# Samples: .* of events? '(.*)'", line)
         event = heading[1] if heading else event
         if line.startswith("# Event count") or (
-                "|" in line and line[0] != "#" and not re.search(r"\[.\] (0x\w+|0+)\s*(\||$)", line)):
+                "|" in line and line[0] != "#"
+                and not re.search(r"\[.\] (0x\w+|0+)\s*(\||$)", line)):
             rows.append((event, *(cell.strip() for cell in line.split("|"))))
     return sorted(rows)
 

@@ -41,7 +41,8 @@ def test_annotate_is_the_same(lrec, other_perf, workload):
 
 @pytest.mark.parametrize("output", ["perf.data", "-"])
 def test_a_live_capture(lrec, other_perf, workload, output):
-    done = lrec("--compact=20ms", "--compression-level=0", "-o", output, "-g", "-e", "page-faults:u",
+    done = lrec("--compact=20ms", "--compression-level=0", "-o", output, "-g", "-e",
+                "page-faults:u",
                 "-c", 1, "sh", "-c", '"$0" 100 4; "$0" 100 4; :', workload("paced_faults"))
     if output == "-":
         Path("perf.data").write_bytes(done.stdout_bytes)
@@ -75,7 +76,8 @@ def samply_stacks(shell, file):
 def test_samply_has_every_stack_and_its_time(lrec, shell, workload, interval):
     both(lrec, "-g", "-e", "cpu-clock:u", "-F", 1000, "sh", "-c", '"$0" 40; "$0" 40; :',
          workload("spin"), interval=interval)
-    (full, _), (compact, count) = (samply_stacks(shell, file) for file in ("full.data", "perf.data"))
+    (full, _), (compact,
+                count) = (samply_stacks(shell, file) for file in ("full.data", "perf.data"))
     assert count == len(perfdata.load().samples)
     ours, theirs = ({stack: time for stack, time in times.items() if stack[0] == "spin"}
                     for times in (compact, full))
