@@ -313,8 +313,6 @@ def test_inspect_says_so_and_the_file_spans_the_same_time(lrec, workload):
     assert compact["compact"] and compact["events"][0]["samples"] is None
     assert compact["events"][0]["period"] == full["events"][0]["samples"]
     assert re.search(r" compact .* perf.data", lrec("inspect", "full.data", "perf.data").stdout)
-    (first, last), (our_first, our_last) = (
-        (min(times),
-         max(times)) for times in ([sample.time for sample in perfdata.load(file).samples]
-                                               for file in ("full.data", "perf.data")))
-    assert 0 <= our_first - first < 100 and our_last == last
+    theirs, ours = (sorted(sample.time for sample in perfdata.load(file).samples)
+                    for file in ("full.data", "perf.data"))
+    assert 0 <= ours[0] - theirs[0] < 100 and ours[-1] == theirs[-1]

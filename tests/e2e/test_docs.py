@@ -26,7 +26,7 @@ OPTION = re.compile(r"(?<![^\s\[|])(--[a-z][a-z0-9-]*|-[a-zA-Z](?![a-zA-Z]{2}))"
 OTHERS_OPTIONS = {"--show-task-events", "--show-mmap-events", "--max-stack", "--exec-path",
                   "--debug", "--debug-file", "--debugfs-dir", "--no-", "--no-no-",
                   "--no-pager", "--paginate", "--prefix", "-X", "--perf-basic-prof",
-                  "--interpreted-frames-native-stack", "--header-only"}
+                  "--interpreted-frames-native-stack", "--header-only", "--no-inline"}
 SOURCE_FOLDERS = ("common", "writer", "recorder", "scripts", "tests", ".ci", "docs")
 
 

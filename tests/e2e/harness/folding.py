@@ -31,7 +31,9 @@ def known_rows(perf, file, children, sort="comm,dso,sym"):
         if line.startswith("# Event count") or (
                 "|" in line and line[0] != "#"
                 and not re.search(r"\[.\] (0x\w+|0+)\s*(\||$)", line)):
-            rows.append((event, *(cell.strip() for cell in line.split("|"))))
+            # A row's [k] or [.] is that of whichever sample came first.
+            cells = re.sub(r"\[[k.]\] ", "", line).split("|")
+            rows.append((event, *(cell.strip() for cell in cells)))
     return sorted(rows)
 
 
