@@ -17,6 +17,13 @@ uint64_t hash_bytes(const void *data, size_t size)
 	return hash;
 }
 
+uint64_t hash_fixed(uint64_t key, const void *data, size_t size)
+{
+	for (size_t i = 0; i < size; i++)
+		key = (key ^ ((const uint8_t *)data)[i]) * 0x100000001b3;
+	return key;
+}
+
 static int grow(struct hashmap *map)
 {
 	struct hashmap grown = { .capacity = map->capacity ? map->capacity * 2 : 8,
@@ -75,6 +82,23 @@ void *hashmap_remove(struct hashmap *map, uint64_t key)
 	map->slots[hole].value = NULL;
 	map->count--;
 	return value;
+}
+
+void hashmap_filter(struct hashmap *map, bool (*keep)(void *context, void *value), void *context)
+{
+	size_t free_slot = 0;
+
+	if (!map->count)
+		return;
+	while (map->slots[free_slot].value)
+		free_slot++;
+	/* A removal pulls later entries back, but none over a free slot. */
+	for (size_t i = 1; i < map->capacity; i++) {
+		struct hashmap_slot *slot = &map->slots[(free_slot + i) & (map->capacity - 1)];
+
+		while (slot->value && !keep(context, slot->value))
+			hashmap_remove(map, slot->key);
+	}
 }
 
 void hashmap_clear(struct hashmap *map)

@@ -22,6 +22,10 @@ static inline uint64_t hash_mix(uint64_t value)
 	return value ^ (value >> 31);
 }
 
+/* FNV-1a, which is slower, but fixed: files hold it. `key` starts as HASH_FIXED_START. */
+#define HASH_FIXED_START UINT64_C(0xcbf29ce484222325)
+uint64_t hash_fixed(uint64_t key, const void *data, size_t size);
+
 /* Turns bytes into a key. Different bytes can give the same key. */
 uint64_t hash_bytes(const void *data, size_t size);
 
@@ -48,6 +52,9 @@ void *hashmap_get_or_add(struct hashmap *map, uint64_t key, size_t size);
 
 /* Returns the value that was removed, or NULL. */
 void *hashmap_remove(struct hashmap *map, uint64_t key);
+
+/* Removes each entry for which `keep` is false. That may free the value, but not change the map. */
+void hashmap_filter(struct hashmap *map, bool (*keep)(void *context, void *value), void *context);
 
 /* Empties the map and keeps its memory. */
 void hashmap_clear(struct hashmap *map);

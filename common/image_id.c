@@ -1,9 +1,26 @@
 #include "common/image_id.h"
 
+#include "common/hashmap.h"
+
 #define MISC_BUILD_ID_SIZE 0x8000
+#define UNKNOWN_MARK_SIZE (BUILD_ID_SIZE_MAX - sizeof(uint64_t))
 
 const struct build_id build_id_unknown = { BUILD_ID_SIZE_MAX,
 					   { [0 ... BUILD_ID_SIZE_MAX - 1] = 0xff } };
+
+bool build_id_is_unknown(const struct build_id *id)
+{
+	return id->size && !memcmp(id->bytes, build_id_unknown.bytes, UNKNOWN_MARK_SIZE);
+}
+
+struct build_id build_id_of_inode(const union file_identity *file)
+{
+	struct build_id id = build_id_unknown;
+	uint64_t hash = hash_fixed(HASH_FIXED_START, file, sizeof(*file));
+
+	memcpy(id.bytes + UNKNOWN_MARK_SIZE, &hash, sizeof(hash));
+	return id;
+}
 
 struct build_id build_id_make(const void *bytes, size_t size)
 {

@@ -19,6 +19,9 @@ struct build_id_text {
  * no names rather than those of whatever is at the path. */
 extern const struct build_id build_id_unknown;
 
+/* True of that, and of what build_id_of_inode() gives. */
+bool build_id_is_unknown(const struct build_id *id);
+
 struct build_id build_id_make(const void *bytes, size_t size);
 struct build_id_text build_id_format(const struct build_id *id);
 
@@ -47,6 +50,9 @@ union file_identity {
 		uint8_t build_id[BUILD_ID_SIZE_MAX];
 	};
 };
+
+/* An unknown id that still tells this file from others, which embedded names can go by. */
+struct build_id build_id_of_inode(const union file_identity *file);
 
 static inline union file_identity *mmap2_identity(const struct mmap2_record *record)
 {

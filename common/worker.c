@@ -12,13 +12,14 @@ struct job_list {
 struct worker {
 	const char *name;
 	int event_fd;
-	pthread_t thread;
-	bool started;
+	pthread_t threads[WORKER_THREADS_MAX];
+	size_t started, most;
 	size_t pending;
 
 	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t wake;
 	struct job_list queued, finished;
+	size_t unfinished; /* queued or running */
 	bool quit;
 };
 
@@ -37,6 +38,7 @@ static void run(struct worker *worker, struct job *job)
 	if (!worker->finished.first)
 		eventfd_write(worker->event_fd, 1);
 	push(&worker->finished, job);
+	worker->unfinished--;
 	pthread_mutex_unlock(&worker->lock);
 }
 
@@ -61,13 +63,14 @@ static void *serve(void *context)
 	}
 }
 
-int worker_new(const char *name, struct worker **ret, struct error *err)
+int worker_new_pool(const char *name, size_t threads, struct worker **ret, struct error *err)
 {
 	AUTO_FREE struct worker *worker = calloc(1, sizeof(*worker));
 
 	if (!worker)
 		return error_no_memory(err);
 	worker->name = name;
+	worker->most = MIN(threads, WORKER_THREADS_MAX);
 	worker->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (worker->event_fd < 0)
 		return error_set(err, errno, "cannot make an eventfd for %s", name);
@@ -75,6 +78,11 @@ int worker_new(const char *name, struct worker **ret, struct error *err)
 	pthread_cond_init(&worker->wake, NULL);
 	*ret = TAKE(worker);
 	return 0;
+}
+
+int worker_new(const char *name, struct worker **ret, struct error *err)
+{
+	return worker_new_pool(name, 1, ret, err);
 }
 
 void worker_free(struct worker *worker)
@@ -86,22 +94,25 @@ void worker_free(struct worker *worker)
 		pthread_mutex_lock(&worker->lock);
 		worker->quit = true;
 		pthread_mutex_unlock(&worker->lock);
-		pthread_cond_signal(&worker->wake);
-		pthread_join(worker->thread, NULL);
+		pthread_cond_broadcast(&worker->wake);
 	}
+	for (size_t i = 0; i < worker->started; i++)
+		pthread_join(worker->threads[i], NULL);
 	pthread_cond_destroy(&worker->wake);
 	pthread_mutex_destroy(&worker->lock);
 	close(worker->event_fd);
 	free(worker);
 }
 
-static bool start(struct worker *worker)
+bool worker_start(struct worker *worker)
 {
 	sigset_t all, before;
 
+	if (worker->started == worker->most)
+		return true;
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	worker->started = pthread_create(&worker->thread, NULL, serve, worker) == 0;
+	worker->started += pthread_create(&worker->threads[worker->started], NULL, serve, worker) == 0;
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return worker->started;
 }
@@ -109,7 +120,12 @@ static bool start(struct worker *worker)
 void worker_submit(struct worker *worker, struct job *job)
 {
 	worker->pending++;
-	if (!worker->started && !start(worker)) {
+	pthread_mutex_lock(&worker->lock);
+
+	bool all_busy = worker->unfinished++ >= worker->started;
+
+	pthread_mutex_unlock(&worker->lock);
+	if (all_busy && !worker_start(worker)) {
 		run(worker, job);
 		return;
 	}

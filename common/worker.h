@@ -16,6 +16,14 @@ struct job {
 /* `name` shows in ps; it is not copied. */
 int worker_new(const char *name, struct worker **ret, struct error *err);
 
+/* One with up to `threads`, each of which starts when a job finds the others busy. So a job that is
+ * stuck holds up no other, and they end in any order. */
+#define WORKER_THREADS_MAX 4
+int worker_new_pool(const char *name, size_t threads, struct worker **ret, struct error *err);
+
+/* Starts a thread now, for jobs that must never run on the caller. Returns whether there is one. */
+bool worker_start(struct worker *worker);
+
 /* Waits for the queued jobs and collects them first. Takes NULL. */
 void worker_free(struct worker *worker);
 

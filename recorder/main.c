@@ -14,6 +14,7 @@
 #include "recorder/commands/perf/real_perf.h"
 #include "recorder/commands/profile/command.h"
 #include "recorder/commands/record/record.h"
+#include "recorder/embed/helper.h"
 #include "recorder/host/path.h"
 #include "recorder/host/privilege.h"
 #include "recorder/host/signals.h"
@@ -123,6 +124,8 @@ int main(int argc, char **argv)
 {
 	struct error err = { 0 };
 
+	if (argc == 1 && !strcmp(argv[0], HELPER_NAME))
+		helper_main();
 	privilege_init();
 	say_set_level(NOTICE_NORMAL);
 	help_set_subcommands(subcommands);

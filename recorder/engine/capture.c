@@ -167,10 +167,32 @@ static int check_compact(const struct session *session, struct error *err)
 	return 0;
 }
 
+static int check_embedding(const struct capture_settings *settings, struct error *err)
+{
+	const struct sideband_options *options = &settings->sideband;
+
+	if (!options->embed_symbols)
+		return options->embed_memory
+			       ? error_usage(err,
+					     "--embed-memory has no use without --embed-symbols")
+			       : 0;
+	if (settings->output.pipe)
+		return error_usage(
+			err,
+			"--embed-symbols cannot write to a pipe, whose reader would get the names "
+			"after their samples: write files, and send them on with --ship");
+	if (options->no_buildid || options->kinds_left_out ||
+	    (options->synth_left_out & SYNTH_MAPPINGS) || options->tail_synthesize)
+		return error_usage(err, "--embed-symbols needs build ids and all sideband: leave "
+					"out -B, --sideband, --synth and --tail-synthesize");
+	return 0;
+}
+
 static int check_settings(struct session *session, struct error *err)
 {
 	const struct capture_settings *settings = session->settings;
 
+	TRY(check_embedding(settings, err));
 	TRY(target_resolve(&settings->target, settings->command, &session->target, err));
 
 	struct plan_scope scope = capture_scope(settings, &session->target);

@@ -3,6 +3,7 @@
 #pragma once
 #include "recorder/compact/compact.h"
 #include "recorder/counters/counters.h"
+#include "recorder/embed/embed.h"
 #include "recorder/engine/outcome.h"
 #include "recorder/output/output.h"
 #include "recorder/sideband/sideband.h"
@@ -34,6 +35,7 @@ struct figures {
 	/* These have reports of their own. Both are NULL if the capture never began. */
 	const struct sideband *sideband;
 	const struct stacks *stacks;
+	const struct embed *embed;           /* also NULL without --embed-symbols */
 	const struct compact_stats *compact; /* or NULL */
 
 	/* lrec's own, over all its threads. */

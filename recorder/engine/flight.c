@@ -20,7 +20,7 @@ struct flight {
 	struct part *idle; /* kept for its memory */
 	uint64_t bytes, sample_bytes;
 	uint64_t horizon;
-	uint64_t overwritten;
+	uint64_t overwritten, overwritten_until;
 };
 
 static void part_free(struct part *part)
@@ -50,6 +50,7 @@ static int pass_oldest(struct flight *flight, bool sideband_only, struct error *
 	if (!sideband_only) {
 		TRY(stage_records(flight->stage.next, part->records.data, part->records.size, err));
 	} else {
+		flight->overwritten_until = part->horizon;
 		record_for_each(record, part->records.data, part->records.size) {
 			flight->overwritten += record->type == PERF_RECORD_SAMPLE;
 			if (record_type_is_sideband(record->type))
@@ -177,4 +178,9 @@ struct stage *flight_stage(struct flight *flight)
 uint64_t flight_overwritten(const struct flight *flight)
 {
 	return flight->overwritten;
+}
+
+uint64_t flight_held_since(const struct flight *flight)
+{
+	return flight->overwritten_until;
 }

@@ -22,3 +22,6 @@ int flight_snapshot(struct flight *flight, struct error *err);
 
 /* Samples that grew too old. */
 uint64_t flight_overwritten(const struct flight *flight);
+
+/* It holds no sample that is older than this, bar a straggler. */
+uint64_t flight_held_since(const struct flight *flight);

@@ -69,6 +69,7 @@ static int add_identifier(struct pipeline *pipeline, struct error *err)
 
 /* Rounds can be held back while a file or /proc is read. */
 #define COMPACT_QUEUE_SLACK (8 * MIB)
+#define COMPACT_LAG_NS (2 * NS_PER_SEC) /* so its samples may go into the next file */
 
 static int add_compactor(struct pipeline *pipeline, struct stage **last, struct error *err)
 {
@@ -84,6 +85,18 @@ static int add_compactor(struct pipeline *pipeline, struct stage **last, struct 
 	TRY(compact_stage_new(&setup, &pipeline->compactor, err));
 	pipeline->compactor->next = *last;
 	*last = pipeline->compactor;
+	return 0;
+}
+
+static int add_embedder(struct pipeline *pipeline, const struct target *target, struct error *err)
+{
+	const struct sideband_options *options = &pipeline->settings->sideband;
+	struct embed_setup setup = { stacks_schema(pipeline->stacks), target, options->buildid_dir,
+				     options->embed_memory ?: EMBED_MEMORY_DEFAULT,
+				     stacks_are_unwound(pipeline->stacks) };
+
+	TRY(embed_new(&setup, &pipeline->embed, err));
+	prepend(&pipeline->drain, embed_stage(pipeline->embed));
 	return 0;
 }
 
@@ -147,6 +160,8 @@ static int build_stages(struct pipeline *pipeline, const struct target *target, 
 		prepend(drain, flight_stage(pipeline->flight));
 		drain->first = stacks_link_trimmer(pipeline->stacks, drain->first);
 	}
+	if (settings->sideband.embed_symbols)
+		TRY(add_embedder(pipeline, target, err));
 	drain->first = stacks_link_unwinder(pipeline->stacks, drain->first);
 	TRY(add_identifier(pipeline, err));
 	pipeline->switch_watch.ops = &switch_watch_ops;
@@ -207,6 +222,7 @@ void pipeline_done(struct pipeline *pipeline)
 {
 	if (pipeline->identifier)
 		pipeline->identifier->ops->free(pipeline->identifier);
+	embed_free(pipeline->embed);
 	flight_free(pipeline->flight);
 	sideband_free(pipeline->sideband);
 	pods_free(pipeline->pods);
@@ -220,7 +236,11 @@ void pipeline_done(struct pipeline *pipeline)
 
 int pipeline_start(struct pipeline *pipeline, struct error *err)
 {
-	return sideband_start(pipeline->sideband, stacks_preloader(pipeline->stacks), err);
+	struct stage *preloader = stacks_preloader(pipeline->stacks);
+
+	if (pipeline->embed)
+		preloader = embed_preloader(pipeline->embed, preloader);
+	return sideband_start(pipeline->sideband, preloader, err);
 }
 
 int pipeline_drain(struct pipeline *pipeline, uint64_t budget, struct error *err)
@@ -235,6 +255,13 @@ int pipeline_drain(struct pipeline *pipeline, uint64_t budget, struct error *err
 	if (missed > 0) {
 		sideband_lost(pipeline->sideband);
 		stacks_lost(pipeline->stacks);
+		if (pipeline->embed)
+			embed_lost(pipeline->embed);
+	}
+	if (pipeline->embed && pipeline->flight &&
+	    flight_held_since(pipeline->flight) > pipeline->names_since) {
+		pipeline->names_since = flight_held_since(pipeline->flight);
+		embed_forget(pipeline->embed, pipeline->names_since);
 	}
 	return MIN(missed, 0);
 }
@@ -254,6 +281,9 @@ int pipeline_checkpoint(struct pipeline *pipeline, bool always, struct error *er
 
 	bool new_names = pods_features(pipeline->pods, output_features(pipeline->output));
 
+	if (pipeline->embed && !pipeline->flight)
+		new_names |=
+			embed_features(pipeline->embed, output_features(pipeline->output), false);
 	if (pipeline->settings->output.pipe)
 		return new_names ? writer_checkpoint(writer, err) : 0;
 	if (sideband_features(pipeline->sideband, output_features(pipeline->output)) || new_names ||
@@ -301,6 +331,8 @@ static int close_file(struct pipeline *pipeline, struct error *err)
 {
 	sideband_features(pipeline->sideband, output_features(pipeline->output));
 	pods_features(pipeline->pods, output_features(pipeline->output));
+	if (pipeline->embed)
+		embed_features(pipeline->embed, output_features(pipeline->output), true);
 	TRY(write_losses(pipeline, err));
 	return check_file_limit(pipeline, err);
 }
@@ -309,11 +341,15 @@ static int close_file(struct pipeline *pipeline, struct error *err)
 static int switch_file(struct stage *stage, struct error *err)
 {
 	struct pipeline *pipeline = CONTAINER_OF(stage, struct pipeline, switcher);
+	uint64_t horizon = pipeline->drain.horizon;
 
 	TRY(close_file(pipeline, err));
 	pipeline->ended_full = writer_fullness(output_writer(pipeline->output));
 	TRY(output_switch(pipeline->output, err));
 	pods_next_file(pipeline->pods);
+	if (pipeline->embed)
+		embed_forget(pipeline->embed,
+			     horizon - MIN(horizon, pipeline->compactor ? COMPACT_LAG_NS : 0));
 	plan_renew_clock(output_features(pipeline->output));
 	return stage_segment(stage->next, err);
 }
@@ -393,6 +429,7 @@ int pipeline_figures(struct pipeline *pipeline, const struct outcome *outcome, s
 		.hooks = pipeline->hooks->counts,
 		.sideband = pipeline->sideband,
 		.stacks = pipeline->stacks,
+		.embed = pipeline->embed,
 		.compact = pipeline->compactor ? compact_stage_stats(pipeline->compactor) : NULL,
 		.events = calloc(pipeline->plan->count, sizeof(*ret->events)),
 	};

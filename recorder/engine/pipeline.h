@@ -23,6 +23,8 @@ struct pipeline {
 	bool ended_full;          /* the last file had reached --max-size */
 	struct stage *identifier; /* or NULL */
 	struct stacks *stacks;
+	struct embed *embed;  /* or NULL */
+	uint64_t names_since; /* the flight recorder holds no older sample */
 	struct flight *flight;
 	struct sideband *sideband;
 	struct pods *pods;       /* NULL unless samples have cgroups */

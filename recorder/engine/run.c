@@ -26,7 +26,7 @@ struct run {
 	uint64_t switch_size;
 	size_t toggles_done;
 	size_t rings_watched;
-	bool announced, refresh_wanted;
+	bool checkpoint_wanted, announced, refresh_wanted;
 };
 
 static uint64_t next_multiple(uint64_t now, uint64_t interval)
@@ -124,8 +124,16 @@ static int tend_file(struct run *run, uint64_t now, struct error *err)
 		run->due.checkpoint = next_multiple(now, options->checkpoint_ns);
 	if (run->outcome->ending)
 		return 0;
-	if (!run->pipeline->switch_wanted || !output_is_settled(run->pipeline->output))
-		return checkpoint_due ? pipeline_checkpoint(run->pipeline, false, err) : 0;
+
+	bool switches = run->pipeline->switch_wanted && output_is_settled(run->pipeline->output);
+
+	run->checkpoint_wanted |= checkpoint_due;
+	if ((!switches && !run->checkpoint_wanted) ||
+	    (run->pipeline->embed && embed_wants_time(run->pipeline->embed, switches)))
+		return 0;
+	run->checkpoint_wanted = false;
+	if (!switches)
+		return pipeline_checkpoint(run->pipeline, false, err);
 	TRY(pipeline_switch(run->pipeline, run->outcome, err));
 	set_switch_size(run);
 	return 0;
@@ -176,6 +184,9 @@ static uint64_t time_to_wait(const struct run *run)
 		MIN(MIN(run->due.tick, run->due.look), MIN(run->due.switching, run->due.interval));
 
 	due = MIN(due, run->due.watchdog);
+	if (run->pipeline->embed)
+		due = MIN(due, MAX(embed_due(run->pipeline->embed), run->outcome->started_ns) -
+				       run->outcome->started_ns);
 	if (options->output.checkpoint_ns < TICK ||
 	    writer_has_news(output_writer(run->pipeline->output)))
 		due = MIN(due, run->due.checkpoint);
@@ -247,6 +258,9 @@ static int run_rounds(struct run *run, struct error *err)
 	if (run->pipeline->identifier)
 		TRY(loop_watch(run->pipeline->loop, identify_stage_fd(run->pipeline->identifier),
 			       on_ring, NULL, err));
+	if (run->pipeline->embed && embed_fd(run->pipeline->embed) >= 0)
+		TRY(loop_watch(run->pipeline->loop, embed_fd(run->pipeline->embed), on_ring, NULL,
+			       err));
 	plan_look(run, 0, true);
 	set_switch_size(run);
 	TRY(watch_rings(run, err));
@@ -283,6 +297,8 @@ void run_capture(struct requests *requests, struct service *service, struct metr
 		outcome_fail(run.outcome, &err);
 	loop_unwatch(pipeline->loop, counters_fd(pipeline->counters));
 	loop_unwatch(pipeline->loop, requests->control.fd);
+	if (pipeline->embed)
+		loop_unwatch(pipeline->loop, embed_fd(pipeline->embed));
 	if (stacks_are_unwound(pipeline->stacks))
 		loop_unwatch(pipeline->loop, stacks_fd(pipeline->stacks));
 	if (pipeline->identifier)

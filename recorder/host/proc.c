@@ -122,3 +122,9 @@ int proc_read_thread_stat(pid_t pid, pid_t tid, struct buf *text, struct proc_st
 	TRY(file_read(text, "/proc/%d/task/%d/stat", pid, tid));
 	return parse_stat(text, ret);
 }
+
+uint64_t proc_started_at(const struct proc_stat *status)
+{
+	return clock_ns(CLOCK_REALTIME) - clock_ns(CLOCK_BOOTTIME) +
+	       status->start_ticks * (NS_PER_SEC / (uint64_t)sysconf(_SC_CLK_TCK));
+}

@@ -41,6 +41,9 @@ struct proc_stat {
 int proc_read_stat(pid_t pid, struct buf *text, struct proc_stat *ret);
 int proc_read_thread_stat(pid_t pid, pid_t tid, struct buf *text, struct proc_stat *ret);
 
+/* When a process started, by the wall clock, and at most a tick early. */
+uint64_t proc_started_at(const struct proc_stat *status);
+
 /* Reads a number and the one character after it. */
 static inline uint64_t proc_take_number(char **text, int base)
 {

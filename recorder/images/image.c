@@ -275,7 +275,7 @@ static void set_privileged(const struct image_ref *ref, bool raised)
 
 int image_open(const struct image_ref *ref)
 {
-	if (build_id_equal(&ref->id, &build_id_unknown))
+	if (build_id_is_unknown(&ref->id))
 		return -ESTALE;
 	set_privileged(ref, true);
 

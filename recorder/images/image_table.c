@@ -264,7 +264,7 @@ void image_table_read(struct image_table *table, struct image *image, const stru
 	image->wanted |= wanted;
 	/* A mapping's own id leaves only the copy to be made. */
 	if (image->state == IMAGE_UNREAD && image->id.size &&
-	    !build_id_equal(&image->id, &build_id_unknown))
+	    !build_id_is_unknown(&image->id))
 		image->state = IMAGE_READ;
 	if (image->state == IMAGE_UNREAD || again || needs_copy(table, image)) {
 		image->ref = *ref;
@@ -323,21 +323,20 @@ static void count(struct image_stats *stats, const struct image *image)
 	stats->unread += image_is_unread(image);
 }
 
+static bool keep_image(void *stats, void *value)
+{
+	struct image *image = value;
+
+	if (image->state == IMAGE_READING || image->copying)
+		return true;
+	count(stats, image);
+	free(image);
+	return false;
+}
+
 void image_table_forget(struct image_table *table)
 {
-	struct hashmap_slot *slots = table->by_key.slots;
-
-	for (size_t i = 0; i < table->by_key.capacity;) {
-		struct image *image = slots[i].value;
-
-		if (!image || image->state == IMAGE_READING || image->copying) {
-			i++;
-			continue;
-		}
-		/* The removal may move another entry into this slot. */
-		count(&table->stats, image);
-		free(hashmap_remove(&table->by_key, slots[i].key));
-	}
+	hashmap_filter(&table->by_key, keep_image, &table->stats);
 }
 
 struct image_stats image_table_stats(const struct image_table *table)

@@ -66,8 +66,6 @@ static bool has_root(const struct mapping_check *check, uint64_t key)
 static void scan_roots(struct mapping_check *check)
 {
 	uint64_t cpu = clock_ns(CLOCK_THREAD_CPUTIME_ID), own = root_key(getpid());
-	uint64_t booted = clock_ns(CLOCK_REALTIME) - clock_ns(CLOCK_BOOTTIME);
-	uint64_t tick = NS_PER_SEC / (uint64_t)sysconf(_SC_CLK_TCK);
 	AUTO(proc_walk_done) struct proc_walk walk = { 0 };
 	AUTO(buf_done) struct buf text = { 0 };
 	struct proc_stat status;
@@ -81,7 +79,7 @@ static void scan_roots(struct mapping_check *check)
 		    proc_read_stat(pid, &text, &status) == 0)
 			check->roots[check->root_count++] =
 				(struct container_root){ key, pid,
-							 booted + status.start_ticks * tick };
+							 proc_started_at(&status) };
 	}
 	check->next_scan =
 		clock_ns(CLOCK_MONOTONIC) + SCAN_REST * (clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu);

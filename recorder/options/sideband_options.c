@@ -53,6 +53,10 @@ static int parse_synth(void *field, const struct option_use *use, struct error *
 #define FIELD(member) offsetof(struct sideband_options, member)
 
 static const struct option_spec specs[] = {
+	{ 0, "embed-symbols", NULL, option_flag, FIELD(embed_symbols),
+	  "put the names of the sampled functions in each file, for any machine to read" },
+	{ 0, "embed-memory", "SIZE", option_size, FIELD(embed_memory),
+	  "the most that its tables of symbols may take (default: 128M)" },
 	{ 0, "sideband", "LIST", parse_kinds, FIELD(kinds_left_out),
 	  "write only these of mmap, comm and task; --no-sideband writes none", OPTION_NEGATABLE },
 	{ 0, "no-prune", NULL, option_flag, FIELD(no_prune),

@@ -58,7 +58,7 @@ static void judge_names(struct resolver *resolver, const struct process *process
 	bool unlisted =
 		(facts->script & FRAME_UNNAMED) || (interpreted && !(facts->any & FRAME_GENERATED));
 
-	if (unlisted && !jit_maps_get(&resolver->jit_maps, process->leader.tid, resolver->profile))
+	if (unlisted && !resolver_has_jit_map(resolver, process))
 		for (enum flaw flaw = 0; flaw < FLAW_COUNT; flaw++)
 			samples[flaw] += without_names[flaw] == runtime;
 	else if (interpreted && runtime == &runtime_node)

@@ -154,12 +154,13 @@ static void name_generated(struct frame_namer *namer, const struct process *proc
 {
 	uint32_t pid = process->leader.tid, maker = space_find(process->space, address)->pid;
 	bool reused = false;
+	bool settled = resolve_embedded_jit(namer->resolver, pid, address, &frame->label);
 
-	for (size_t tried = 0;
-	     !resolve_jit(namer->resolver, pid, address, &frame->label, &reused) && pid != maker;) {
+	for (size_t tried = 0; !settled;) {
 		process = task_table_process(namer->tasks, pid);
-		pid = process && process->parent && ++tried < ANCESTORS_MAX ? process->parent
-									    : maker;
+		settled = resolve_jit(namer->resolver, pid, process ? process->leader.born_at : 0, address,
+				      &frame->label, &reused) || pid == maker;
+		pid = process && process->parent && ++tried < ANCESTORS_MAX ? process->parent : maker;
 	}
 	frame->traits = traits_of(label_of(namer, frame->label)) | (reused ? FRAME_REUSED : 0);
 }
@@ -221,9 +222,12 @@ static inline struct named_frame name_address(struct frame_namer *namer,
 	uint64_t hash = (address + ((uint64_t)version << 20)) * UINT64_C(0x9e3779b97f4a7c15);
 	struct named_address *cached = &namer->cache[hash >> (64 - CACHE_BITS)];
 
-	if (cached->address != address || cached->version != version)
-		*cached = (struct named_address){ address, version,
-						  name_afresh(namer, part, address, is_return) };
+	if (cached->address != address || cached->version != version) {
+		namer->resolver->went_by_time = false;
+		cached->frame = name_afresh(namer, part, address, is_return);
+		cached->address = address;
+		cached->version = namer->resolver->went_by_time ? 0 : version;
+	}
 	return cached->frame;
 }
 
@@ -334,6 +338,7 @@ struct chain_facts name_frames(struct frame_namer *namer, const struct frame_sou
 	unsigned kernel_traits = 0;
 	bool is_first = true;
 
+	namer->resolver->time = sample->origin.time;
 	enter(namer, &part, sampled_in);
 	stack->depth = 0;
 	put_frame(namer, stack, name_address(namer, &part, sample->ip, false));

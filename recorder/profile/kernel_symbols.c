@@ -5,10 +5,8 @@
 #include "common/shortage.h"
 #include "recorder/images/elf_file.h"
 #include "recorder/images/id_cache.h"
-#include "recorder/symbols/symbols.h"
+#include "recorder/symbols/kallsyms.h"
 
-#define LIVE_LIST "/proc/kallsyms"
-#define FUNCTION_SIZE_MAX (128 * KIB) /* kallsyms has no sizes */
 #define SMALLEST_PAGE 4096            /* a module starts on a page */
 
 struct module_symbols {
@@ -42,34 +40,23 @@ static struct symbols *module_table(struct kallsyms *list, const char *name, uin
 	return &module->table;
 }
 
-/* ADDRESS TYPE NAME, and for a module a tab and [MODULE]. */
-static void take_line(void *context, char *line)
+static void take_line(void *context, char *text)
 {
 	struct kallsyms *list = context;
-	uint64_t address = strtoull(line, &line, 16);
+	struct kallsyms_line line;
 
-	if (!address || line[0] != ' ' || !line[1] || !strchr("tTwW", line[1]) || line[2] != ' ')
+	if (!kallsyms_parse(text, ++list->lines, &line))
 		return;
 
-	char *module = line + 3;
-	const char *name = strsep(&module, "\t");
-	struct symbols *table = module ? module_table(list, module, address) : &list->core;
+	uint64_t address = line.symbol.start;
+	struct symbols *table = line.module ? module_table(list, line.module, address) : &list->core;
 
-	if (!module && !strcmp(name, "_text"))
+	if (!line.module && !strcmp(line.name, "_text"))
 		list->text = address;
-	if (!module && !strcmp(name, "_stext"))
+	if (!line.module && !strcmp(line.name, "_stext"))
 		list->stext = address;
-	/* Padding before a function. Only the return address of a call that ends another is there.
-	 */
-	if (!table || !strncmp(name, "__pfx_", strlen("__pfx_")))
-		return;
-	if (!strcmp(name, "_etext") || !strcmp(name, "_einittext"))
-		name = "";
-	/* Of aliases, perf shows the last. */
-	symbols_add(
-		table,
-		(struct symbol){ address, FUNCTION_SIZE_MAX, ++list->lines, .open_ended = true },
-		name);
+	if (table)
+		symbols_add(table, line.symbol, line.name);
 }
 
 static struct kallsyms *get_list(struct kernel_symbols *symbols, const char *path)
@@ -84,7 +71,7 @@ static struct kallsyms *get_list(struct kernel_symbols *symbols, const char *pat
 		symbols->failed = true;
 		return NULL;
 	}
-	if (!strcmp(path, LIVE_LIST))
+	if (!strcmp(path, KALLSYMS_PATH))
 		elf_kernel_build_id(&list->id);
 	return list;
 }
@@ -150,7 +137,7 @@ static enum unknown_cause find_in_module(const struct kallsyms *list,
 
 static bool is_running(struct kernel_symbols *symbols, const struct kernel_identity *kernel)
 {
-	const struct kallsyms *live = get_list(symbols, LIVE_LIST);
+	const struct kallsyms *live = get_list(symbols, KALLSYMS_PATH);
 
 	if (!live || !kernel->id.size)
 		return kernel->same_release;
@@ -168,7 +155,7 @@ enum unknown_cause kernel_symbols_find(struct kernel_symbols *symbols,
 	struct id_cache_path path =
 		id_cache_path(symbols->cache ?: "", &kernel->id, CACHE_KALLSYMS);
 	bool running = is_running(symbols, kernel);
-	const char *live = running ? LIVE_LIST : "";
+	const char *live = running ? KALLSYMS_PATH : "";
 	const char *copy = symbols->cache && kernel->id.size ? path.text : "";
 	/* The copy is much faster to read, but its modules may be those of an earlier boot. */
 	const struct kallsyms *list = read_list(symbols, module ? live : copy)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/appendix.h"
 #include "recorder/images/id_cache.h"
 #include "recorder/profile/demangle.h"
 #include "recorder/symbols/elf_symbols.h"
@@ -34,6 +35,7 @@ const char *resolver_cache(struct resolver *resolver)
 static void forget_capture(struct resolver *resolver)
 {
 	image_catalog_done(&resolver->catalog);
+	embedded_names_done(&resolver->embedded);
 	space_release(&resolver->pool, &resolver->modules);
 	space_release(&resolver->pool, &resolver->kernel_code);
 	resolver->kernel = (struct kernel_identity){ 0 };
@@ -72,6 +74,14 @@ void resolver_begin(struct resolver *resolver, struct profile *profile,
 	resolver->catalog.written_at = written_at;
 	note_listed_ids(resolver, image_catalog_read_features(&resolver->catalog, features));
 	resolver->kernel.same_release = resolver->catalog.same_kernel;
+	resolver->has_exact_times = !features_version_has(features, "compact");
+	jit_maps_begin(&resolver->jit_maps, profile, features, written_at);
+
+	int rc = embedded_names_read(&resolver->embedded, appendix_cursor(features, APPENDIX_SYMBOLS));
+
+	resolver->failed |= rc == -ENOMEM;
+	if (rc == -EBADMSG)
+		profile_warn(profile, "the names that a capture carries are damaged, and are not used");
 }
 
 static void map_kernel(struct resolver *resolver, const struct perf_event_header *record)
@@ -167,7 +177,7 @@ static struct named_code *add_code(struct resolver *resolver, uint64_t key, cons
 
 static void warn_other_build(struct resolver *resolver, const char *path, const struct build_id *id)
 {
-	if (build_id_equal(id, &build_id_unknown))
+	if (build_id_is_unknown(id))
 		profile_warn(resolver->profile,
 			     "%s was replaced or gone before the recorder could tell which build "
 			     "ran, so its functions are unknown",
@@ -184,7 +194,7 @@ static void warn_other_build(struct resolver *resolver, const char *path, const 
 			     path);
 }
 
-static const struct named_code *get_image(struct resolver *resolver, const struct mapping *mapping)
+static const struct named_code *get_image(struct resolver *resolver, const struct mapping *mapping, bool is_embedded)
 {
 	struct image_ref ref = image_of(resolver, mapping);
 	uint64_t key = image_ref_key(&ref) + (!ref.id.size && ref.same_kernel);
@@ -196,7 +206,7 @@ static const struct named_code *get_image(struct resolver *resolver, const struc
 		code->rc = fd < 0 ? fd : elf_symbols_read(&code->symbols, fd, &ref);
 		resolver->failed |= code->symbols.failed;
 	}
-	if (code && code->rc == -ESTALE && code->warned != resolver->profile) {
+	if (code && code->rc == -ESTALE && !is_embedded && code->warned != resolver->profile) {
 		warn_other_build(resolver, code->path, &ref.id);
 		code->warned = resolver->profile;
 	}
@@ -209,16 +219,87 @@ static uint32_t add_generated(struct resolver *resolver)
 	return add_function(resolver, (struct label){ NULL, JIT_NAME, UNKNOWN_NO_JIT_MAP });
 }
 
-bool resolve_jit(struct resolver *resolver, uint32_t pid, uint64_t address, uint32_t *ret,
-		 bool *ret_reused)
+/* A compact file's samples have only the time of their interval. */
+static struct code_match find_timed(struct resolver *resolver, const struct name_table *table,
+				    uint64_t address)
 {
-	const struct jit_map *map = jit_maps_get(&resolver->jit_maps, pid, resolver->profile);
-	const char *name = map ? jit_map_find(map, address, ret_reused) : NULL;
+	struct code_match match = code_list_find(&table->code, address, UINT64_MAX);
+
+	if (!match.reused)
+		return match;
+	resolver->went_by_time |= resolver->has_exact_times;
+	return resolver->has_exact_times ? code_list_find(&table->code, address, resolver->time)
+					 : (struct code_match){ .reused = true };
+}
+
+bool resolve_embedded_jit(struct resolver *resolver, uint32_t pid, uint64_t address, uint32_t *ret)
+{
+	const struct name_table *table = embedded_table(&resolver->embedded, NAMES_OF_JIT, pid);
+
+	if (!table)
+		return false;
+
+	struct code_match match = find_timed(resolver, table, address);
+
+	if (match.name || (match.reused && !resolver->has_exact_times))
+		*ret = add_function(resolver, (struct label){ match.name, JIT_NAME, match.name ? KNOWN : UNKNOWN_REUSED });
+	return table->more;
+}
+
+bool resolve_jit(struct resolver *resolver, uint32_t pid, uint64_t born_at, uint64_t address,
+		 uint32_t *ret, bool *ret_reused)
+{
+	const struct code_list *map = jit_maps_get(&resolver->jit_maps, pid, born_at);
+	struct code_match match = map ? code_list_find(map, address, 0) : (struct code_match){ 0 };
 
 	resolver->failed |= resolver->jit_maps.failed;
-	if (name)
-		*ret = add_function(resolver, (struct label){ name, JIT_NAME });
-	return name;
+	*ret_reused = match.reused;
+	if (match.name)
+		*ret = add_function(resolver, (struct label){ match.name, JIT_NAME });
+	return match.name;
+}
+
+bool resolver_has_jit_map(struct resolver *resolver, const struct process *process)
+{
+	uint32_t pid = process->leader.tid;
+	const struct name_table *table = embedded_table(&resolver->embedded, NAMES_OF_JIT, pid);
+
+	if (table && table->more)
+		return table->more & JIT_HAS_MAP;
+	return jit_maps_get(&resolver->jit_maps, pid, process->leader.born_at);
+}
+
+static const char *find_name(const struct symbols *symbols, uint64_t offset, bool is_return)
+{
+	return (is_return ? symbols_find_caller : symbols_find)(symbols, offset);
+}
+
+/* By what the mapping itself says: the id that is listed for its path may be another image's. */
+static const struct name_table *embedded_image(const struct resolver *resolver,
+					       const struct mapping *mapping)
+{
+	struct image_ref ref = image_ref_make(mapping->file->path, mapping->misc, &mapping->file->identity);
+
+	return resolver->embedded.tables.count
+		       ? embedded_table(&resolver->embedded, NAMES_OF_IMAGE, section_image_key(&ref))
+		       : NULL;
+}
+
+/* Some runtimes keep their code in a file. */
+static bool is_embedded_jit_code(const struct resolver *resolver, const struct process *process,
+				 uint64_t address)
+{
+	const struct name_table *table = embedded_table(&resolver->embedded, NAMES_OF_JIT, process->leader.tid);
+
+	return table && code_list_find(&table->code, address, UINT64_MAX).name;
+}
+
+static uint32_t add_in_file(struct resolver *resolver, const char *name, const char *path)
+{
+	AUTO_FREE char *file = strndup(path, image_path_length(path));
+
+	resolver->failed |= !file;
+	return add_function(resolver, (struct label){ name, file, name ? KNOWN : UNKNOWN_STRIPPED });
 }
 
 uint32_t resolve_user(struct resolver *resolver, const struct process *process, uint64_t address,
@@ -240,17 +321,26 @@ uint32_t resolve_user(struct resolver *resolver, const struct process *process, 
 	if (*path != '/' && (strcmp(path, VDSO_PATH) != 0 || mapping->end <= UINT32_MAX))
 		return add_function(resolver, (struct label){ NULL, path, UNKNOWN_STRIPPED });
 
-	const struct named_code *code = get_image(resolver, mapping);
+	uint64_t offset = address - mapping->start + mapping->offset;
+	const struct name_table *own = embedded_image(resolver, mapping);
+	const char *name = own ? find_name(&own->symbols, offset, is_return) : NULL;
+
+	if (name)
+		return add_in_file(resolver, name, path);
+	if (!own && is_embedded_jit_code(resolver, process, address - is_return))
+		return add_generated(resolver);
+
+	/* This host may have a debug file that the recorder's lacked. */
+	const struct named_code *code = get_image(resolver, mapping, own);
 
 	if (!code)
 		return 0;
+	if (own && code->rc)
+		return add_in_file(resolver, NULL, path);
 	if (code->rc == -ENOEXEC || (code->rc && !strncmp(path, "/memfd:", strlen("/memfd:"))))
 		return add_generated(resolver);
 
-	uint64_t offset = address - mapping->start + mapping->offset;
-	struct label label = {
-		(is_return ? symbols_find_caller : symbols_find)(&code->symbols, offset), code->path
-	};
+	struct label label = { find_name(&code->symbols, offset, is_return), code->path };
 
 	if (code->rc)
 		label.unknown = code->rc == -ESTALE ? UNKNOWN_OTHER_BUILD : UNKNOWN_NO_FILE;
@@ -270,17 +360,43 @@ static void name_module(const char *path, char name[static MODULE_NAME_SIZE])
 		*dash = '_';
 }
 
+/* Returns whether the capture's own names settle it. */
+static bool resolve_embedded_kernel(struct resolver *resolver, uint64_t address, uint32_t *ret)
+{
+	const struct name_table *core = embedded_table(&resolver->embedded, NAMES_OF_KERNEL, 0);
+	const struct name_table *modules = embedded_table(&resolver->embedded, NAMES_OF_MODULES, 0);
+	struct label label = { core ? symbols_find(&core->symbols, address) : NULL, KERNEL_NAME, .kernel = true };
+	struct code_match match = modules && !label.name ? find_timed(resolver, modules, address) : (struct code_match){ 0 };
+	AUTO_FREE char *both = match.name ? strdup(match.name) : NULL;
+	char *module = both;
+
+	resolver->failed |= match.name && !both;
+	if (both) {
+		label.name = strsep(&module, "\t");
+		label.detail = module ?: KERNEL_NAME;
+	} else if (match.reused) {
+		label.unknown = UNKNOWN_REUSED;
+	} else if (!label.name) {
+		return false;
+	}
+	*ret = add_function(resolver, label);
+	return true;
+}
+
 uint32_t resolve_kernel(struct resolver *resolver, uint64_t address)
 {
 	const struct mapping *mapping = space_find(resolver->kernel_code, address);
 	struct label label = { .detail = KERNEL_NAME, .kernel = true };
 	char name[MODULE_NAME_SIZE];
 	struct kernel_module module = { name };
+	uint32_t id;
 
 	if (mapping && *mapping->file->path) {
 		label.name = mapping->file->path;
 		return add_function(resolver, label);
 	}
+	if (resolve_embedded_kernel(resolver, address, &id))
+		return id;
 	if (!resolver->kernel_mapped)
 		return add_address(resolver, address, true);
 	mapping = space_find(resolver->modules, address);

@@ -3,9 +3,10 @@
  * One thread uses a resolver. */
 #pragma once
 #include "recorder/images/catalog.h"
-#include "recorder/profile/jit_map.h"
+#include "recorder/profile/jit_maps.h"
 #include "recorder/profile/kernel_symbols.h"
 #include "recorder/profile/profile.h"
+#include "recorder/symbols/section.h"
 #include "recorder/tasks/task_table.h"
 
 struct resolver {
@@ -19,12 +20,18 @@ struct resolver {
 
 	/* The rest is of the capture being read. */
 	struct profile *profile; /* for warnings */
+	struct embedded_names embedded;
+	bool has_exact_times;
 	struct image_catalog catalog;
 	struct kernel_identity kernel;
 	bool kernel_mapped;
 	struct mapping_pool pool;
 	struct space *modules;
 	struct space *kernel_code; /* BPF and trampolines, each with its name for a path */
+
+	/* An address of a JIT or a module may have had several embedded names. */
+	uint64_t time;      /* of the sample at hand; the caller sets it */
+	bool went_by_time;  /* so the name is not to be reused; the caller clears it */
 };
 
 /* A NULL `cache` means ~/.debug. The labels are borrowed. */
@@ -47,7 +54,12 @@ uint32_t resolve_user(struct resolver *resolver, const struct process *process, 
 		      bool is_return);
 uint32_t resolve_kernel(struct resolver *resolver, uint64_t address);
 
-/* For an address that resolve_user() gave UNKNOWN_NO_JIT_MAP: returns whether the map of `pid`
- * lists it. `ret_reused` is as for jit_map_find(). */
-bool resolve_jit(struct resolver *resolver, uint32_t pid, uint64_t address, uint32_t *ret,
-		 bool *ret_reused);
+/* These are for an address that resolve_user() gave UNKNOWN_NO_JIT_MAP. The first returns whether
+ * the capture's own names settle it, and the second whether this host's map of `pid` lists it.
+ * `ret_reused` tells whether an earlier line has another name for it. */
+bool resolve_embedded_jit(struct resolver *resolver, uint32_t pid, uint64_t address, uint32_t *ret);
+bool resolve_jit(struct resolver *resolver, uint32_t pid, uint64_t born_at, uint64_t address,
+		 uint32_t *ret, bool *ret_reused);
+
+/* Whether a process wrote a map, as far as the capture or this host shows. */
+bool resolver_has_jit_map(struct resolver *resolver, const struct process *process);

@@ -21,6 +21,7 @@ const struct unknown_wording unknown_wordings[UNKNOWN_CAUSES] = {
 				    "kernel addresses are hidden from this user, or were "
 				    "from the recorder; see kernel.kptr_restrict" },
 	[UNKNOWN_GUEST] = { "guest", "code of a virtual machine or hypervisor" },
+	[UNKNOWN_REUSED] = { "reused_address", "the address held several functions, and the sample's time does not tell which" },
 };
 
 struct tabulation {

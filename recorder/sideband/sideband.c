@@ -271,6 +271,7 @@ static int add_build_ids(struct sideband *sideband, struct error *err)
 		.schema = sideband->setup.schema,
 		.kernel = kernel,
 		.pipe = sideband->setup.pipe,
+		.embeds = options->embed_symbols,
 		.segmented = sideband->setup.segmented,
 		.cache_folder =
 			sideband->cache_folder.size ? buf_text(&sideband->cache_folder) : NULL,

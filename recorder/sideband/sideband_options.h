@@ -24,6 +24,8 @@ struct sideband_options {
 	uint64_t buildid_cache_size;
 	bool buildid_cache_evict;
 	const char *vmlinux;
+	bool embed_symbols;
+	uint64_t embed_memory;
 };
 
 static inline unsigned sideband_kinds_written(const struct sideband_options *options)

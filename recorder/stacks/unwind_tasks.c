@@ -51,9 +51,15 @@ static int preload(struct stage *stage, const void *data, size_t size, struct er
 	return 0;
 }
 
+static int preload_and_pass(struct stage *stage, const void *data, size_t size, struct error *err)
+{
+	TRY(preload(stage, data, size, err));
+	return stage_records(stage->next, data, size, err);
+}
+
 void unwind_tasks_init(struct unwind_tasks *tasks, const struct schema *schema)
 {
-	static const struct stage_ops ops = { .records = preload };
+	static const struct stage_ops ops = { .records = preload_and_pass };
 
 	*tasks = (struct unwind_tasks){ { &ops }, schema };
 	task_table_init(&tasks->table);

@@ -1,4 +1,4 @@
-/* recorder/stacks/unwind_tasks.h: the mappings that samples are unwound with.
+/* recorder/stacks/unwind_tasks.h: the mappings that samples are unwound, or named, with.
  * This is a task table apart from the pruner's, because the two stand at different moments: this
  * one waits with a sample whose file is being read, and the pruner's is behind it by all that the
  * flight recorder holds. It also has the mappings that the options leave out of the file. */
@@ -8,7 +8,7 @@
 #include "recorder/tasks/task_table.h"
 
 struct unwind_tasks {
-	struct stage preloader; /* takes in synthesized records, and passes nothing on */
+	struct stage preloader; /* takes in synthesized records, and hands them to any `next` */
 	const struct schema *schema;
 	struct task_table table;
 	uint32_t losses;       /* times that sideband was lost */

@@ -64,7 +64,8 @@ void symbols_sort(struct symbols *symbols)
 	symbols->count = symbols->sorted = kept;
 }
 
-static const struct symbol *find(const struct symbols *symbols, uint64_t address)
+/* How many start at or below an address. */
+static size_t count_up_to(const struct symbols *symbols, uint64_t address)
 {
 	size_t low = 0, high = symbols->sorted;
 
@@ -76,13 +77,20 @@ static const struct symbol *find(const struct symbols *symbols, uint64_t address
 		else
 			high = middle;
 	}
+	return low;
+}
+
+static const struct symbol *find(const struct symbols *symbols, uint64_t address)
+{
+	size_t low = count_up_to(symbols, address);
+
 	return low && covers(&symbols->items[low - 1], address) ? &symbols->items[low - 1] : NULL;
 }
 
 const char *symbols_find(const struct symbols *symbols, uint64_t address)
 {
 	const struct symbol *symbol = find(symbols, address);
-	const char *name = symbol ? (const char *)symbols->names.data + symbol->name : "";
+	const char *name = symbol ? symbols_name(symbols, symbol) : "";
 
 	return *name ? name : NULL;
 }
@@ -98,6 +106,32 @@ const char *symbols_find_caller(const struct symbols *symbols, uint64_t address)
 				    address - (at[-1].start + at[-1].size) < FUNCTION_ALIGNMENT));
 
 	return symbols_find(symbols, address - !(before ? before->open_ended : is_padded));
+}
+
+size_t symbols_needed(const struct symbols *symbols, uint64_t address, bool is_return,
+		      const struct symbol *ret[static 2])
+{
+	const struct symbol *at = find(symbols, address);
+	size_t count = 0;
+
+	if (at)
+		ret[count++] = at;
+	if (at && (!is_return || at->start != address))
+		return count;
+
+	/* Even a first frame may be just past the end of a function that ends with a system call. */
+	size_t low = address ? count_up_to(symbols, address - 1) : 0;
+	const struct symbol *before = low ? &symbols->items[low - 1] : NULL;
+
+	if (before && address - before->start < (uint64_t)before->size + (at ? FUNCTION_ALIGNMENT : 1))
+		ret[count++] = before;
+	return count;
+}
+
+uint64_t symbols_extent(const struct symbols *symbols, const struct symbol *symbol)
+{
+	return symbol + 1 < symbols->items + symbols->sorted ? MIN(symbol->size, symbol[1].start - symbol->start)
+							     : symbol->size;
 }
 
 void symbols_done(struct symbols *symbols)

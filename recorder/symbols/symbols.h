@@ -34,6 +34,24 @@ const char *symbols_find(const struct symbols *symbols, uint64_t address);
 
 /* The same for a return address, whose call may be the last thing in its function. */
 const char *symbols_find_caller(const struct symbols *symbols, uint64_t address);
+
+/* The symbols, two at most, that a table must have for those to give the same name as with all. */
+size_t symbols_needed(const struct symbols *symbols, uint64_t address, bool is_return,
+		      const struct symbol *ret[static 2]);
+
+/* A symbol's size, up to where the next begins. */
+uint64_t symbols_extent(const struct symbols *symbols, const struct symbol *symbol);
+
+static inline const char *symbols_name(const struct symbols *symbols, const struct symbol *symbol)
+{
+	return (const char *)symbols->names.data + symbol->name;
+}
+
+static inline size_t symbols_bytes(const struct symbols *symbols)
+{
+	return symbols->count * sizeof(*symbols->items) + symbols->names.size;
+}
+
 void symbols_done(struct symbols *symbols);
 
 /* Calls `take` with each line of a regular file, less its newline. Returns 0 or -errno. */

@@ -213,3 +213,19 @@ def test_a_script_of_nodes_that_moved_has_not_changed(lrec, record_node):
     ((name, row),) = [item for item in rows(lrec, "--versus", base, now).items()
                       if "add " in item[0] and "v.js" in item[0]]
     assert "/new/v.js:3" in name and row["total"] and row["base_total"]
+
+
+def test_a_map_on_another_host_is_not_used(lrec, jit_map):
+    made.write("perf.data", made.mmap(PID, 0x1000, 0x1000, "//anon")
+               + made.sample([0x1008], pid=PID, mode=made.USER),
+               {3: struct.pack("=I64s", 64, b"elsewhere")})
+    jit_map().write_text("1000 10 unrelated\n")
+    assert "unrelated" not in rows(lrec) and "from the host elsewhere" in warnings(lrec)
+
+
+@pytest.mark.parametrize("aged, cause", [("capture", "before this boot"), ("map", "older than")])
+def test_a_map_of_another_time_is_not_used(lrec, jit_map, aged, cause):
+    sampled({0x1008: 1})
+    jit_map().write_text("1000 10 unrelated\n")
+    os.utime(jit_map() if aged == "map" else "perf.data", (10 ** 9, 10 ** 9))
+    assert "unrelated" not in rows(lrec) and cause in warnings(lrec)

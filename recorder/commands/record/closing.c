@@ -184,6 +184,8 @@ void closing_report(const struct figures *figures)
 		compact_report(figures->compact, false);
 	sideband_report(figures->sideband);
 	stacks_report(figures->stacks);
+	if (figures->embed)
+		embed_report(figures->embed);
 	say_what_is_missing(figures);
 	say_segments(figures);
 	for (size_t i = 0; i < figures->event_count && !figures->overwritten &&

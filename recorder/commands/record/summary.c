@@ -121,6 +121,7 @@ int summary_write(const char *path, const struct figures *figures, int exit_stat
 		{ "sideband",
 		  figures->sideband ? sideband_summary(figures->sideband) : json_null() },
 		{ "stacks", figures->stacks ? stacks_summary(figures->stacks) : json_null() },
+		{ "embedded", figures->embed ? embed_summary(figures->embed) : json_null() },
 		{ "compact", figures->compact ? compact_json(figures->compact) : json_null() },
 		{ "segments", segments_json(figures) }, { "recorder", recorder_json(figures) }, );
 

@@ -28,3 +28,9 @@ def test_perf_reads_the_same(other_perf, forms, form):
 def test_the_release_reads_the_same(released, forms, form):
     assert (released("profile", "--folded", "-", form + "+").stdout
             == released("profile", "--folded", "-", form).stdout != "")
+
+
+def test_perf_reads_a_file_with_embedded_names(other_perf, lrec, workload):
+    needs.recording()
+    lrec("--embed-symbols", "-e", "page-faults:u", "-c", 1, workload("minor_faults"), 50)
+    assert "touch_page" in other_perf.report()
