@@ -326,7 +326,7 @@ void capture_result_done(struct capture_result *result)
 {
 	/* The kernel may still be reading the buffers of a stalled write, so they stay until the
 	 * exit. */
-	__attribute__((used)) static struct session *abandoned;
+	static struct session *volatile abandoned UNUSED;
 	struct session *session = TAKE(result->session);
 
 	figures_done(&result->figures);

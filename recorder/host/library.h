@@ -4,8 +4,8 @@
  *	#define FOO_FUNCTIONS(each) each(foo_open) each(foo_close)
  *	static struct { FOO_FUNCTIONS(LIBRARY_MEMBER) } foo;
  *
- * and fills that table with LIBRARY_LOAD(), or, in a build that links the library, LIBRARY_LINK().
-*/
+ * and fills that table with LIBRARY_LOAD(), or LIBRARY_LINK() in a build that links it.
+ */
 #pragma once
 #include "common/error.h"
 

@@ -68,7 +68,7 @@ uint64_t inventory_stamp(const struct inventory *inventory, const char *path)
 static int open_segment(const struct inventory *inventory, uint64_t stamp, struct stat *ret)
 {
 	struct segment_path path = inventory_path(inventory, stamp);
-	uint64_t magic;
+	uint64_t magic = 0;
 
 	if (lstat(path.text, ret) < 0)
 		return -errno;

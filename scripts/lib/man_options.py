@@ -103,7 +103,8 @@ def first_page(lrec: str, name: str) -> str:
         "SEE ALSO": ".BR lrec (1)",
     }
     title = rf'.TH LREC\-{name.upper()} 1 @DATE@ "lrec @PROJECT_VERSION@" "lrec Manual"'
-    return "".join([title, "\n", *(f".SH {key}\n{text.strip()}\n" for key, text in sections.items())])
+    return "".join([title, "\n",
+                    *(f".SH {key}\n{text.strip()}\n" for key, text in sections.items())])
 
 
 def update(lrec: str, folder: Path) -> None:

@@ -75,7 +75,8 @@ def unchanged(bench: Bench) -> None:
 @row("gate-valgrind-rise")
 def risen(bench: Bench) -> None:
     """100 gates at 0.1% on a planted rise of 0.2%, with a spinner on every core"""
-    commands, turns = programs(), {}
+    commands = programs()
+    turns: dict[str, int] = {}
 
     def run(name: str, extra: int, *args: str) -> Report:
         return gate("--name", name, "--explain", "why", *PLANT, "--env", f"EXTRA_TURNS={extra:09}",

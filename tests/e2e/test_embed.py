@@ -105,7 +105,8 @@ def test_a_killed_capture_has_the_names_of_its_checkpoint(lrec, contain):
     recorder.wait_for(lambda: "spin_inner" in lrec("profile", status=None).stdout, "names")
     recorder.stop(signal.SIGKILL)
     lrec("repair", "perf.data", "-o", "mended.data", status=None)
-    assert "spin_inner" in rows(lrec, "mended.data" if Path("mended.data").exists() else "perf.data")
+    assert "spin_inner" in rows(lrec, "mended.data"
+                                if Path("mended.data").exists() else "perf.data")
 
 
 @pytest.mark.parametrize("options, word", [
@@ -125,7 +126,8 @@ def test_root_that_cannot_leave_root_is_refused(lrec):
 def with_symbols(source, count, names):
     """Makes ./odd, which runs as `source` does, with `count` copies of a function's symbol."""
     data = bytearray(Path(source).read_bytes())
-    table_at, sections = struct.unpack_from("=Q", data, 40)[0], struct.unpack_from("=H", data, 60)[0]
+    table_at, sections = struct.unpack_from("=Q", data, 40)[0], struct.unpack_from("=H", data,
+                                                                                   60)[0]
     header = next(at for at in range(table_at, table_at + 64 * sections, 64)
                   if struct.unpack_from("=I", data, at + 4)[0] == 2)
     start, size, link = struct.unpack_from("=QQI", data, header + 24)
@@ -214,7 +216,8 @@ LINE = "echo 10000000 10 secret"
 
 
 @pytest.mark.parametrize("before, cause", [
-    (f"{LINE} >outside && ln -s /proc/self/cwd/outside /tmp/perf-1.map", "a link or no regular file"),
+    (f"{LINE} >outside && ln -s /proc/self/cwd/outside /tmp/perf-1.map",
+     "a link or no regular file"),
     ("mkfifo /tmp/perf-1.map", "a link or no regular file"),
     (f"{LINE} >/tmp/perf-1.map && truncate -s 1G /tmp/perf-1.map", "too large"),
     (f"{LINE} >/tmp/perf-1.map && touch -d yesterday /tmp/perf-1.map", "older than the process"),

@@ -112,7 +112,8 @@ def test_record(sweep, workload):
 
 
 @pytest.mark.parametrize("options", [
-    "--io=sync --fsync --summary=s.json --metrics=m.prom", "-gz", "-o -", "--overwrite", "-g --compact",
+    "--io=sync --fsync --summary=s.json --metrics=m.prom", "-gz", "-o -", "--overwrite",
+    "-g --compact",
     "--call-graph=unwind,1024", *in_full_sweep(
         "--call-graph=dwarf,1024 --summary=s.json", "--call-graph=unwind,1024 --summary=s.json",
         "-z --threads=2 -o -", "--per-thread", "--max-size=1M --no-prune",

@@ -144,6 +144,7 @@ def test_completion_has_the_words_that_lrec_takes(lrec, typed):
     for clock in clocks:
         lrec("-k", clock, "--help")
 
+
 HELLO = """
 static int hello_main(int argc, char **argv, struct error *err)
 {

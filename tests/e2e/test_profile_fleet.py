@@ -106,7 +106,8 @@ def test_doubtful_times_are_explained(lrec, store):
     for where, span, status, cause in [
             ("days", "15:00,15:01", 129, "several days"), ("fold", "02:30,02:31", 129, "twice"),
             ("days", "2026-03-29T02:30,", 129, "went forward"), ("days", "14:00 CST,", 129, "zone"),
-            ("days", "03/04/2026 14:00,", 129, "day or the month"), ("days", "25:00,", 129, "not a"),
+            ("days", "03/04/2026 14:00,", 129, "day or the month"),
+            ("days", "25:00,", 129, "not a"),
             ("days", "2026-02-30,", 129, "month lacks"), ("days", "15:05,15:03", 129, "not end"),
             ("days", "@1772632800000,", 129, "milliseconds"), ("days", "5,14:00", 129, "mixes"),
             ("days", "1772632800,", 0, "need an @"), ("store", "5,6", 0, "different boots"),
@@ -157,7 +158,8 @@ def test_one_bad_file_among_many(lrec, store, kept):
 
 def pprof(lrec, shell, *args):
     lrec("profile", "--pprof", "out.gz", *args)
-    return shell.run(needs.program("go"), "tool", "pprof", "-raw", "-symbolize=none", "out.gz").stdout
+    return shell.run(needs.program("go"), "tool", "pprof", "-raw", "-symbolize=none",
+                     "out.gz").stdout
 
 
 def test_pprof_has_labels(lrec, shell):

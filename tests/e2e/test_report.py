@@ -136,6 +136,7 @@ def test_a_rare_event_suggests_sampling_each(lrec, workload):
     assert "-c 1" not in lrec("-c", 1, *rare).stderr
     assert "-c 1" not in lrec("-e", "cpu-clock", workload("spin"), 20).stderr
 
+
 @pytest.mark.parametrize("args, status, cause", [
     ("--summary=summary.json ./missing", 127, "./missing"),
     ("--summary=summary.json -e no-such-event true", 129, "no-such-event"),
@@ -151,7 +152,8 @@ def test_a_failed_start_has_a_summary_of_its_own(lrec, args, status, cause, earl
         os.remove("summary.json")
     lrec(*args.split(), status=status)
     failed = summary()
-    assert (failed["valid"], failed["ended_by"], failed["exit_status"]) == (False, "failure", status)
+    assert (failed["valid"], failed["ended_by"], failed["exit_status"]) == (False, "failure",
+                                                                            status)
     assert cause in failed["error"] and (failed["samples"], failed["output"]) == (0, None)
     assert failed.keys() == whole.keys() and Path("perf.data").read_bytes() == capture
 

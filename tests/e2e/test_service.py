@@ -77,7 +77,8 @@ def test_the_watchdog_is_fed_if_it_is_lrecs(lrec, scratch, own):
         manager.bind("notify")
         manager.settimeout(TIMEOUT)
         recorder = lrec.start(*FAULTS, "sh", "-c", 'echo "[$WATCHDOG_USEC]"; exec sleep 60',
-                              via=["sh", "-c", f'WATCHDOG_PID={"$$" if own else 1} exec "$@"', "sh"],
+                              via=["sh", "-c", f'WATCHDOG_PID={"$$" if own else 1} exec "$@"',
+                                   "sh"],
                               env={"NOTIFY_SOCKET": str(scratch / "notify"),
                                    "WATCHDOG_USEC": "150000"})
         if own:

@@ -1,9 +1,7 @@
 """Compact captures under each Debian suite's perf, and under samply."""
 import gzip
 import json
-import os
 import re
-import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -52,8 +50,7 @@ def test_a_live_capture(lrec, other_perf, workload, output):
 def samply_stacks(shell, file):
     """The CPU time in microseconds and the count of samples, by thread name and the stack's offsets
     in files."""
-    samply = os.environ.get("LREC_SAMPLY") or shutil.which("samply")
-    needs.that(samply, "samply is not installed")
+    samply = needs.program("samply")
     shell.run(samply, "import", "--save-only", "-o", "profile.json.gz", file)
     profile = json.loads(gzip.decompress(Path("profile.json.gz").read_bytes()))
     times, count = Counter(), 0
