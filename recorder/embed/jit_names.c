@@ -38,7 +38,8 @@ static struct jit_run *add_run(struct jit_names *jit, uint32_t pid)
 		jit->naming->stats.left_out++;
 		return NULL;
 	}
-	*run = (struct jit_run){ pid, jit->run_count, .naming = jit->naming, .map = JIT_MAP_INIT, .located = 1 };
+	*run = (struct jit_run){ pid, jit->run_count, .naming = jit->naming, .map = JIT_MAP_INIT,
+				 .located = 1 };
 	run->replaced = shortage_note(hashmap_put(&jit->by_pid, pid, run)) < 0;
 	return TAKE(run);
 }
@@ -65,7 +66,8 @@ void jit_names_begin(struct jit_names *jit, uint32_t pid, uint32_t parent)
 
 static struct kept_table *table_of(const struct jit_run *run, uint64_t flags, uint64_t time)
 {
-	return kept_table(&run->naming->kept, (struct name_table_head){ NAMES_OF_JIT, run->pid, flags }, time);
+	return kept_table(&run->naming->kept,
+			  (struct name_table_head){ NAMES_OF_JIT, run->pid, flags }, time);
 }
 
 struct jit_run *jit_names_enter(struct jit_names *jit, uint32_t pid, uint64_t time)
@@ -81,7 +83,8 @@ struct jit_run *jit_names_enter(struct jit_names *jit, uint32_t pid, uint64_t ti
 	/* From now on, no name of the pid's last holder counts. */
 	if (earlier)
 		kept_add(kept, earlier,
-			 &(struct section_entry){ 0, INT64_MAX, (uint64_t)run->number << 32, time, .name = "" },
+			 &(struct section_entry){ 0, INT64_MAX, (uint64_t)run->number << 32, time,
+						  .name = "" },
 			 earlier->needed_at);
 	table_of(run, 0, time);
 	run->sampled = true;
@@ -94,7 +97,8 @@ struct jit_run *jit_names_enter(struct jit_names *jit, uint32_t pid, uint64_t ti
 void jit_names_touch(struct jit_names *jit, struct jit_run *run, uint64_t address, bool inherited,
 		     uint64_t time)
 {
-	naming_defer(jit->naming, &run->touches, &(struct touch){ address, time, time, .inherited = inherited });
+	naming_defer(jit->naming, &run->touches,
+		     &(struct touch){ address, time, time, .inherited = inherited });
 }
 
 static void run_read(struct job *job)
@@ -143,7 +147,9 @@ static void begin_read(struct jit_run *run)
 	run->holds = run->reading = true;
 	/* Until a sample needs the map, it is only opened. Reading one that was too large again and
 	 * again would be of no use. */
-	run->cap = needed && run->complained_of != -EFBIG ? MIN(share / 2, share - MIN(others, share)) : 0;
+	run->cap = needed && run->complained_of != -EFBIG
+			   ? MIN(share / 2, share - MIN(others, share))
+			   : 0;
 	run->job = (struct job){ run_read, finish_read };
 	worker_submit(naming->files, &run->job);
 }
@@ -190,7 +196,8 @@ static bool tend_run(void *context, void *value)
 
 	if (run->reading)
 		return true;
-	if (ended && !run->children && (!run->touches.count || (run->was_read && run->read_at > run->exited_at))) {
+	if (ended && !run->children &&
+	    (!run->touches.count || (run->was_read && run->read_at > run->exited_at))) {
 		if (!run->replaced)
 			hashmap_remove(&jit->by_pid, run->pid);
 		if (run->parent)
@@ -199,6 +206,7 @@ static bool tend_run(void *context, void *value)
 		return false;
 	}
 	/* A JVM writes its map as it ends. */
+	run->wants_all |= run->exited_at != 0;
 	if (run->touches.count && (pass->when == JIT_NOW_AGAIN || (ended && !run->children))) {
 		run->wants_reading = run->wants_all = true;
 		run->was_read = false;
@@ -206,7 +214,8 @@ static bool tend_run(void *context, void *value)
 	if (run->located < 0) {
 		run->wants_reading = false;
 		run->read_at = jit->naming->now;
-	} else if (run->wants_reading ? pass->when || ended || run->located > 0 || !run->cap || jit->naming->now - run->read_at > READ_EVERY_NS
+	} else if (run->wants_reading ? pass->when || ended || run->located > 0 || !run->cap ||
+						jit->naming->now - run->read_at > READ_EVERY_NS
 				      : run->located > 0) {
 		begin_read(run);
 	}
@@ -239,12 +248,15 @@ static bool look_up(void *context, struct touch *touch)
 
 		/* A process's own lines stand above its ancestors'. */
 		uint64_t order = (uint64_t)run->number << 32 |
-				 (maker == run ? UINT32_C(1) << 31 : 0) | (match.entry->order & INT32_MAX);
-		struct section_entry entry = { match.entry->start,
-					       MIN(match.entry->end - match.entry->start, INT64_MAX),
-					       order, touch->first, .name = match.name };
+				 (maker == run ? UINT32_C(1) << 31 : 0) |
+				 (match.entry->order & INT32_MAX);
+		struct section_entry entry = {
+			match.entry->start, MIN(match.entry->end - match.entry->start, INT64_MAX),
+			order, touch->first, .name = match.name
+		};
 
-		kept_add(&run->naming->kept, table_of(run, JIT_HAS_MAP, touch->last), &entry, touch->last);
+		kept_add(&run->naming->kept, table_of(run, JIT_HAS_MAP, touch->last), &entry,
+			 touch->last);
 		return false;
 	}
 	return true;
@@ -259,13 +271,17 @@ static void complain(struct jit_run *run)
 	run->complained_of = run->rc;
 	naming->stats.maps_refused++;
 	if (run->located < 0)
-		notice_at(naming_complaint(naming), "the JIT map of pid %" PRIu32 " cannot be looked for: %s",
-			  run->pid, strerror(-run->rc));
+		notice_at(naming_complaint(naming),
+			  "the JIT map of pid %" PRIu32 " cannot be looked for: %s", run->pid,
+			  strerror(-run->rc));
 	else
 		notice_at(naming_complaint(naming),
-			  "/tmp/perf-%" PRIu32 ".map of pid %" PRIu32 " is not embedded, since %s%s",
+			  "/tmp/perf-%" PRIu32 ".map of pid %" PRIu32
+			  " is not embedded, since %s%s",
 			  run->map.inner_pid, run->pid, jit_map_refusal(run->rc),
-			  run->rc == -EFBIG ? "; one may take a quarter of --embed-memory, and all a half" : "");
+			  run->rc == -EFBIG
+				  ? "; one may take a quarter of --embed-memory, and all a half"
+				  : "");
 }
 
 void jit_names_resolve(struct jit_names *jit)
@@ -277,7 +293,10 @@ void jit_names_resolve(struct jit_names *jit)
 			continue;
 		complain(run);
 		if (kept_find_table(&jit->naming->kept, NAMES_OF_JIT, run->pid))
-			table_of(run, (run->had_map ? JIT_HAS_MAP : 0) | (run->map.contained ? JIT_CONTAINED : 0), 0);
+			table_of(run,
+				 (run->had_map ? JIT_HAS_MAP : 0) |
+					 (run->map.contained ? JIT_CONTAINED : 0),
+				 0);
 		touches_filter(&run->touches, look_up, run);
 		run->was_read = true;
 		run->wants_all = false;

@@ -82,6 +82,27 @@ def test_the_kernel_is_named_for_a_reader_without_kallsyms(lrec):
     assert "schedule" in done.stdout and "[unknown] [kernel]" not in done.stdout
 
 
+def test_a_module_is_named_for_a_reader_that_lacks_it(lrec):
+    """This kallsyms gives the scheduler to a module."""
+    needs.kernel_samples()
+    lines = Path("/proc/kallsyms").read_text().splitlines()
+    address = next(line.split()[0] for line in lines if line.endswith(" schedule"))
+    needs.that(int(address, 16), "kernel addresses are hidden")
+    text = [line for line in lines if line.endswith((" _text", " _stext"))]
+    Path("kallsyms").write_text("\n".join([
+        *text, f"{int(text[0].split()[0], 16) + 4096:x} T _etext", f"{address} t nap\t[lazy]", ""]))
+    lrec("--embed-symbols", "-N", "-e", "context-switches", "-c", 1, "-g", "sleep", "0.01",
+         mounts=["mount --bind kallsyms /proc/kallsyms"])
+    assert rows(lrec)["nap"]["file"] == "[lazy]"
+
+
+def test_a_user_with_no_privilege_gets_names_too(lrec, workload):
+    shutil.copy(workload("spin"), "app")
+    lrec(*EMBED, "./app", 300, nobody=True)
+    os.unlink("app")
+    assert share(lrec, "spin_inner") > 0.8
+
+
 def test_each_segment_stands_alone(lrec, contain, scratch):
     lrec(*EMBED, "--switch-output=1s", "--", *contain("spin", 1300))
     segments = sorted(scratch.glob("perf.data.2*"))
@@ -210,6 +231,11 @@ def test_a_reused_address_has_the_name_that_it_had_then(lrec, contain):
     assert share(lrec, "old") > 0.1 and share(lrec, "new") > 0.35
     lrec("prune", "--compact", "perf.data", "-o", "small.data")
     assert not {"old", "new"} & set(rows(lrec, "small.data"))
+
+
+def test_a_map_that_is_written_at_the_exit(lrec, contain):
+    lrec(*EMBED, "--", *contain("mapped_jit", 300, "-", "+late"))
+    assert share(lrec, "late") > 0.8
 
 
 LINE = "echo 10000000 10 secret"

@@ -1,6 +1,6 @@
 /* mapped_jit MS NAME...: for each name, lists a function under it in /tmp/perf-PID.map, always at
- * the same address, and runs it for MS of CPU time. A name of "-" is not listed, and "." waits for
- * the file "go" instead. */
+ * the same address, and runs it for MS of CPU time. A name of "-" is not listed, "+NAME" is not
+ * run, and "." waits for the file "go". */
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
@@ -45,6 +45,10 @@ int main(int argc, char **argv)
 		if (!strcmp(argv[i], ".")) {
 			while (access("go", F_OK) < 0)
 				usleep(10000);
+			continue;
+		}
+		if (*argv[i] == '+') {
+			list(argv[i] + 1);
 			continue;
 		}
 		if (strcmp(argv[i], "-") != 0)
