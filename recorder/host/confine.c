@@ -51,6 +51,8 @@ static int filter_calls(void)
 		ALLOW(mmap),
 		ALLOW(mremap),
 		ALLOW(munmap),
+		ALLOW(mprotect),
+		ALLOW(madvise),
 		ALLOW(sysinfo), /* qsort() */
 		ALLOW(exit_group),
 		ALLOW_WITH(write, 0, STDOUT_FILENO),
