@@ -64,7 +64,7 @@ def container(number: int, command: str) -> Iterator["subprocess.Popen[bytes]"]:
     finally:
         process.kill()
         process.wait()
-        while (cgroup / "cgroup.procs").read_text():
+        while "populated 1" in (cgroup / "cgroup.events").read_text():
             time.sleep(0.01)
         cgroup.rmdir()
 
