@@ -1,5 +1,6 @@
 #include "recorder/host/privilege.h"
 
+#include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include "common/shortage.h"
@@ -127,5 +128,15 @@ void privilege_shed(void)
 	/* Root keeps its sets: an exec would regain them, and an exec that gains capabilities
 	 * loses its events. Emptying the permitted set empties the ambient one too. */
 	if (nothing && cap_set_proc(nothing) < 0)
+		abort();
+}
+
+void privilege_shed_roots(void)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+	privilege_shed();
+	if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1 && capset(&header, none) < 0)
 		abort();
 }

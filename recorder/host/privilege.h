@@ -46,3 +46,6 @@ bool privilege_may_monitor(void);
 /* Gives up for good all that lrec was given. Call it with no other thread, or between fork and
  * exec. */
 void privilege_shed(void);
+
+/* The same, for root's too, which stay lost only under no_new_privs. Call it before an exec. */
+void privilege_shed_roots(void);

@@ -102,7 +102,8 @@ static pid_t spawn(const struct hooks *hooks)
 	/* In a group of its own, an upload outlives the Ctrl-C that ends the recording. */
 	setpgid(0, 0);
 	signals_restore(hooks->signals);
-	privilege_shed();
+	/* A container's lrec is root, and what talks to the network should not have its powers. */
+	(hooks->timeout_ns ? privilege_shed_roots : privilege_shed)();
 	execl("/bin/sh", "sh", "-c", hooks->script.data, "lrec-hook", argument.data, NULL);
 	_exit(EXIT_NOT_FOUND);
 }

@@ -3,6 +3,7 @@
 #include <fts.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "common/shortage.h"
 #include "recorder/host/privilege.h"
@@ -122,8 +123,14 @@ static void add_cgroup(struct synth *synth, const char *path, const char *name)
 	} handle = { .head.handle_bytes = sizeof(uint64_t) };
 	int mount_id;
 
-	if (name_to_handle_at(AT_FDCWD, path, &handle.head, &mount_id, 0) < 0)
-		return;
+	/* Some containers' seccomp profiles refuse the call. The inode number is the same id. */
+	if (name_to_handle_at(AT_FDCWD, path, &handle.head, &mount_id, 0) < 0) {
+		struct stat status;
+
+		if (stat(path, &status) < 0)
+			return;
+		handle.words[1] = status.st_ino;
+	}
 
 	struct cgroup_record {
 		struct perf_event_header header;

@@ -3,6 +3,7 @@ import json
 import os
 import random
 import re
+import shutil
 import signal
 import statistics
 import subprocess
@@ -153,3 +154,42 @@ def soak(bench: Bench) -> None:
     check_flat(bench, watch(["-F", 999, "--switch-output=10s", "--max-total=500K", "--duration=30m",
                              "--on-segment", "true", "--metrics", "lrec.prom", "sh", "-c",
                              'while :; do "$0" 20; sleep 1; done', workload("execs")]))
+
+
+def cpu_for_a_switch(old_segments: int) -> Figures:
+    """In a folder that is at its limit, so that each switch deletes a segment too."""
+    folder = Path("segments")
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    options = [LREC, "-q", "-N", "-e", "page-faults:u"]
+    measure([*options, "-o", "model", "true"])
+    model = Path("model").read_bytes()
+    for index in range(old_segments):
+        (folder / f"p.20010101{index:08}").write_bytes(model)
+    readings = []
+
+    def during(pid: int) -> None:
+        for count in 20, 220:  # The first switches include listing the folder.
+            while not Path("p.prom").exists() or int(re.findall(
+                    r"^lrec_segments_total (\d+)", Path("p.prom").read_text(), re.M)[0]) < count:
+                time.sleep(0.01)
+            switches = re.findall(r"^lrec_(?:segments|cpu_seconds)_total (\S+)",
+                                  Path("p.prom").read_text(), re.M)
+            readings.append([float(value) for value in switches])
+        os.kill(pid, signal.SIGTERM)
+
+    Path("p.prom").unlink(missing_ok=True)
+    measure([*options, "-o", folder / "p", "--metrics=p.prom", "--switch-output=20ms",
+             f"--max-total={old_segments * len(model)}", "sleep", 600], during=during, status=None)
+    (first, first_cpu), (last, last_cpu) = readings
+    return {"CPU ms a switch": (last_cpu - first_cpu) * 1e3 / (last - first),
+            "CPU ms to start": first_cpu * 1e3}
+
+
+@row("many-segments")
+def many_segments(bench: Bench) -> None:
+    """a switch with 20,000 segments under --max-total, and with 200"""
+    results = bench.compare({f"{count:,}": partial(cpu_for_a_switch, count)
+                             for count in (200, 20_000)})
+    bench.at_most("CPU with 20,000 / with 200",
+                  results["20,000"]["CPU ms a switch"] / results["200"]["CPU ms a switch"], 1.25)

@@ -18,7 +18,7 @@ from harness.standin import script
 # A command with one of these programs in it is skipped, for this reason.
 NEVER_RUN = {
     r"sudo|sysctl|setcap|systemctl|journalctl|apt|apt-get|dpkg|docker": "it changes the host",
-    r"git|curl|wget|scp|ssh|cargo": "it needs a network",
+    r"git|curl|wget|scp|ssh|cargo|kubectl|skopeo|rclone": "it needs a network",
     r"(scripts|\.ci|build[\w-]*)/.*|cmake|cpack|ctest|.*python3": "it works on the checkout",
 }
 TOOLS = ["cat", "date", "grep", "head", "hostname", "ln", "ls", "mkdir", "mktemp", "mv", "nice",
@@ -152,7 +152,7 @@ class Reenactment:
         done = self.shell.run(shutil.which("bash"), "-o", "pipefail", "-c", line, status=None,
                               env=environment, tracefs=bool(re.search(r"-e '?\w+:\w{4}", line)))
         assert done.returncode in (GATE_VERDICTS if "lrec gate" in line else (0,)), done
-        assert not re.search(r"the hook for .* failed", done.stderr), done
+        assert not re.search(r"(the hook for|shipping) .* failed", done.stderr), done
 
     def run(self, line):
         for pattern, replacement in REWRITES.items():

@@ -133,6 +133,11 @@ def test_record_segments(sweep_recording, workload, option):
                     "--", "sh", "-c", f"{work}; {pause}; kill -USR2 $PPID; {pause}; {work}")
 
 
+def test_record_shipping(sweep_recording, workload):
+    sweep_recording(*FAULTS, "-N", "--switch-max-files=9", "--ship=:", workload("minor_faults"),
+                    TOUCHES)
+
+
 @pytest.mark.parametrize("target", ["-p {}", *in_full_sweep("-t {}", "-a --all-cgroups")])
 def test_record_running(sweep_recording, shell, target):
     if "-a" in target:

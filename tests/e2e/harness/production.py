@@ -49,8 +49,8 @@ def switch(recorder):
                 .split(" ", 2)[2].rpartition(": ")[0])
 
 
-def read_metrics():
-    text = Path("lrec.prom").read_text()
+def read_metrics(path="lrec.prom"):
+    text = Path(path).read_text()
     assert text.endswith("\n")
     values = {}
     for line in text.splitlines():
