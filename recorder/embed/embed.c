@@ -398,7 +398,7 @@ static int start(struct embed *embed, struct error *err)
 	TRY(check_events(setup->schema, err));
 	TRY(helper_check(err));
 	embed->execs = exec_watch_new(&setup->target->online);
-	TRY(worker_new_pool("lrec-files", FILE_THREADS, &naming->files, err));
+	TRY(worker_new_pool("lrec-open", FILE_THREADS, &naming->files, err));
 	TRY(worker_new_pool("lrec-names", PARSER_THREADS, &naming->parsers, err));
 	naming->memory_cap = setup->memory_cap;
 	naming->holders_max = count_holders(worker_fd(naming->parsers));
