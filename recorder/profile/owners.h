@@ -36,9 +36,9 @@ struct owners {
 };
 
 /* Returns 0 or -ENOMEM. */
-int owners_add_path(struct owners *owners, uint64_t cgroup, const char *path);
+int owners_add_path(struct owners *owners, uint64_t id, const char *path);
 
-/* `cgroup` is 0 for a sample that has none. Gives NULL without memory. */
-const struct owner *owners_get(struct owners *owners, uint64_t cgroup);
+/* `id` is 0 for a sample that has no cgroup. Gives NULL without memory. */
+const struct owner *owners_get(struct owners *owners, uint64_t id);
 
 void owners_done(struct owners *owners);

@@ -100,7 +100,7 @@ struct pprof_merge pprof_encode_within(const struct profile *profile,
 			return (struct pprof_merge){ 0 };
 	}
 
-	AUTO_FREE const struct stack **stacks = calloc(event->stacks.count + 1, sizeof(*stacks));
+	AUTO_FREE const struct stack **stacks = calloc(event->stacks.count + 1, sizeof(void *));
 	AUTO_FREE struct stack *short_stack = stack_new();
 	struct fitting fitting = { profile,
 				   event,
@@ -115,7 +115,7 @@ struct pprof_merge pprof_encode_within(const struct profile *profile,
 		return merge;
 	stacks_for_each(stack, event)
 		stacks[count++] = stack;
-	qsort((void *)stacks, count, sizeof(*stacks), by_falling_weight);
+	qsort((void *)stacks, count, sizeof(void *), by_falling_weight);
 
 	size_t whole = count_whole(&fitting, limits);
 

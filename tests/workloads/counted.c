@@ -111,7 +111,7 @@ static void in_thread(void *(*run)(void *), long number)
 int main(int argc, char **argv)
 {
 	for (int i = 1; i < argc; i++) {
-		const char *step = argv[i];
+		const char *step = argv[i] ?: "";
 		long number = 0;
 		pid_t child = -1;
 
