@@ -155,7 +155,7 @@ def test_a_second_signal_ends_the_command_and_leaves_its_segment_unshipped(lrec)
     segment, = old_segments(lrec, 1)
     recorder = start(lrec, "--ship", 'echo $$ >child; exec sleep 600; : "$1"')
     child = int(recorder.wait_for(lambda: lines("child"))[0])
-    recorder.wait_for(lambda: recorder.send_signal(signal.SIGTERM) or not recorder.running())
+    recorder.wait_for(lambda: os.kill(recorder.pid, signal.SIGTERM) or not recorder.running())
     wait_until(lambda: not alive(child))
     assert not is_marked(segment)
 
