@@ -3,8 +3,11 @@
 #include <ctype.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/openat2.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
 
 #include "common/shortage.h"
 
@@ -120,6 +123,43 @@ int file_write(int fd, const void *data, size_t size)
 int file_write_at(int fd, const void *data, size_t size, uint64_t offset)
 {
 	return write_all(fd, data, size, (off_t)offset);
+}
+
+static int open_by_steps(int root, const char *path, int flags)
+{
+	AUTO_FREE char *copy = strdup(path);
+	AUTO_CLOSE int reached = -1;
+
+	if (!copy)
+		return -ENOMEM;
+	for (char *rest = copy; rest;) {
+		const char *name = strsep(&rest, "/");
+
+		if (!strcmp(name, ".."))
+			return -EXDEV;
+		if (!*name)
+			continue;
+
+		int next = openat(reached < 0 ? root : reached, name,
+				  O_NOFOLLOW | flags | (rest ? O_DIRECTORY : 0));
+
+		if (next < 0)
+			return -errno;
+		fd_close(&reached);
+		reached = next;
+	}
+	return reached < 0 ? -ENOENT : fd_take(&reached);
+}
+
+int file_open_in_root(int root, const char *path, int flags)
+{
+	struct open_how how = { .flags = (unsigned)flags | O_PATH | O_CLOEXEC,
+				.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS };
+	int fd = (int)syscall(SYS_openat2, root, path, &how, sizeof(how));
+
+	if (fd < 0 && (errno == ENOSYS || errno == EPERM || errno == EAGAIN))
+		return open_by_steps(root, path, (int)how.flags);
+	return fd < 0 ? -errno : fd;
 }
 
 struct descriptor_path descriptor_path(int fd)

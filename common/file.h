@@ -23,6 +23,10 @@ int file_read_at(int fd, void *data, size_t size, uint64_t offset);
 int file_write(int fd, const void *data, size_t size);
 int file_write_at(int fd, const void *data, size_t size, uint64_t offset);
 
+/* Opens `path` with O_PATH and `flags`, as if the folder `root` were "/", so that no link and no
+ * ".." leads out of it. Without openat2(), none is followed at all. Returns a descriptor. */
+int file_open_in_root(int root, const char *path, int flags);
+
 /* The name by which an open file can be opened or linked again. */
 struct descriptor_path {
 	char text[32];

@@ -107,8 +107,24 @@ uint32_t image_checksum(int fd)
 	       (elf_build_id(fd, &id) == 0 ? CHECKSUM_HAS_ID : CHECKSUM_LACKS_ID);
 }
 
-/* Opens a regular file for reading, and gives -ESTALE for anything else. */
-static PRINTF(1, 2) int open_regular(const char *format, ...)
+/* O_PATH opens no device and waits for no FIFO. Below /proc/PID/root, the kernel would take an
+ * absolute link from lrec's own root. */
+static int open_handle(uint32_t root_pid, const char *path)
+{
+	char root_path[32];
+
+	(void)snprintf(root_path, sizeof(root_path), "/proc/%" PRIu32 "/root", root_pid);
+
+	AUTO_CLOSE int fd = open(root_pid ? root_path : path, O_PATH | O_CLOEXEC);
+
+	if (fd < 0)
+		return -errno;
+	return root_pid ? file_open_in_root(fd, path, 0) : fd_take(&fd);
+}
+
+/* Opens a regular file for reading, in the root of `root_pid` or with 0 in lrec's. Gives -ESTALE
+ * for anything else, and for a file of no size: to read /proc/kmsg is to empty it. */
+static PRINTF(2, 3) int open_regular(uint32_t root_pid, const char *format, ...)
 {
 	/* O_NONBLOCK keeps a lease on the file from holding the open up. */
 	int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
@@ -124,18 +140,17 @@ static PRINTF(1, 2) int open_regular(const char *format, ...)
 	if (length >= (int)sizeof(path))
 		return -ENAMETOOLONG;
 
-	/* O_PATH opens no device and waits for no FIFO. */
-	AUTO_CLOSE int handle = open(path, O_PATH | O_CLOEXEC);
+	AUTO_CLOSE int handle = open_handle(root_pid, path);
 
 	if (handle < 0 || fstat(handle, &status) < 0)
-		return shortage_note(-errno);
-	if (!S_ISREG(status.st_mode))
+		return shortage_note(handle < 0 ? handle : -errno);
+	if (!S_ISREG(status.st_mode) || !status.st_size)
 		return -ESTALE;
 
 	AUTO_CLOSE int fd = open(descriptor_path(handle).text, flags);
 
 	/* Without /proc there is only the path, which may lead elsewhere by now. */
-	if (fd < 0 && errno == ENOENT && (fd = open(path, flags)) >= 0 &&
+	if (fd < 0 && errno == ENOENT && !root_pid && (fd = open(path, flags)) >= 0 &&
 	    (fstat(fd, &again) < 0 || again.st_dev != status.st_dev ||
 	     again.st_ino != status.st_ino))
 		return -ESTALE;
@@ -225,14 +240,13 @@ static int open_through_process(const struct image_ref *ref)
 {
 	int length = (int)image_path_length(ref->path);
 	int fd = if_image(ref,
-			  open_regular("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, ref->pid,
+			  open_regular(0, "/proc/%u/map_files/%" PRIx64 "-%" PRIx64, ref->pid,
 				       ref->start, ref->end),
 			  true);
 
 	if (fd < 0)
-		fd = if_image(ref, open_regular("/proc/%u/root%.*s", ref->pid, length, ref->path),
-			      true);
-	return fd < 0 ? if_image(ref, open_regular("/proc/%u/exe", ref->pid), true) : fd;
+		fd = if_image(ref, open_regular(ref->pid, "%.*s", length, ref->path), true);
+	return fd < 0 ? if_image(ref, open_regular(0, "/proc/%u/exe", ref->pid), true) : fd;
 }
 
 static int open_at_path(const struct image_ref *ref)
@@ -241,13 +255,13 @@ static int open_at_path(const struct image_ref *ref)
 		return if_image(ref, elf_open_vdso(), false);
 	if (!strcmp(ref->path, VDSO_PATH))
 		return ref->same_kernel ? elf_open_vdso() : -ESTALE;
-	return if_image(ref, open_regular("%.*s", (int)image_path_length(ref->path), ref->path),
+	return if_image(ref, open_regular(0, "%.*s", (int)image_path_length(ref->path), ref->path),
 			false);
 }
 
 static int open_in_cache(const char *cache, const struct build_id *id, enum cache_entry entry)
 {
-	return cache && id->size ? open_regular("%s", id_cache_path(cache, id, entry).text)
+	return cache && id->size ? open_regular(0, "%s", id_cache_path(cache, id, entry).text)
 				 : -ENOENT;
 }
 
@@ -320,26 +334,25 @@ static bool offer(struct debug_search *search, int fd)
 	return search->found >= 0;
 }
 
-static bool search_root(struct debug_search *search, const char *root, const char *path)
+static bool search_root(struct debug_search *search, uint32_t root_pid, const char *path)
 {
 	struct build_id_text hex = build_id_format(&search->id);
 	const char *slash = strrchr(path, '/'), *name = search->link.name;
 	int folder = slash ? (int)(slash - path) : 0;
 
 	if (search->id.size &&
-	    offer(search, open_regular("%s" DEBUG_ROOT "/.build-id/%.2s/%s.debug", root, hex.text,
+	    offer(search, open_regular(root_pid, DEBUG_ROOT "/.build-id/%.2s/%s.debug", hex.text,
 				       hex.text + 2)))
 		return true;
 	return slash && *name &&
-	       (offer(search, open_regular("%s%.*s/%s", root, folder, path, name)) ||
-		offer(search, open_regular("%s%.*s/.debug/%s", root, folder, path, name)) ||
-		offer(search, open_regular("%s" DEBUG_ROOT "%.*s/%s", root, folder, path, name)));
+	       (offer(search, open_regular(root_pid, "%.*s/%s", folder, path, name)) ||
+		offer(search, open_regular(root_pid, "%.*s/.debug/%s", folder, path, name)) ||
+		offer(search, open_regular(root_pid, DEBUG_ROOT "%.*s/%s", folder, path, name)));
 }
 
 int image_open_debug(const struct image_ref *ref, int image, const char *section)
 {
 	struct debug_search search = { section, .found = -ENOENT };
-	char root[32];
 
 	if (elf_has_section(image, section)) {
 		int fd = fcntl(image, F_DUPFD_CLOEXEC, 0);
@@ -350,11 +363,10 @@ int image_open_debug(const struct image_ref *ref, int image, const char *section
 	search.link = elf_debug_link(image);
 	if (offer(&search, open_in_cache(ref->cache, &search.id, CACHE_DEBUG)) ||
 	    offer(&search, open_in_cache(ref->cache, &search.id, CACHE_ELF)) ||
-	    search_root(&search, "", ref->path) || !ref->pid)
+	    search_root(&search, 0, ref->path) || !ref->pid)
 		return search.found;
-	(void)snprintf(root, sizeof(root), "/proc/%u/root", ref->pid);
 	set_privileged(ref, true);
-	search_root(&search, root, ref->path);
+	search_root(&search, ref->pid, ref->path);
 	set_privileged(ref, false);
 	return search.found;
 }

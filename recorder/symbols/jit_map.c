@@ -3,11 +3,9 @@
 #include <ctype.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #include "common/file.h"
 #include "common/shortage.h"
@@ -79,18 +77,6 @@ static int parse(struct jit_map *map, const void *data, size_t size)
 	return 0;
 }
 
-/* An absolute link, or "..", leads no higher than `root`. An older kernel follows no link. */
-static int open_tmp(int root)
-{
-	struct open_how how = { .flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
-				.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS };
-	int fd = (int)syscall(SYS_openat2, root, "tmp", &how, sizeof(how));
-
-	if (fd < 0 && (errno == ENOSYS || errno == EPERM || errno == EAGAIN))
-		fd = openat(root, "tmp", (int)how.flags | O_NOFOLLOW);
-	return fd < 0 ? -errno : fd;
-}
-
 /* The last number on a line of /proc/PID/status, or `otherwise`. */
 static uint32_t last_number(const char *status, const char *line, uint32_t otherwise)
 {
@@ -118,7 +104,7 @@ static int locate(struct jit_map *map, uint32_t pid)
 	if (root < 0)
 		return -errno;
 
-	AUTO_CLOSE int folder = open_tmp(root);
+	AUTO_CLOSE int folder = file_open_in_root(root, "tmp", O_DIRECTORY);
 
 	TRY(folder);
 	if (fstat(folder, &theirs) < 0)
