@@ -17,6 +17,7 @@
 
 #define FILE_THREADS 4
 #define PARSER_THREADS 3
+#define CLOSER_THREADS 2
 #define HOLDERS_MAX 1024
 #define QUEUE_CAP (8 * MIB)
 
@@ -198,6 +199,7 @@ static void collect(struct embed *embed)
 	embed->naming.now = clock_ns(CLOCK_MONOTONIC);
 	worker_collect(embed->naming.files);
 	worker_collect(embed->naming.parsers);
+	worker_collect(embed->naming.closers);
 	jit_names_resolve(&embed->jit);
 }
 
@@ -399,6 +401,7 @@ static int start(struct embed *embed, struct error *err)
 	TRY(helper_check(err));
 	embed->execs = exec_watch_new(&setup->target->online);
 	TRY(worker_new_pool("lrec-open", FILE_THREADS, &naming->files, err));
+	TRY(worker_new_pool("lrec-close", CLOSER_THREADS, &naming->closers, err));
 	TRY(worker_new_pool("lrec-names", PARSER_THREADS, &naming->parsers, err));
 	naming->memory_cap = setup->memory_cap;
 	naming->holders_max = count_holders(worker_fd(naming->parsers));
@@ -452,6 +455,8 @@ void embed_free(struct embed *embed)
 	image_names_done(&embed->images);
 	kernel_names_done(&embed->kernel);
 	jit_names_done(&embed->jit);
+	if (embed->naming.closers && worker_wait(embed->naming.closers, FLUSH_WAIT_MS))
+		worker_free(embed->naming.closers);
 	kept_done(&embed->naming.kept);
 	unwind_tasks_done(&embed->tasks);
 	timeline_done(&embed->queue);

@@ -66,8 +66,8 @@ static void say_unnamed(struct naming *naming, const char *path, const char *cau
 static void let_go(struct naming *naming, int *fd, int *debug_fd)
 {
 	naming->holders -= *fd >= 0;
-	fd_close(fd);
-	fd_close(debug_fd);
+	naming_close(naming, fd);
+	naming_close(naming, debug_fd);
 }
 
 static void activate(struct image_names *images, struct image_site *site)

@@ -166,6 +166,8 @@ static void run_free(struct jit_run *run)
 {
 	count_bytes(run, 0);
 	run->naming->holders -= run->holds;
+	naming_close(run->naming, &run->map.fd);
+	naming_close(run->naming, &run->map.folder);
 	jit_map_done(&run->map);
 	touches_done(&run->touches);
 	free(run);

@@ -19,6 +19,7 @@ struct naming {
 	struct kept_names kept;
 	struct worker *files;   /* for short jobs, which must run while a process lives */
 	struct worker *parsers; /* for long ones */
+	struct worker *closers; /* for naming_close() */
 	uint64_t now;           /* on CLOCK_MONOTONIC */
 	struct embed_stats stats;
 	uint64_t complaints;
@@ -30,8 +31,13 @@ struct naming {
 /* What no sample has needed yet leaves half of the descriptors to what one has. */
 static inline bool naming_may_hold(const struct naming *naming, bool needed)
 {
-	return naming->holders < (needed ? naming->holders_max : naming->holders_max / 2);
+	return naming->holders + worker_pending(naming->closers) / 2 <
+	       (needed ? naming->holders_max : naming->holders_max / 2);
 }
+
+/* Closes `*fd` on a worker. To close a container's file may wait for its FUSE server; or unmount
+ * what has been detached, for which overlayfs syncs the whole disk below it. */
+void naming_close(struct naming *naming, int *fd);
 
 /* The level for a notice of names that are missing. A host may run thousands of such programs. */
 static inline int naming_complaint(struct naming *naming)

@@ -1,5 +1,6 @@
 """--embed-symbols: a file names its own samples, when all that ran has gone."""
 import os
+import re
 import shutil
 import signal
 import struct
@@ -142,6 +143,34 @@ def test_root_that_cannot_leave_root_is_refused(lrec):
     needs.that(os.geteuid() == 0, "it takes root")
     done = lrec(*EMBED, "true", via=("setpriv", "--bounding-set=-setuid"), status=255)
     assert "CAP_SETUID" in done.stderr
+
+
+@pytest.mark.parametrize("openat2", [True, False])
+@pytest.mark.parametrize("inside", [True, False])
+def test_a_link_to_a_debug_file_stays_in_its_container(lrec, shell, workload, contain, inside,
+                                                       openat2):
+    needs.program("objcopy")
+    os.mkdir("host")
+    shell.run("objcopy", "--only-keep-debug", workload("spin"), "host/app.debug")
+    shell.run("objcopy", "-S", "--add-gnu-debuglink=host/app.debug", workload("spin"), "bare")
+    target = "/tmp/kept" if inside else os.path.abspath("host/app.debug")
+    before = ("cp host/app.debug /tmp/kept && mount -c -t tmpfs none host && "
+              f"ln -s {target} /tmp/app.debug")
+    lrec(*EMBED, "--", *contain("./bare", 300, before=before),
+         via=[] if openat2 else [workload("refuse"), "openat2"])
+    assert ("spin_inner" in rows(lrec)) == (inside and openat2)
+
+
+@pytest.mark.plain
+def test_the_draining_thread_closes_no_file_of_a_container(lrec, contain):
+    """The last close unmounts what has been detached, and overlayfs then syncs the disk."""
+    needs.program("strace")
+    lrec(*EMBED, "--", *contain("mapped_jit", 300, "code"),
+         via=["strace", "-fy", "-o", "calls", "-e", "trace=execve,close"])
+    calls = Path("calls").read_text()
+    drainer = calls.split()[0]
+    closers = re.findall(r"^(\d+) +close\(\d+<(?:/tmp)?/(?:app|perf-1.map)\b", calls, re.M)
+    assert "code" in rows(lrec) and closers and drainer not in closers
 
 
 def with_symbols(source, count, names):
