@@ -329,6 +329,9 @@ static int check_file_limit(struct pipeline *pipeline, struct error *err)
 
 static int close_file(struct pipeline *pipeline, struct error *err)
 {
+	/* A snapshot's file may have been begun months before its samples. */
+	if (pipeline->flight && !pipeline->settings->output.pipe)
+		plan_renew_clock(output_features(pipeline->output));
 	sideband_features(pipeline->sideband, output_features(pipeline->output));
 	pods_features(pipeline->pods, output_features(pipeline->output));
 	if (pipeline->embed)

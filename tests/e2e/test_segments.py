@@ -73,6 +73,20 @@ def test_each_segment_stands_alone_and_no_sample_is_lost_or_repeated(lrec, perf,
     assert summary()["segments"]["written"] == len(segments())
 
 
+@pytest.mark.parametrize("flight", [False, True])
+def test_each_segment_reads_the_wall_clock_again(lrec, flight):
+    """It may have been set since. A snapshot's samples are those of its end."""
+    recorder = start_switching(lrec, *["--overwrite"] * flight)
+    asked, made = [], []
+    for _ in range(3):
+        asked.append((time.monotonic_ns(), time.time_ns()))
+        made.append(switch(recorder))
+    recorder.stop()
+    for (monotonic, wall), path in zip(asked, made if flight else made[1:]):
+        clock = perfdata.load(path).features["CLOCK_DATA"]
+        assert monotonic < clock.clock_ns and wall < clock.wall_ns
+
+
 def test_intervals_do_not_drift(lrec):
     """A clock that drifts counts from the last switch, so it never makes up for a late one."""
     recorder = start_ready(lrec, *FAULTS, "--switch-output=200ms", *SUMMARY, "sleep", 600)
