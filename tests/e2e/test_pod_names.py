@@ -34,9 +34,11 @@ def record(lrec, workload):
     def run(*options, between="true", **more):
         pods = [f"sh kubelet lrec-test-{uuid.uuid4()} {uuid.uuid4()} {name} {os.urandom(32).hex()} "
                 f"{workload('minor_faults')} 300" for name in ("web-1", "web-2")]
-        return lrec("--all-cgroups", "--kubelet-logs", "log", "-e", "page-faults:u", "-c", 1,
-                    *options, "sh", "-c", f"mkdir -p log/containers && {pods[0]} && {between} && "
-                    + pods[1], mounts=["mount -t cgroup2 none cg"], **more)
+        # A ring holds every sample, however late it is drained.
+        return lrec("-m", "4M", "--all-cgroups", "--kubelet-logs", "log", "-e", "page-faults:u",
+                    "-c", 1, *options, "sh", "-c",
+                    f"mkdir -p log/containers && {pods[0]} && {between} && {pods[1]}",
+                    mounts=["mount -t cgroup2 none cg"], **more)
     return run
 
 
