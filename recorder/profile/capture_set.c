@@ -120,7 +120,7 @@ static int leave_out(struct capture_set *set, struct capture_file *file, int rc,
 	file->trouble = strdup(err->message);
 	if (!file->trouble)
 		return error_no_memory(err);
-	if (!set->bad_count)
+	if (!set->first_failure.code)
 		set->first_failure = *err;
 	if (++set->bad_count <= BAD_FILES_NAMED)
 		warn(set, "%s; %s%s%s%s", err->message,
@@ -232,8 +232,10 @@ static int survey(struct capture_set *set, struct capture_file *file, struct err
 
 	TRY(take_header(set, file, &capture->features, err));
 	file->passed_over = !is_chosen(set->choice, file, &capture->features);
-	if (file->passed_over)
+	if (file->passed_over) {
+		file->has_span = false; /* another host's times are not what the files cover */
 		return 0;
+	}
 	if (time_request_is_wall(time) && !file->has_wall_clock)
 		return refuse_no_clock(capture, err);
 	if (has_late_names(set, capture) || (time->text && file->has_wall_clock && !file->has_span))
@@ -339,6 +341,9 @@ static int choose(struct capture_set *set, struct error *err)
 		TRY(leave_out(set, file, survey(set, file, err), false, err));
 		in_play += is_in_play(file);
 	}
+	/* If the window misses the rest, that is the answer, and no failure. */
+	if (in_play)
+		set->first_failure = (struct error){ 0 };
 	if (!in_play && set->bad_count < set->count)
 		warn(set, "no file is of that host or has those labels; lrec inspect --by host "
 			  "lists them");

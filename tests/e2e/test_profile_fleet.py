@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import handmade
 import made_profile as made
 from harness import needs
 from made_fleet import epoch, segment
@@ -95,6 +96,16 @@ def test_times_as_people_type_them(lrec, store):
             ("EST5", "20260304T235950Z,2026-03-05 00:00:01 UTC", 11),
             ("UTC", "23:59:58,2026-03-05T00:00:01", 3)]:
         assert total(lrec, "--time", span, "store", zone=zone) == 2 * seconds, span
+
+
+def test_a_missed_window_says_what_the_chosen_files_cover(lrec, store):
+    segment("store/c/1", "2026-03-06T10:00:00Z", host="c")
+    Path("store/0.data").write_bytes(handmade.file(made.comm(100, "app"),
+                                                   {3: handmade.string(b"a")}))
+    said = lrec("profile", "--host", "a", "--time", "2026-03-01,+1s", "store",
+                env={"TZ": "UTC"}).stderr
+    assert "0.data has no wall clock" in said
+    assert "cover 2026-03-04T23:59:00+0000 to 2026-03-05T00:01:00+0000" in said
 
 
 def test_doubtful_times_are_explained(lrec, store):
