@@ -68,6 +68,11 @@ def test_filters_combine_and_say_what_they_miss(lrec):
     assert "the pod 'wbe'" in said and "'web-1'" not in said and "found no name" in said
 
 
+@pytest.mark.parametrize("prefix", ["--p", "--t"])
+def test_a_prefix_of_two_older_options_is_ambiguous(lrec, prefix):
+    assert "ambiguous" in lrec("profile", prefix, "1", status=129).stderr
+
+
 def test_one_file_names_what_another_could_not(lrec):
     segment("1", cgroups=[f"{CGROUPFS}/{ID}"])
     segment("2", "2026-03-04T15:00:00Z", names=NAMES)

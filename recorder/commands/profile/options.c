@@ -133,7 +133,7 @@ static const struct option_section sections[] = { { &file_option_group, FIELD(fi
 static bool keeps_its_prefixes(const char *name)
 {
 	return !strcmp(name, "time") || !strcmp(name, "comm") || !strcmp(name, "pprof") ||
-	       !strcmp(name, "help");
+	       !strcmp(name, "help") || !strcmp(name, "pid") || !strcmp(name, "top");
 }
 
 static const struct option_table table = {
