@@ -63,6 +63,23 @@ static int count_side(struct trial *trial, enum side side, struct series *series
 	return 0;
 }
 
+static int count_sides(struct trial *trial, struct figure *figure, size_t look, struct error *err)
+{
+	if (trial->options->versus)
+		TRY(count_side(trial, SIDE_BASE, &figure->base, look, err));
+	return count_side(trial, SIDE_NOW, &figure->now, look, err);
+}
+
+/* Two runs that differ by next to nothing, beside their distance from the threshold, are as good as
+ * two equal ones. */
+static bool two_runs_decide(const struct figure *figure, struct change *ret)
+{
+	return figure->source == SOURCE_VALGRIND && figure_is_gated(figure) &&
+	       figure->now.count == 2 && (!figure->now.exact || figure->base.count == 2) &&
+	       change_between_steady(&figure->base, &figure->now, figure->increase.percent, ret) &&
+	       change_verdict(ret, figure->increase.amount) != VERDICT_INCONCLUSIVE;
+}
+
 /* These runs are slow, so none is made for the sake of another figure. */
 static int count_instructions(struct trial *trial, size_t look, struct error *err)
 {
@@ -70,9 +87,11 @@ static int count_instructions(struct trial *trial, size_t look, struct error *er
 		if (figure->source != SOURCE_VALGRIND ||
 		    (figure->now.count && figure->verdict != VERDICT_INCONCLUSIVE))
 			continue;
-		if (trial->options->versus)
-			TRY(count_side(trial, SIDE_BASE, &figure->base, look, err));
-		TRY(count_side(trial, SIDE_NOW, &figure->now, look, err));
+		TRY(count_sides(trial, figure, MIN(look, (size_t)2), err));
+		/* A baseline and a limit are about every run. */
+		if (trial->options->save || figure->limited ||
+		    !two_runs_decide(figure, &(struct change){ 0 }))
+			TRY(count_sides(trial, figure, look, err));
 	}
 	return 0;
 }
@@ -115,7 +134,7 @@ static int judge_figure(struct figure *figure, double risk)
 	bool percent = !figure->increase.given || figure->increase.percent;
 
 	figure->verdict = figure->limited ? VERDICT_PASS : VERDICT_MEASURED;
-	if (figure_is_compared(figure))
+	if (figure_is_compared(figure) && !two_runs_decide(figure, &figure->change))
 		TRY(change_between(&figure->base, &figure->now, percent, risk, &figure->change));
 	if (figure_is_gated(figure))
 		figure->verdict = change_verdict(&figure->change, figure->increase.amount);

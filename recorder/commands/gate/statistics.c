@@ -6,6 +6,11 @@
 
 #define EXACT_ORDERS_MOST 1e36 /* fits in 128 bits, with room to spare */
 
+#define STEADY_PARTS 10000 /* a steady series spreads over at most one of so many of its count */
+/* The mean of two normal values is this many times their distance too high once in 1,250 times. */
+#define STEADY_MARGIN 200
+#define STEADY_ENOUGH 10 /* so many runs all lie above their median once in 1,024 times */
+
 int series_add(struct series *series, uint64_t value)
 {
 	TRY(ARRAY_RESERVE(series->values, series->capacity, series->count + 1));
@@ -184,6 +189,29 @@ int change_between(const struct series *base, const struct series *now, bool per
 	ret->low = fmin(pairs[rank - 1], estimate);
 	ret->high = fmax(pairs[count - (size_t)rank], estimate);
 	return 0;
+}
+
+static bool bound_steady(const struct series *series, double *low, double *high)
+{
+	double lowest = (double)series_lowest(series), highest = (double)series_highest(series);
+	double margin = series->count < STEADY_ENOUGH ? STEADY_MARGIN * (highest - lowest) : 0;
+
+	*low = lowest - margin;
+	*high = highest + margin;
+	return series->count > 1 && (highest - lowest) * STEADY_PARTS <= lowest;
+}
+
+bool change_between_steady(const struct series *base, const struct series *now, bool percent,
+			   struct change *ret)
+{
+	double base_low, base_high, now_low, now_high;
+
+	if (!bound_steady(base, &base_low, &base_high) || !bound_steady(now, &now_low, &now_high))
+		return false;
+	*ret = (struct change){ difference(series_median(base), series_median(now), percent),
+				difference(base_high, now_low, percent),
+				difference(base_low, now_high, percent), percent, true };
+	return true;
 }
 
 enum gate_verdict change_verdict(const struct change *change, double allowed)

@@ -67,4 +67,9 @@ int series_rank(const struct series *base, size_t base_count, const struct serie
 int change_between(const struct series *base, const struct series *now, bool percent, double risk,
 		   struct change *ret);
 
+/* For counts that all but repeat, where two runs are too few for ranks. False unless each series
+ * has two values or more, within 0.01% of each other. */
+bool change_between_steady(const struct series *base, const struct series *now, bool percent,
+			   struct change *ret);
+
 enum gate_verdict change_verdict(const struct change *change, double allowed);
