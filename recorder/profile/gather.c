@@ -497,6 +497,10 @@ static void note_compact(const struct gatherer *gatherer)
 		profile_warn(gatherer->profile,
 			     "a compact capture has an interval's samples at its "
 			     "start, so times choose whole intervals");
+	if (gatherer->choice->pids.count || gatherer->choice->tids.count)
+		profile_warn(gatherer->profile,
+			     "in a compact capture, tasks that began and ended within an interval "
+			     "share made-up ids, so their own find nothing; --comm does");
 }
 
 /* Where the first sample is known only as the files are read, a later file must not move it. */

@@ -302,6 +302,7 @@ def test_profile_has_the_same_weights_and_claims_no_count(lrec, workload):
     assert "folded samples" in lrec("profile").stdout
     assert b"samples" not in gzip.decompress(Path("out.pb.gz").read_bytes())
     assert "whole intervals" in lrec("profile", "--time", "+0s,+1s").stderr
+    assert "made-up ids" in lrec("profile", "--pid", 1).stderr
 
 
 def test_inspect_says_so_and_the_file_spans_the_same_time(lrec, workload):
