@@ -312,25 +312,47 @@ static int compare_stacks(const void *left, const void *right)
 	return order ?: memcmp(a, b, sizeof(*a));
 }
 
-static int emit_sorted(const struct interval *interval, struct emitter *emitter,
-		       struct key_entry *const *sorted, size_t count, uint64_t *written,
-		       struct error *err)
+/* Stacks of tasks that were merged may now be equal. Returns how many are left. */
+static size_t sum_equal(struct key_entry **sorted, size_t count)
 {
-	for (size_t i = 0, next; i < count; i = next) {
-		const struct folded_stack *stack = stack_in(sorted[i]);
-		const void *owner = key_table_at(&interval->owners, stack->owner)->key;
-		uint64_t period = sorted[i]->value;
+	size_t kept = 0;
 
-		for (next = i + 1; next < count && !compare_stacks(sorted + i, sorted + next);
-		     next++)
-			period += sorted[next]->value;
-		/* All are at the start but this, so that the file spans the time that it did. */
-		if (next == count)
-			emitter->time = MAX(emitter->time, MAX(interval->last_time, 1) - 1);
-		TRY(emit_sample(emitter, owner, stack, period, err));
-		++*written;
+	for (size_t i = 0; i < count; i++) {
+		if (kept && !compare_stacks(sorted + kept - 1, sorted + i))
+			sorted[kept - 1]->value += sorted[i]->value;
+		else
+			sorted[kept++] = sorted[i];
 	}
-	return 0;
+	return kept;
+}
+
+static int emit_entry(const struct interval *interval, struct emitter *emitter,
+		      const struct key_entry *entry, struct error *err)
+{
+	const struct folded_stack *stack = stack_in(entry);
+
+	return emit_sample(emitter,
+			   (const void *)key_table_at(&interval->owners, stack->owner)->key, stack,
+			   entry->value, err);
+}
+
+/* All are at the interval's start but one, so that the file spans the time that it did. That is the
+ * lightest, since a reader who chooses by time may part it from the others. */
+static int emit_sorted(const struct interval *interval, struct emitter *emitter,
+		       struct key_entry *const *sorted, size_t count, struct error *err)
+{
+	size_t lightest = 0;
+
+	if (!count)
+		return 0;
+	for (size_t i = 1; i < count; i++)
+		if (sorted[i]->value <= sorted[lightest]->value)
+			lightest = i;
+	for (size_t i = 0; i < count; i++)
+		if (i != lightest)
+			TRY(emit_entry(interval, emitter, sorted[i], err));
+	emitter->time = MAX(emitter->time, MAX(interval->last_time, 1) - 1);
+	return emit_entry(interval, emitter, sorted[lightest], err);
 }
 
 int interval_end(struct interval *interval, struct emitter *emitter, uint64_t brief_from,
@@ -352,7 +374,9 @@ int interval_end(struct interval *interval, struct emitter *emitter, uint64_t br
 			sorted[stacks++] = entry;
 		}
 		qsort((void *)sorted, stacks, sizeof(struct key_entry *), compare_stacks);
-		rc = emit_sorted(interval, emitter, sorted, stacks, count, err);
+		stacks = sum_equal(sorted, stacks);
+		*count += stacks;
+		rc = emit_sorted(interval, emitter, sorted, stacks, err);
 	}
 	key_table_clear(&interval->stacks);
 	key_table_clear(&interval->threads);

@@ -277,6 +277,20 @@ UNIT(samples_of_any_event_fold_even_if_they_come_late)
 	assert_int_equal(nth_sample(&rig, 0).period, 3 * NS_PER_SEC * 3600 + 7);
 }
 
+UNIT(only_the_lightest_stack_is_at_the_end_of_its_interval)
+{
+	AUTO(rig_done) struct rig rig = { 0 };
+
+	begin(&rig, (struct perf_event_attr){ 0 });
+	put_sample(&rig, 1000, 0x10, 50, NULL, 0);
+	put_sample(&rig, 2000, 0x20, 1, NULL, 0);
+	put_sample(&rig, 3000, 0x30, 900, NULL, 0);
+	finish(&rig);
+	assert_in_range(nth_sample(&rig, 1).origin.time, 1000, 1010);
+	assert_int_equal(nth_sample(&rig, 2).origin.time, 3000);
+	assert_int_equal(nth_sample(&rig, 2).period, 1);
+}
+
 UNIT(samples_in_a_bpf_program_come_before_its_end)
 {
 	const uint64_t program = 0xffffffffc0000000;
@@ -357,6 +371,7 @@ int main(void)
 		cmocka_unit_test(every_stack_keeps_its_names_and_its_weight),
 		cmocka_unit_test(the_link_register_of_arm64_moves_as_a_frame_does),
 		cmocka_unit_test(samples_of_any_event_fold_even_if_they_come_late),
+		cmocka_unit_test(only_the_lightest_stack_is_at_the_end_of_its_interval),
 		cmocka_unit_test(samples_in_a_bpf_program_come_before_its_end),
 		cmocka_unit_test(a_32_bit_vdso_stays_where_it_is_and_follows_a_file),
 		cmocka_unit_test(mappings_larger_than_a_range_keep_their_offsets),
