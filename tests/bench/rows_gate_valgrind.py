@@ -83,7 +83,7 @@ def risen(bench: Bench) -> None:
                     *args, *commands[name])
 
     def is_caught(name: str) -> bool:
-        # A pipeline's count varies a little, so each of its runs is made under Valgrind too.
+        # Where a pipeline's count varies too much for two runs, each is made under Valgrind too.
         report = run(name, turns[name], "--baseline", "base", "--runs", "4", *THRESHOLD)
         figure = report["figures"][0]
         return bool(figure["verdict"] == "regression" and

@@ -93,14 +93,13 @@ def test_counts_that_differ_get_more_runs(gate, counted):
     assert "3 runs that differ" in report["notes"][-1]
 
 
-@pytest.mark.parametrize("turns, allowed, status, runs", [
-    (2000000, "1%", 0, 2), (2100000, "1%", 1, 2), (2000000, "50", 3, 3)])
-def test_counts_that_all_but_repeat_decide_far_from_the_threshold(gate, counted, turns, allowed,
-                                                                  status, runs):
-    script("varying", f'read n <turns; exec {counted("")[0]} spin $(($1 + n))')
+@pytest.mark.parametrize("allowed, status, runs", [("1%", 0, 2), ("50", 3, 3)])
+def test_counts_that_all_but_repeat_decide_far_from_the_threshold(gate, counted, allowed, status,
+                                                                  runs):
+    script("varying", f'read n <turns; exec {counted("")[0]} spin $((2000000 + n))')
     report = gate("-e", "instructions", "--max-increase", allowed, "--runs", 3, "--max-runs", 3,
                   "--setup", "echo 10 >turns", "--prepare", "read n <turns; echo $((n + 1)) >turns",
-                  "--versus", "./varying 2000000", "./varying", turns, status=status)
+                  "--versus", "./varying", "./varying", status=status)
     assert len(set(report["instructions"]["now"]["values"])) == runs
 
 

@@ -39,6 +39,19 @@ UNIT(an_exact_count_stands_for_any_number_of_runs)
 	assert_false(compare(base, SERIES(1, 2, 3, 4, 5, 6, 7, 8, 9), false).bounded);
 }
 
+UNIT(steady_counts_are_widened_unless_there_are_many)
+{
+	struct series *two = SERIES(1000000, 1000010);
+	struct change change;
+
+	assert_true(change_between_steady(TEN_OF(900000), two, false, &change));
+	assert_true(change.low == 98000 && change.estimate == 100005 && change.high == 102010);
+	assert_true(change_between_steady(two, two, false, &change));
+	assert_true(change.low == -4010 && change.high == 4010);
+	assert_false(change_between_steady(two, SERIES(1000000, 1000101), false, &change));
+	assert_false(change_between_steady(SERIES(1000000), two, false, &change));
+}
+
 UNIT(looks_double_and_share_the_risk)
 {
 	struct run_schedule schedule = { 10, 50 };
@@ -269,6 +282,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(medians),
 		cmocka_unit_test(an_exact_count_stands_for_any_number_of_runs),
+		cmocka_unit_test(steady_counts_are_widened_unless_there_are_many),
 		cmocka_unit_test(looks_double_and_share_the_risk),
 		cmocka_unit_test(ranks_match_the_tables),
 		cmocka_unit_test(ranks_match_every_order_counted),
