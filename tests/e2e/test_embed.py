@@ -165,12 +165,15 @@ def test_a_link_to_a_debug_file_stays_in_its_container(lrec, shell, workload, co
 def test_the_draining_thread_closes_no_file_of_a_container(lrec, contain):
     """The last close unmounts what has been detached, and overlayfs then syncs the disk."""
     needs.program("strace")
-    lrec(*EMBED, "--", *contain("mapped_jit", 300, "code"),
-         via=["strace", "-fy", "-o", "calls", "-e", "trace=execve,close"])
+    recorder = lrec.start(*EMBED, "--", *contain("mapped_jit", 300, "mapped", "."),
+                          via=["strace", "-fy", "-o", "calls", "-e", "trace=execve,close"])
+    recorder.wait_for(lambda: "mapped" in lrec("profile", status=None).stdout.split(), "the name")
+    Path("go").touch()
+    recorder.wait()
     calls = Path("calls").read_text()
     drainer = calls.split()[0]
     closers = re.findall(r"^(\d+) +close\(\d+<(?:/tmp)?/(?:app|perf-1.map)\b", calls, re.M)
-    assert "code" in rows(lrec) and closers and drainer not in closers
+    assert closers and drainer not in closers
 
 
 def with_symbols(source, count, names):
