@@ -9,6 +9,8 @@
 const char *const grouping_names[BY_COUNT] = { "symbol", "file",      "process", "thread", "cpu",
 					       "cgroup", "container", "pod",     "host" };
 
+const char *const state_names[STATE_COUNT] = { "running", "blocked", "runnable" };
+
 struct profile_event *profile_find_event(const struct profile *profile, const char *name)
 {
 	for (size_t i = 0; i < profile->event_count; i++)
@@ -46,7 +48,8 @@ struct stack *stack_new(void)
 /* One multiplication for two frames, since hash_bytes() would take a sixth of the time. */
 static uint64_t stack_key(const struct stack *stack)
 {
-	uint64_t key = (uint64_t)(stack->comm + (stack->tags << 16)) << 32 | stack->group;
+	uint64_t key = (uint64_t)(stack->comm + (stack->tags << 16)) << 32 |
+		       (stack->group * STATE_COUNT + stack->state);
 
 	for (size_t i = 0; i < stack->depth; i += 2) {
 		uint64_t next = i + 1 < stack->depth ? stack->frames[i + 1] : UINT32_MAX;
@@ -57,7 +60,8 @@ static uint64_t stack_key(const struct stack *stack)
 	return hash_mix(key);
 }
 
-int profile_count(struct profile_event *event, const struct stack *stack)
+/* Gives the event's own copy, or NULL. */
+static struct stack *add_stack(struct profile_event *event, const struct stack *stack)
 {
 	size_t size = stack_size(stack->depth);
 	const char *identity = (const char *)stack + KEY_AT;
@@ -71,16 +75,83 @@ int profile_count(struct profile_event *event, const struct stack *stack)
 		    !memcmp((char *)known + KEY_AT, identity, size - KEY_AT)) {
 			known->weight += stack->weight;
 			known->samples += stack->samples;
-			return 0;
+			return known;
 		}
 	}
 	known = malloc(size);
 	if (!known || hashmap_put(&event->stacks, key, memcpy(known, stack, size)) < 0) {
 		free(known);
-		return -ENOMEM;
+		return NULL;
 	}
 	event->has_chains |= stack->depth > 1;
+	return known;
+}
+
+int profile_count(struct profile_event *event, const struct stack *stack)
+{
+	return add_stack(event, stack) ? 0 : -ENOMEM;
+}
+
+static int remember(struct sample_history *history, struct timed_sample sample)
+{
+	TRY(ARRAY_RESERVE(history->items, history->capacity, history->count + 1));
+	history->items[history->count++] = sample;
 	return 0;
+}
+
+int profile_count_at(struct profile_event *event, const struct stack *stack, uint64_t time,
+		     uint32_t thread)
+{
+	struct timed_sample sample = { time, stack->weight, add_stack(event, stack), thread };
+
+	return sample.stack ? remember(&event->history, sample) : -ENOMEM;
+}
+
+int profile_copy(struct profile_event *to, const struct profile_event *from, stack_edit_fn *edit,
+		 void *context)
+{
+	AUTO(hashmap_done) struct hashmap copies = { 0 }; /* by the address of the original */
+	AUTO_FREE struct stack *edited = stack_new();
+
+	if (!edited)
+		return -ENOMEM;
+	stacks_for_each(stack, from) {
+		memcpy(edited, stack, stack_size(stack->depth));
+		if (edit && !edit(context, stack, edited))
+			continue;
+
+		struct stack *copy = add_stack(to, edited);
+
+		if (!copy ||
+		    (from->history.count && hashmap_put(&copies, (uintptr_t)stack, copy) < 0))
+			return -ENOMEM;
+	}
+	for (size_t i = 0; i < from->history.count; i++) {
+		struct timed_sample sample = from->history.items[i];
+
+		sample.stack = hashmap_get(&copies, (uintptr_t)sample.stack);
+		if (sample.stack)
+			TRY(remember(&to->history, sample));
+	}
+	return 0;
+}
+
+struct profile_event profile_event_like(const struct profile_event *event)
+{
+	struct profile_event like = *event;
+
+	like.weight = like.samples = 0;
+	like.stacks = (struct hashmap){ 0 };
+	like.history = (struct sample_history){ 0 };
+	return like;
+}
+
+int profile_rewrite(struct profile_event *event, stack_edit_fn *edit, void *context)
+{
+	AUTO(profile_event_done) struct profile_event old = *event;
+
+	*event = profile_event_like(&old);
+	return profile_copy(event, &old, edit, context);
 }
 
 int profile_add_tags(struct profile *profile, const struct buf *labels, uint32_t *ret)
@@ -137,6 +208,7 @@ void profile_warn(struct profile *profile, const char *format, ...)
 void profile_event_done(struct profile_event *event)
 {
 	hashmap_done_with_values(&event->stacks);
+	free(event->history.items);
 }
 
 void profile_done(struct profile *profile)

@@ -20,23 +20,46 @@ enum grouping {
 
 extern const char *const grouping_names[BY_COUNT];
 
-/* All numbers from `comm` on identify the stack, and all but the tags and depth are labels. */
+enum task_state {
+	STATE_RUNNING,
+	STATE_BLOCKED,
+	STATE_RUNNABLE, /* but without a CPU */
+	STATE_COUNT
+};
+
+extern const char *const state_names[STATE_COUNT];
+
+/* All from `comm` on identifies the stack. That, its group and its frames are labels. */
 struct stack {
 	uint64_t weight, samples;
 	uint32_t comm;
 	uint32_t group; /* its row, if the profile is by neither symbol nor file */
 	uint32_t tags;  /* see profile_add_tags(), or 0 */
+	enum task_state state;
 	uint32_t depth;
 	uint32_t frames[]; /* the leaf first; there is at least one */
 };
 
+/* One sample, or several of one stack, for the views that go by time. */
+struct timed_sample {
+	uint64_t time, weight;
+	const struct stack *stack; /* one of its event's */
+	uint32_t thread;           /* a label, or 0 if threads are not kept apart */
+};
+
+struct sample_history {
+	struct timed_sample *items; /* in no order */
+	size_t count, capacity;
+};
+
 struct profile_event {
 	char *name;
-	bool in_ns;       /* its weights are CPU time */
+	bool in_ns;       /* its weights are time */
 	bool asks_chains; /* as -g does */
 	bool has_chains;  /* some sample has a caller */
 	uint64_t weight, samples;
 	struct hashmap stacks;
+	struct sample_history history; /* empty unless it is asked for */
 };
 
 /* What a sample's stack lacks, for a reason that its user can remove. See advice.h. */
@@ -91,6 +114,25 @@ struct profile_event *profile_add_event(struct profile *profile, const char *nam
 
 /* Adds the stack's weight and samples. It is copied if it is new. Returns 0 or -ENOMEM. */
 int profile_count(struct profile_event *event, const struct stack *stack);
+
+/* The same, and it joins the event's history. */
+int profile_count_at(struct profile_event *event, const struct stack *stack, uint64_t time,
+		     uint32_t thread);
+
+/* Fills `ret`, which starts as a copy of `stack` and has room for any depth. False leaves it out.
+ */
+typedef bool stack_edit_fn(void *context, const struct stack *stack, struct stack *ret);
+
+/* Adds the stacks of one event to another, each as `edit` makes it, with their history. A NULL
+ * `edit` changes nothing. Returns 0 or -ENOMEM. */
+int profile_copy(struct profile_event *to, const struct profile_event *from, stack_edit_fn *edit,
+		 void *context);
+
+/* The same, in place. */
+int profile_rewrite(struct profile_event *event, stack_edit_fn *edit, void *context);
+
+/* An event of the same kind with no samples. It borrows the name. */
+struct profile_event profile_event_like(const struct profile_event *event);
 
 /* Finds or adds a set of labels, each a key with its value for a detail, and gives the index in
  * `tags` of the first. Their count is before it. Returns 0 or -ENOMEM. */

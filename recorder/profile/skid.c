@@ -28,26 +28,23 @@ static size_t find_caller(const struct hashmap *calls, const struct stack *stack
 	return 2;
 }
 
+static bool mend(void *calls, const struct stack *stack, struct stack *ret)
+{
+	size_t caller = find_caller(calls, stack), kept = stack->depth - caller;
+
+	ret->depth = (uint32_t)(1 + kept);
+	memcpy(ret->frames + 1, stack->frames + caller, kept * sizeof(uint32_t));
+	return true;
+}
+
 int skid_mend(struct profile_event *event, const struct profile_event *skidded)
 {
 	if (!skidded->stacks.count)
 		return 0;
 
 	AUTO(hashmap_done) struct hashmap calls = { 0 };
-	AUTO_FREE struct stack *mended = stack_new();
 
-	if (!mended)
-		return -ENOMEM;
 	TRY(add_calls(&calls, event, 0));
 	TRY(add_calls(&calls, skidded, 1));
-	stacks_for_each(stack, skidded) {
-		size_t caller = find_caller(&calls, stack), kept = stack->depth - caller;
-
-		*mended = *stack;
-		mended->depth = (uint32_t)(1 + kept);
-		mended->frames[0] = stack->frames[0];
-		memcpy(mended->frames + 1, stack->frames + caller, kept * sizeof(uint32_t));
-		TRY(profile_count(event, mended));
-	}
-	return 0;
+	return profile_copy(event, skidded, mend, &calls);
 }
