@@ -28,7 +28,7 @@ target_link_libraries(lrec_host PUBLIC PkgConfig::CAP ${CMAKE_DL_LIBS} m)
 lrec_require(URING liburing)
 target_link_libraries(lrec_counters PRIVATE PkgConfig::URING)
 include(events/pfm.cmake)
-include(stacks/libdw.cmake)
+include(images/libdw.cmake)
 include(profile/profile.cmake)
 # liblzma is loaded only for a file that needs it, so the build takes no more than its header.
 lrec_require(LZMA liblzma)

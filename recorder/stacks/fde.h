@@ -3,7 +3,7 @@
  * and any user's program can be sampled. So this steps over the instructions before libdw sees
  * them. What they mean is left to libdw. */
 #pragma once
-#include "recorder/stacks/libdw.h"
+#include "recorder/images/libdw.h"
 #include "recorder/stacks/range.h"
 
 /* A function that is past one of these is never looked up. */

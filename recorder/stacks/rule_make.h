@@ -1,6 +1,6 @@
 /* recorder/stacks/rule_make.h: rules from libdw's rows, and those for code that never has any. */
 #pragma once
-#include "recorder/stacks/libdw.h"
+#include "recorder/images/libdw.h"
 #include "recorder/stacks/rule.h"
 
 void rule_from_row(const struct machine *machine, Dwarf_Frame *row, union rule_room *ret);

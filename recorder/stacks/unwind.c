@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "recorder/images/id_cache.h"
-#include "recorder/stacks/libdw.h"
+#include "recorder/images/libdw.h"
 #include "recorder/stacks/trim.h"
 #include "recorder/tasks/timeline.h"
 

@@ -7,8 +7,8 @@
 #include <sys/mman.h>
 
 #include "common/file.h"
+#include "recorder/images/libdw.h"
 #include "recorder/stacks/cfi.h"
-#include "recorder/stacks/libdw.h"
 
 /* Addresses, which are offsets too. Function N is at MADE_TEXT + N * MADE_FUNCTION_SIZE. */
 #define MADE_PLT 0x800

@@ -5,8 +5,8 @@
 #include "recorder/cli/option.h"
 #include "recorder/commands/perf/probes.h"
 #include "recorder/events/pfm.h"
+#include "recorder/images/libdw.h"
 #include "recorder/profile/demangle.h"
-#include "recorder/stacks/libdw.h"
 #include "writer/version.h"
 
 static const struct option_spec specs[] = {

@@ -1,4 +1,4 @@
-#include "recorder/stacks/libdw.h"
+#include "recorder/images/libdw.h"
 
 struct libdw libdw;
 

@@ -1,4 +1,4 @@
-/* recorder/stacks/libdw.h: libdw, loaded when it is first needed.
+/* recorder/images/libdw.h: libdw, loaded when it is first needed.
  * It brings three decompressors along, which every recording would otherwise pay to map. */
 #pragma once
 #include <elfutils/libdw.h>
