@@ -11,6 +11,7 @@ struct ring {
 	int fd;          /* readable when the ring has filled to its watermark */
 	int cpu;         /* or -1 */
 	bool overflowed; /* whoever drains it sets this at a LOST record */
+	size_t lent;     /* and keeps here how much it has read and not yet released */
 };
 
 /* Positions count bytes from the ring's birth, and never wrap. */

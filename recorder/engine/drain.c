@@ -59,9 +59,10 @@ static size_t measure_batch(struct drain *drain, const void *data, size_t room)
 static int drain_ring(struct drain *drain, struct ring *ring, uint64_t stop_at, struct error *err)
 {
 	uint64_t head = ring_head(ring);
-	uint64_t tail = ring_tail(ring);
+	uint64_t tail = ring_tail(ring) + ring->lent;
 	uint64_t loss_reports = drain->loss_reports;
 
+	drain->lent = (struct iovec){ (void *)ring->data, drain->lends ? ring->size : 0 };
 	while (tail != head && drain->bytes < stop_at) {
 		size_t offset = tail & (ring->size - 1);
 		const void *batch = ring->data + offset;
@@ -85,7 +86,10 @@ static int drain_ring(struct drain *drain, struct ring *ring, uint64_t stop_at, 
 		tail += size;
 		drain->bytes += size;
 		ring->overflowed |= drain->loss_reports != loss_reports;
-		ring_release(ring, tail);
+		if (drain->lends || ring->lent)
+			ring->lent += size;
+		else
+			ring_release(ring, tail);
 		if (rc < 0)
 			return rc;
 	}
@@ -97,7 +101,7 @@ static int drain_pass(struct drain *drain, struct ring *rings, size_t count, uin
 {
 	for (size_t i = 0, at = drain->first_ring; i < count; i++, at++) {
 		at = at < count ? at : 0;
-		if (ring_head(&rings[at]) == ring_tail(&rings[at]))
+		if (ring_head(&rings[at]) == ring_tail(&rings[at]) + rings[at].lent)
 			continue;
 		TRY(drain_ring(drain, &rings[at], stop_at, err));
 		if (drain->bytes >= stop_at) {
@@ -125,5 +129,21 @@ int drain_round(struct drain *drain, struct ring *rings, size_t count, uint64_t 
 	if (drain->bytes < stop_at && seen)
 		drain->horizon =
 			MAX(drain->horizon, seen + (drain->bytes == start ? SILENCE_NS : 0));
-	return stage_round(drain->first, drain->horizon, err);
+	TRY(stage_round(drain->first, drain->horizon, err));
+	for (struct ring *ring = rings; ring < rings + count; ring++)
+		if (ring->lent) {
+			ring_release(ring, ring_tail(ring) + ring->lent);
+			ring->lent = 0;
+		}
+	return 0;
+}
+
+/* A ring that is half full has asked to be drained. One that has lent that half may use up half of
+ * the rest. */
+bool drain_is_urgent(const struct ring *rings, size_t count)
+{
+	for (const struct ring *ring = rings; ring < rings + count; ring++)
+		if (ring_head(ring) - ring_tail(ring) > ring->size / 4 * (ring->lent ? 3 : 2))
+			return true;
+	return false;
 }

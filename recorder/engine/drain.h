@@ -13,6 +13,11 @@ struct drain {
 	/* If set, this tells times, since the rings may hold ids that the schema lacks. */
 	const struct counters *counters;
 
+	/* While this is set, a round releases nothing before the stages have ended it. Until then
+	 * they may keep a record that lies in `lent` as it is handed to them. */
+	bool lends;
+	struct iovec lent;
+
 	uint64_t newest_time;
 	uint64_t horizon; /* as last passed on */
 	uint64_t bytes;
@@ -22,6 +27,9 @@ struct drain {
 	size_t first_ring; /* where the next pass begins */
 	struct ring_scratch scratch;
 };
+
+/* Whether a ring needs the next round soon. */
+bool drain_is_urgent(const struct ring *rings, size_t count);
 
 /* Drains every ring, then ends the round. It stops early after about `budget` bytes: what is left
  * stays in the rings, where the kernel counts any loss, and the horizon stays where it was. */

@@ -30,16 +30,12 @@ static uint64_t total_ring_size(struct counters *counters)
 	return total;
 }
 
-/* A ring that is half full has asked to be drained. */
 static bool rings_are_filling(void *counters)
 {
 	size_t count;
 	const struct ring *rings = counters_rings(counters, &count);
 
-	for (size_t i = 0; i < count; i++)
-		if (ring_head(&rings[i]) - ring_tail(&rings[i]) > rings[i].size / 2)
-			return true;
-	return false;
+	return drain_is_urgent(rings, count);
 }
 
 /* Puts `stage`, if there is one, at the head of the chain. */
@@ -122,8 +118,10 @@ static int build_stages(struct pipeline *pipeline, const struct target *target, 
 		.ring_bytes = total_ring_size(pipeline->counters),
 		.rings_are_filling = rings_are_filling,
 		.context = pipeline->counters,
+		.lent = &drain->lent,
 	};
 
+	counters_rings(pipeline->counters, &stacks.ring_count);
 	TRY(stacks_new(&stacks, &pipeline->stacks, err));
 
 	struct sideband_setup setup = {
@@ -248,6 +246,7 @@ int pipeline_drain(struct pipeline *pipeline, uint64_t budget, struct error *err
 	size_t count;
 	struct ring *rings = counters_rings(pipeline->counters, &count);
 
+	pipeline->drain.lends = stacks_borrow(pipeline->stacks);
 	TRY(drain_round(&pipeline->drain, rings, count, budget, err));
 
 	int missed = counters_missed_sideband(pipeline->counters, err);

@@ -77,10 +77,10 @@ void call_graph_apply(const struct call_graph *graph, struct perf_event_attr *at
 		attr->sample_stack_user = graph->stack_size ?: STACK_SIZE_DEFAULT;
 		attr->exclude_callchain_user = 1;
 	} else if (graph->mode == CALL_GRAPH_UNWIND) {
+		/* The kernel's own user chain stays, since it can go on where the copy ends. */
 		attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
 		attr->sample_regs_user = REGISTERS_ALL;
 		attr->sample_stack_user = graph->stack_size ?: UNWIND_SIZE_DEFAULT;
-		attr->exclude_callchain_user = 1;
 	} else if (graph->mode == CALL_GRAPH_LBR) {
 		attr->sample_type |= PERF_SAMPLE_BRANCH_STACK;
 		attr->branch_sample_type = PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_CALL_STACK |

@@ -53,7 +53,8 @@ enum chain_state chain_judge(struct chain_top top, const struct space *space)
 bool stack_copy_is_full(const struct perf_event_attr *attr, const struct perf_event_header *record,
 			const struct sample *sample)
 {
-	return sample->stack_copied >= attr->sample_stack_user || record->size >= CLAMPED_SIZE;
+	return sample->stack_copied >= attr->sample_stack_user ||
+	       record->size - (sample->stack_size - sample->stack_copied) >= CLAMPED_SIZE;
 }
 
 /* A full copy need not be too short, since the kernel copies on past the outermost frame. What lies

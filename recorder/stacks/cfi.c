@@ -4,6 +4,7 @@
 
 #include "common/hashmap.h"
 #include "common/shortage.h"
+#include "recorder/images/go_table.h"
 #include "recorder/stacks/arm64_vdso.h"
 #include "recorder/stacks/cfi_table.h"
 #include "recorder/stacks/layout.h"
@@ -12,6 +13,9 @@
 #define ENTRY_REACH 128 /* the dynamic linker's start-up code is shorter than this */
 #define FUNCTION_ALIGNMENT_MAX 64
 #define ARM64_PLT_HEADER 32 /* pushes 16 bytes with its first instruction */
+
+/* Go's stacks end at these. A thread's frame pointer goes on from there into its parent's stack. */
+static const char *const go_roots[] = { "runtime.goexit", "runtime.mstart", "runtime.rt0_go" };
 
 struct cfi {
 	const struct machine *machine;
@@ -24,6 +28,10 @@ struct cfi {
 	/* Code that is known to lack CFI, by address. */
 	struct range plt_header, entry;
 	struct arm64_vdso vdso;
+
+	/* By address too. A name in Go may stand for a function and for its wrapper. */
+	struct range go_code, go_signal_return, go_roots[2 * ARRAY_SIZE(go_roots)];
+	size_t go_root_count;
 };
 
 static bool has_cfi(const struct cfi *cfi, uint64_t address)
@@ -52,6 +60,22 @@ static void note_code_without_cfi(struct cfi *cfi, int fd, bool is_vdso)
 		cfi->vdso = arm64_vdso_read(fd, layout->text);
 }
 
+static int note_go_function(void *context, const char *name, uint64_t address, uint64_t size)
+{
+	struct cfi *cfi = context;
+
+	cfi->go_code.start = cfi->go_code.start ?: address;
+	cfi->go_code.size = address + size - cfi->go_code.start;
+	/* From a byte earlier, as with the C library's CFI for its own. */
+	if (cfi->machine == &machine_x86_64 &&
+	    (!strcmp(name, "runtime.sigreturn") || !strcmp(name, "runtime.sigreturn__sigaction")))
+		cfi->go_signal_return = (struct range){ address - 1, size + 1 };
+	for (size_t i = 0; i < ARRAY_SIZE(go_roots); i++)
+		if (cfi->go_root_count < ARRAY_SIZE(cfi->go_roots) && !strcmp(name, go_roots[i]))
+			cfi->go_roots[cfi->go_root_count++] = (struct range){ address, size };
+	return 0;
+}
+
 static int read_image(struct cfi *cfi, int fd, bool is_vdso)
 {
 	const struct layout *layout = &cfi->layout;
@@ -64,6 +88,8 @@ static int read_image(struct cfi *cfi, int fd, bool is_vdso)
 	if (shortage_note(rc) < 0 && !cfi->eh_frame)
 		return rc;
 	note_code_without_cfi(cfi, fd, is_vdso);
+	if (layout->is_go && shortage_note(go_table_each(fd, note_go_function, cfi)) < 0)
+		cfi->go_code = (struct range){ 0, UINT64_MAX };
 	return 0;
 }
 
@@ -122,6 +148,31 @@ static void make_rule_without_cfi(const struct cfi *cfi, uint64_t address, union
 		ret->rule = (struct rule){ RULE_ABSENT };
 }
 
+static void make_go_rule(struct cfi *cfi, uint64_t address, union rule_room *ret)
+{
+	bool usable = cfi_table_rule(cfi->debug_frame, address, ret) && ret->rule.kind == RULE_CALL;
+
+	if (!usable)
+		ret->rule = (struct rule){ 0 };
+	ret->rule.kind = usable ? RULE_GO : RULE_GO_STRIPPED;
+	ret->rule.slots_size = 0;
+	for (size_t i = 0; i < cfi->go_root_count; i++)
+		if (in_range(cfi->go_roots[i], address))
+			ret->rule = (struct rule){ RULE_ROOT };
+}
+
+static void make_rule_at(struct cfi *cfi, uint64_t address, union rule_room *ret)
+{
+	if (cfi_table_rule(cfi->eh_frame, address, ret))
+		return;
+	if (in_range(cfi->go_signal_return, address))
+		rule_for_go_signal(ret);
+	else if (in_range(cfi->go_code, address) && !layout_has_stub_at(&cfi->layout, address))
+		make_go_rule(cfi, address, ret);
+	else if (!cfi_table_rule(cfi->debug_frame, address, ret))
+		make_rule_without_cfi(cfi, address, ret);
+}
+
 static void make_rule(struct cfi *cfi, uint64_t offset, union rule_room *ret)
 {
 	uint64_t address;
@@ -130,9 +181,8 @@ static void make_rule(struct cfi *cfi, uint64_t offset, union rule_room *ret)
 		rule_for_arm64_signal(ret);
 	else if (!layout_address_of(&cfi->layout, offset, &address))
 		ret->rule = (struct rule){ RULE_ABSENT };
-	else if (!cfi_table_rule(cfi->eh_frame, address, ret) &&
-		 !cfi_table_rule(cfi->debug_frame, address, ret))
-		make_rule_without_cfi(cfi, address, ret);
+	else
+		make_rule_at(cfi, address, ret);
 }
 
 /* A large program has a few hundred different rules, which so stay in the CPU's cache. */
@@ -167,9 +217,14 @@ static __attribute__((noinline)) const struct rule *add_rule(struct cfi *cfi, ui
 	return rule && hashmap_put(&cfi->by_offset, offset, rule) == 0 ? rule : NULL;
 }
 
+const struct rule *cfi_known_rule(const struct cfi *cfi, uint64_t offset)
+{
+	return hashmap_get(&cfi->by_offset, offset);
+}
+
 const struct rule *cfi_rule(struct cfi *cfi, uint64_t offset)
 {
-	return hashmap_get(&cfi->by_offset, offset) ?: add_rule(cfi, offset);
+	return cfi_known_rule(cfi, offset) ?: add_rule(cfi, offset);
 }
 
 size_t cfi_bytes(const struct cfi *cfi)

@@ -20,5 +20,8 @@ void cfi_add_debug_file(struct cfi *cfi, int fd);
  * memory. libdw is asked once for each offset, and the file is never read. */
 const struct rule *cfi_rule(struct cfi *cfi, uint64_t offset);
 
+/* The rule if cfi_rule() has already given it, or NULL. This changes nothing. */
+const struct rule *cfi_known_rule(const struct cfi *cfi, uint64_t offset);
+
 /* The memory that it holds. */
 size_t cfi_bytes(const struct cfi *cfi);

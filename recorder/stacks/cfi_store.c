@@ -1,5 +1,6 @@
 #include "recorder/stacks/cfi_store.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -15,7 +16,8 @@ struct cfi_file {
 	bool loading;
 	unsigned tries;
 	uint32_t tried_pid;
-	uint64_t used_by, tried_by; /* walks' numbers */
+	_Atomic uint64_t used_by; /* a walk's number */
+	uint64_t tried_by;
 };
 
 /* The worker uses only the job, so that it can be left behind. */
@@ -134,27 +136,51 @@ static struct cfi_file *add_image(struct cfi_store *store, uint64_t key)
 	return image;
 }
 
-enum walk_end cfi_store_find(struct cfi_store *store, uint32_t pid, const struct mapping *mapping,
-			     struct cfi **ret)
+static bool has_file(const struct mapped_file *file)
 {
-	const struct mapped_file *file = mapping->file;
+	return !file->anonymous && (file->path[0] == '/' || !strcmp(file->path, VDSO_PATH));
+}
 
-	*ret = NULL;
-	if (file->anonymous || (file->path[0] != '/' && strcmp(file->path, VDSO_PATH) != 0))
-		return WALK_GOES_ON;
-
-	struct cfi_file *image =
-		hashmap_get(&store->images, file->key) ?: add_image(store, file->key);
-
-	if (!image)
-		return WALK_UNREADABLE;
-	image->used_by = store->walk_number;
-	if (needs_load(store, image, pid))
-		begin_load(store, image, pid, mapping);
+/* Workers share the image's cache line, so it is written only to change it. */
+static enum walk_end use_image(const struct cfi_store *store, struct cfi_file *image,
+			       struct cfi **ret)
+{
+	if (atomic_load_explicit(&image->used_by, memory_order_relaxed) != store->walk_number)
+		atomic_store_explicit(&image->used_by, store->walk_number, memory_order_relaxed);
 	if (image->loading)
 		return WALK_PENDING;
 	*ret = image->cfi;
 	return image->error ? WALK_UNREADABLE : WALK_GOES_ON;
+}
+
+enum walk_end cfi_store_peek(const struct cfi_store *store, uint32_t pid,
+			     const struct mapping *mapping, struct cfi **ret)
+{
+	*ret = NULL;
+	if (!has_file(mapping->file))
+		return WALK_GOES_ON;
+
+	struct cfi_file *image = hashmap_get(&store->images, mapping->file->key);
+
+	return !image || needs_load(store, image, pid) ? WALK_PENDING
+						       : use_image(store, image, ret);
+}
+
+enum walk_end cfi_store_find(struct cfi_store *store, uint32_t pid, const struct mapping *mapping,
+			     struct cfi **ret)
+{
+	enum walk_end end = cfi_store_peek(store, pid, mapping, ret);
+
+	if (end != WALK_PENDING)
+		return end;
+
+	struct cfi_file *image = add_image(store, mapping->file->key);
+
+	if (!image)
+		return WALK_UNREADABLE;
+	if (needs_load(store, image, pid))
+		begin_load(store, image, pid, mapping);
+	return use_image(store, image, ret);
 }
 
 static size_t image_bytes(const struct cfi_file *image)

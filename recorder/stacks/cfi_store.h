@@ -49,5 +49,10 @@ void cfi_store_done(struct cfi_store *store);
 enum walk_end cfi_store_find(struct cfi_store *store, uint32_t pid, const struct mapping *mapping,
 			     struct cfi **ret);
 
+/* The same, but it gives WALK_PENDING rather than begin to read a file. Several threads may call it
+ * while nothing else is called. */
+enum walk_end cfi_store_peek(const struct cfi_store *store, uint32_t pid,
+			     const struct mapping *mapping, struct cfi **ret);
+
 /* Goes back under the cap. Call it between walks. */
 void cfi_store_shrink(struct cfi_store *store);

@@ -14,6 +14,12 @@ struct walk_frame {
 	uint64_t floor;       /* no caller's frame lies below this */
 	bool interrupted;     /* the address is that of an instruction, not one to return to */
 	bool by_pointer;      /* it was found through a frame pointer */
+
+	uint64_t sampled_fp;
+
+	/* Once the walk has left the copy: how much of `fp_chain` it has used, and why it left. */
+	size_t chain_used;
+	enum walk_end copy_end;
 };
 
 static inline enum walk_end frame_load(const struct walk_frame *frame, uint64_t address,

@@ -52,6 +52,8 @@ static void note_section(struct layout *layout, const char *name, const Elf64_Sh
 		};
 	else if (!strcmp(name, ".text"))
 		layout->text = in_file;
+	else if (!strcmp(name, ".go.buildinfo") || !strcmp(name, ".gopclntab"))
+		layout->is_go = true;
 	else if (is_stubs && layout->stub_count < LAYOUT_STUBS_MAX)
 		layout->stubs[layout->stub_count++] =
 			(struct range){ section->sh_addr, in_file.size };

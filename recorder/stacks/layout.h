@@ -25,7 +25,8 @@ struct layout {
 	struct file_part code[LAYOUT_SEGMENTS_MAX];
 	struct range stubs[LAYOUT_STUBS_MAX]; /* PLT sections, by address */
 	size_t code_count, stub_count;
-	struct range text;        /* by offset */
+	struct range text; /* by offset */
+	bool is_go;
 	uint64_t entry, lazy_plt; /* addresses, or 0 */
 };
 

@@ -23,6 +23,11 @@ struct recipe {
 	int32_t offset;
 };
 
+static inline bool recipe_is_slot(const struct recipe *recipe)
+{
+	return recipe->flags == RECIPE_LOADS && recipe->base == REGISTER_CFA;
+}
+
 /* One of a DWARF expression. Every constant is DW_OP_constu, every register DW_OP_bregx, and a
  * branch has the index of its target. */
 struct operation {
@@ -40,11 +45,19 @@ enum rule_kind {
 	RULE_PADDING,    /* there is none, since this is the last byte before a function */
 	RULE_TRAMPOLINE, /* there is none, and this may be one of CPython's trampolines */
 	RULE_ENTRY,      /* there is none, and this is where the kernel starts a program */
+
+	/* Go's code keeps frame pointers. Its CFI tells neither where it saves them nor when it
+	 * changes stacks, so it is good only for a function that has no frame. */
+	RULE_GO,
+	RULE_GO_STRIPPED, /* without CFI */
 };
 
 struct rule {
-	uint16_t kind;
-	uint16_t saved_count;
+	uint8_t kind;
+	uint8_t saved_count;
+	/* For the usual rule, else 0: the CFA is a register plus a constant, and all other values
+	 * are in words that lie within this many bytes below it. */
+	uint16_t slots_size;
 	uint32_t operation_count;
 	struct recipe cfa, return_address;
 	struct recipe saved[]; /* and after them the operations */

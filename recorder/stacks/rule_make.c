@@ -6,6 +6,11 @@
 /* Where x0 is in the kernel's struct rt_sigframe. x1 to x30, sp and pc follow it. */
 #define ARM64_SIGNAL_REGISTERS 312
 
+/* Where these are in x86-64's struct ucontext. */
+#define X86_SIGNAL_RBP 120
+#define X86_SIGNAL_RSP 160
+#define X86_SIGNAL_RIP 168
+
 #define BRANCH_SIZE 3 /* the opcode and its distance */
 
 struct rule_maker {
@@ -162,6 +167,21 @@ static enum rule_kind make(struct rule_maker *maker, const struct machine *machi
 	return signal ? RULE_SIGNAL : RULE_CALL;
 }
 
+static uint16_t slots_size(const struct machine *machine, const struct rule *rule)
+{
+	int32_t lowest = 0;
+
+	for (size_t i = 0; i <= rule->saved_count; i++) {
+		const struct recipe *recipe = i ? &rule->saved[i - 1] : &rule->return_address;
+
+		if (!recipe_is_slot(recipe) || recipe->offset > -8 ||
+		    recipe->offset < -UINT16_MAX || (i && recipe->target == machine->sp))
+			return 0;
+		lowest = MIN(lowest, recipe->offset);
+	}
+	return rule->kind == RULE_CALL && !rule->cfa.flags ? (uint16_t)-lowest : 0;
+}
+
 void rule_from_row(const struct machine *machine, Dwarf_Frame *row, union rule_room *ret)
 {
 	struct rule *rule = &ret->rule;
@@ -175,6 +195,7 @@ void rule_from_row(const struct machine *machine, Dwarf_Frame *row, union rule_r
 	if (kind != RULE_CALL && kind != RULE_SIGNAL)
 		*rule = (struct rule){ 0 };
 	rule->kind = kind;
+	rule->slots_size = slots_size(machine, rule);
 	memcpy(rule->saved + rule->saved_count, maker.operations,
 	       rule->operation_count * sizeof(struct operation));
 }
@@ -204,6 +225,20 @@ void rule_for_trampoline(const struct machine *machine, bool has_frame, bool wor
 			       .return_address = { RECIPE_LOADS, .base = REGISTER_CFA,
 						   .offset = -8 } };
 	rule->saved[0] = (struct recipe){ RECIPE_LOADS, machine->fp, REGISTER_CFA, .offset = -16 };
+}
+
+void rule_for_go_signal(union rule_room *ret)
+{
+	const struct machine *machine = &machine_x86_64;
+	struct rule *rule = &ret->rule;
+
+	*rule = (struct rule){ RULE_SIGNAL, 2, .cfa.base = machine->sp,
+			       .return_address = { RECIPE_LOADS, .base = REGISTER_CFA,
+						   .offset = X86_SIGNAL_RIP } };
+	rule->saved[0] = (struct recipe){ RECIPE_LOADS, machine->fp, REGISTER_CFA,
+					  .offset = X86_SIGNAL_RBP };
+	rule->saved[1] = (struct recipe){ RECIPE_LOADS, machine->sp, REGISTER_CFA,
+					  .offset = X86_SIGNAL_RSP };
 }
 
 static struct recipe arm64_signal_slot(uint8_t number)

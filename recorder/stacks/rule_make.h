@@ -12,5 +12,8 @@ void rule_for_stub(const struct machine *machine, int32_t pushed, union rule_roo
 void rule_for_trampoline(const struct machine *machine, bool has_frame, bool word_is_fp,
 			 union rule_room *ret);
 
+/* For the trampoline that Go's signal handler returns to on x86-64. */
+void rule_for_go_signal(union rule_room *ret);
+
 /* For the trampoline that an arm64 signal handler returns to. */
 void rule_for_arm64_signal(union rule_room *ret);

@@ -31,6 +31,9 @@ static int add_unwinder(struct stacks *stacks, struct error *err)
 		.queue_cap = MAX(QUEUE_CAP_LEAST, stacks->setup.ring_bytes),
 		.rings_are_filling = stacks->setup.rings_are_filling,
 		.context = stacks->setup.context,
+		.ring_count = stacks->setup.ring_count,
+		.lent = stacks->setup.lent,
+		.workers = stacks->setup.options->workers,
 	};
 
 	if (!chosen)
@@ -125,6 +128,11 @@ struct stage *stacks_preloader(struct stacks *stacks)
 bool stacks_are_unwound(const struct stacks *stacks)
 {
 	return stacks->unwinder;
+}
+
+bool stacks_borrow(const struct stacks *stacks)
+{
+	return stacks->unwinder && unwind_stage_borrows(stacks->unwinder);
 }
 
 int stacks_fd(const struct stacks *stacks)

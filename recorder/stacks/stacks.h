@@ -10,6 +10,7 @@
 /* Zeroed means nothing was given. */
 struct stacks_options {
 	bool no_trim;
+	size_t workers; /* as in struct unwind_setup */
 };
 
 /* Everything here is borrowed until stacks_free(). */
@@ -21,6 +22,8 @@ struct stacks_setup {
 	uint64_t ring_bytes;                      /* of all rings together */
 	bool (*rings_are_filling)(void *context); /* unwinding then gives way */
 	void *context;
+	size_t ring_count;
+	const struct iovec *lent; /* as in struct drain */
 };
 
 struct stacks;
@@ -45,7 +48,11 @@ struct stage *stacks_preloader(struct stacks *stacks);
 
 bool stacks_are_unwound(const struct stacks *stacks);
 
-/* Only if they are: a descriptor that is readable when another round would get samples on. */
+/* Whether the next round's records should stay in the rings until it has ended. */
+bool stacks_borrow(const struct stacks *stacks);
+
+/* Only if they are unwound: a descriptor that is readable when another round would get samples on.
+ */
 int stacks_fd(const struct stacks *stacks);
 
 /* The tracking event has lost records. */

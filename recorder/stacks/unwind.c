@@ -1,7 +1,7 @@
 /* The stage is one thing: a queue that decides when each sample's turn has come. It is replayed in
  * time order, so the task table is always as it was when the sample was taken. A walk takes
  * microseconds and makes no system call, so it runs on the caller's thread, and gives way to
- * draining. */
+ * draining. Workers join in only when that is not enough. */
 #include "recorder/stacks/unwind.h"
 
 #include <string.h>
@@ -9,7 +9,7 @@
 #include "recorder/images/id_cache.h"
 #include "recorder/images/libdw.h"
 #include "recorder/stacks/trim.h"
-#include "recorder/tasks/timeline.h"
+#include "recorder/stacks/unwind_ahead.h"
 
 #define STACK_FIELDS ((uint64_t)(PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER))
 
@@ -19,6 +19,7 @@
 
 #define OUT_BATCH (32 * KIB)
 #define CHECK_RINGS_EVERY 1024 /* frames, to see whether the rings are filling */
+#define CHECK_PER_RING 32      /* and at least this many for each ring that has to be looked at */
 #define SAMPLE_WEIGHT 16       /* what a sample costs besides, in frames */
 #define STACK_TOP_SIZE 512     /* what is kept of a stack while unwinding falls behind */
 #define SHRINK_EVERY 16384     /* frames, each of which may have added a rule */
@@ -34,8 +35,9 @@ struct unwinder {
 	struct cfi_store store;
 	struct sample_unwinder samples;
 
-	struct timeline queue; /* samples, and copies of the records for the table */
-	size_t queue_bytes;    /* of the records that it still lists */
+	struct unwind_queue queue; /* samples, and the records for the table */
+	struct unwind_queue spare; /* empty, and kept for its memory */
+	struct unwind_ahead ahead;
 	uint64_t horizon;
 	bool behind;            /* the last round gave way to draining */
 	uint64_t waiting_since; /* for the worker, or 0 */
@@ -101,28 +103,41 @@ static int ms_until_stuck(struct unwinder *unwinder)
 	return STUCK_AFTER_MS - (int)MIN(now - unwinder->waiting_since, STUCK_AFTER_MS);
 }
 
-/* Returns false if the sample stays in the queue. */
-static bool take_sample(struct unwinder *unwinder, const struct replay_pass *pass,
-			const struct perf_event_header *record)
+/* Returns as unwind_sample() does. */
+static int take_sample(struct unwinder *unwinder, const struct replay_pass *pass,
+		       const struct perf_event_header *record, const struct early_walk *early)
 {
+	enum unwind_effort effort = EFFORT_FULL;
+
 	if (pass->mode == REPLAY_OVERFLOW)
-		return unwind_sample(&unwinder->samples, record,
-				     pass->filling ? EFFORT_LEAST : EFFORT_NO_WAITING,
-				     &unwinder->out);
-	while (!unwind_sample(&unwinder->samples, record, EFFORT_FULL, &unwinder->out)) {
+		effort = pass->filling ? EFFORT_LEAST : EFFORT_NO_WAITING;
+	for (;;) {
+		int rc = unwind_sample(&unwinder->samples, record, effort, early, &unwinder->out);
+
+		if (rc)
+			return rc;
+
 		int wait_ms = ms_until_stuck(unwinder);
 
-		if (!wait_ms)
-			return unwind_sample(&unwinder->samples, record, EFFORT_NO_WAITING,
-					     &unwinder->out);
+		if (!wait_ms) {
+			effort = EFFORT_NO_WAITING;
+			continue;
+		}
 		if (pass->mode != REPLAY_TO_END) {
 			wait_ms = (int)(pass->deadline - MIN(pass->deadline, now_ms()));
 			if (!wait_ms)
-				return false;
+				return 0;
 		}
 		collect(unwinder, wait_ms);
 	}
-	return true;
+}
+
+static int refuse_sample(const struct unwinder *unwinder, const struct perf_event_header *record,
+			 struct error *err)
+{
+	return error_plain(err, EBADMSG,
+			   "cannot unwind a sample of %s: its fields run past its end",
+			   record_event(unwinder->setup.schema, record)->name);
 }
 
 static bool rings_are_filling(const struct unwinder *unwinder)
@@ -131,67 +146,87 @@ static bool rings_are_filling(const struct unwinder *unwinder)
 	       unwinder->setup.rings_are_filling(unwinder->setup.context);
 }
 
-/* Returns 1, or 0 if the pass ends before this record. */
-static int replay_one(struct unwinder *unwinder, struct replay_pass *pass,
-		      const struct perf_event_header *record, struct error *err)
+/* Returns 1, or 0 if the pass ends before this entry. */
+static int replay_one(struct unwinder *unwinder, struct replay_pass *pass, size_t index,
+		      struct error *err)
 {
+	const struct perf_event_header *record = unwind_queue_record(&unwinder->queue, index);
+
 	if (record->type != PERF_RECORD_SAMPLE) {
 		TRY(unwind_tasks_apply(&unwinder->tasks, record, err));
 		return 1;
 	}
 
+	const struct early_walk *early = unwind_ahead_walk(&unwinder->ahead, index);
 	uint64_t frames = unwinder->samples.stats.frames;
 
-	if ((pass->filling && pass->mode == REPLAY_ROUND) || !take_sample(unwinder, pass, record))
+	if (pass->filling && pass->mode == REPLAY_ROUND && !early)
 		return 0;
+
+	int rc = take_sample(unwinder, pass, record, early);
+
+	if (rc <= 0)
+		return rc ? refuse_sample(unwinder, record, err) : 0;
 	pass->work += unwinder->samples.stats.frames - frames + SAMPLE_WEIGHT;
-	if (pass->work >= CHECK_RINGS_EVERY) {
+	if (pass->work >= MAX(CHECK_RINGS_EVERY, CHECK_PER_RING * unwinder->setup.ring_count)) {
 		pass->work = 0;
 		pass->filling = rings_are_filling(unwinder);
 	}
 	unwinder->store.walk_number++;
 	if (frames / SHRINK_EVERY != unwinder->samples.stats.frames / SHRINK_EVERY)
 		cfi_store_shrink(&unwinder->store);
-	if (unwinder->out.size >= OUT_BATCH)
-		TRY(stage_pass(unwinder->stage.next, &unwinder->out, err));
 	return 1;
 }
 
-/* A backlog may last for many rounds, so its bytes are moved only once half of them are dead. */
-static int drop(struct unwinder *unwinder, size_t count)
+/* Before each entry that has not been walked ahead. The later stages get the last batch while the
+ * workers are at the next. */
+static int look_ahead(struct unwinder *unwinder, const struct replay_pass *pass, size_t index,
+		      size_t end, struct error *err)
 {
-	struct timeline *queue = &unwinder->queue;
+	struct unwind_ahead *ahead = &unwinder->ahead;
+	struct unwind_stats *stats = &unwinder->samples.stats;
 
-	if (!count || unwinder->queue_bytes <= queue->records.size / 2)
-		return timeline_drop(queue, count);
-	queue->count -= count;
-	memmove(queue->entries, queue->entries + count, queue->count * sizeof(*queue->entries));
-	return 0;
+	if (ahead->workers > 1 && !pass->filling && unwind_ahead_start(ahead, index, end)) {
+		int rc = stage_pass(unwinder->stage.next, &unwinder->out, err);
+
+		unwind_ahead_join(ahead);
+		stats->workers = MAX(stats->workers, ahead->workers);
+		return rc;
+	}
+	if (index + 1 < end)
+		unwind_sample_prefetch(unwind_queue_record(&unwinder->queue, index + 1));
+	return unwinder->out.size < OUT_BATCH
+		       ? 0
+		       : stage_pass(unwinder->stage.next, &unwinder->out, err);
 }
 
 static int replay(struct unwinder *unwinder, struct replay_pass pass, struct error *err)
 {
-	struct timeline *queue = &unwinder->queue;
+	struct unwind_queue *queue = &unwinder->queue;
 	size_t done = 0;
 	int rc = 1;
 
 	if (!unwinder->setup.live)
 		pass.mode = REPLAY_TO_END;
 	collect(unwinder, 0);
-	timeline_sort(queue, 0);
-	for (; done < queue->count && queue->entries[done].time <= pass.horizon &&
-	       unwinder->queue_bytes > pass.bytes_left;
-	     done++) {
-		const struct perf_event_header *record = timeline_record(queue, done);
 
-		rc = replay_one(unwinder, &pass, record, err);
+	size_t end = timeline_sort(&queue->timeline, pass.horizon);
+
+	while (end < queue->timeline.count && queue->timeline.entries[end].time == pass.horizon)
+		end++;
+	for (; done < end && queue->bytes > pass.bytes_left; done++) {
+		if (done >= unwinder->ahead.end &&
+		    (rc = look_ahead(unwinder, &pass, done, end, err)) < 0)
+			break;
+		rc = replay_one(unwinder, &pass, done, err);
 		if (rc <= 0)
 			break;
-		unwinder->queue_bytes -= record->size;
+		unwind_queue_spend(queue, done);
 	}
+	unwind_ahead_forget(&unwinder->ahead);
 	if (pass.mode == REPLAY_ROUND)
 		unwinder->behind = pass.filling && !rc;
-	if (drop(unwinder, done) < 0)
+	if (unwind_queue_drop(queue, done) < 0)
 		return error_no_memory(err);
 	return rc < 0 ? rc : stage_pass(unwinder->stage.next, &unwinder->out, err);
 }
@@ -199,24 +234,19 @@ static int replay(struct unwinder *unwinder, struct replay_pass pass, struct err
 static int enqueue(struct unwinder *unwinder, const struct perf_event_header *record, uint64_t time,
 		   struct error *err)
 {
-	if (timeline_add(&unwinder->queue, record, time) < 0)
-		return error_no_memory(err);
-	unwinder->queue_bytes += record->size;
-	return 0;
+	return unwind_queue_copy(&unwinder->queue, record, time) < 0 ? error_no_memory(err) : 0;
 }
 
-static int hold_sample(struct unwinder *unwinder, const struct schema_event *event,
-		       const struct perf_event_header *record, struct error *err)
+static int copy_sample(struct unwinder *unwinder, const struct perf_event_header *record,
+		       struct error *err)
 {
 	struct sample sample;
 
-	if (sample_parse(event, record, &sample) < 0)
-		return error_plain(err, EBADMSG,
-				   "cannot unwind a sample of %s: its fields run past its end",
-				   event->name);
+	if (sample_parse(record_event(unwinder->setup.schema, record), record, &sample) < 0)
+		return refuse_sample(unwinder, record, err);
 
 	/* Even holding whole stacks is too slow for a drain that has fallen behind. */
-	bool top_only = unwinder->behind && unwinder->queue_bytes > unwinder->setup.queue_cap / 8 &&
+	bool top_only = unwinder->behind && unwinder->queue.bytes > unwinder->setup.queue_cap / 8 &&
 			sample.stack_copied > STACK_TOP_SIZE;
 
 	if (top_only)
@@ -228,6 +258,37 @@ static int hold_sample(struct unwinder *unwinder, const struct schema_event *eve
 		record = record_at(unwinder->trimmed, 0);
 	}
 	return enqueue(unwinder, record, sample.origin.time, err);
+}
+
+static int hold_sample(struct unwinder *unwinder, const struct schema_event *event,
+		       const struct perf_event_header *record, struct error *err)
+{
+	const struct iovec *lent = unwinder->setup.lent;
+
+	if (!lent || (uintptr_t)record - (uintptr_t)lent->iov_base >= lent->iov_len)
+		return copy_sample(unwinder, record, err);
+	return unwind_queue_borrow(&unwinder->queue, record, record_time(event, record)) < 0
+		       ? error_no_memory(err)
+		       : 0;
+}
+
+/* The queue is made anew, so that records of equal times keep their order. */
+static int copy_borrowed(struct unwinder *unwinder, struct error *err)
+{
+	struct unwind_queue old = unwinder->queue;
+	int rc = 0;
+
+	unwinder->queue = unwinder->spare;
+	for (size_t i = 0; i < old.timeline.count && rc == 0; i++) {
+		const struct perf_event_header *record = unwind_queue_record(&old, i);
+
+		rc = record == timeline_record(&old.timeline, i)
+			     ? enqueue(unwinder, record, old.timeline.entries[i].time, err)
+			     : copy_sample(unwinder, record, err);
+	}
+	timeline_drop(&old.timeline, old.timeline.count);
+	unwinder->spare = (struct unwind_queue){ old.timeline };
+	return rc;
 }
 
 /* A pipe carries its build ids among the records. */
@@ -261,7 +322,7 @@ static int unwinder_records(struct stage *stage, const void *data, size_t size, 
 		TRY(hold_sample(unwinder, event, record, err));
 	}
 	TRY(stage_records(stage->next, unsent, size - (size_t)(unsent - (const char *)data), err));
-	if (unwinder->queue_bytes <= cap)
+	if (unwinder->queue.bytes <= cap)
 		return 0;
 	return replay(unwinder,
 		      (struct replay_pass){ REPLAY_OVERFLOW, UINT64_MAX, cap - cap / 4,
@@ -272,9 +333,14 @@ static int unwinder_records(struct stage *stage, const void *data, size_t size, 
 static int end_round(struct unwinder *unwinder, enum replay_mode mode, uint64_t deadline,
 		     struct error *err)
 {
-	const struct timeline *queue = &unwinder->queue;
+	const struct timeline *queue = &unwinder->queue.timeline;
+	uint64_t start_ns = clock_ns(CLOCK_MONOTONIC);
 
 	TRY(replay(unwinder, (struct replay_pass){ mode, unwinder->horizon, 0, deadline }, err));
+	if (unwinder->queue.borrowed)
+		TRY(copy_borrowed(unwinder, err));
+	if (unwinder->setup.live && !unwinder->setup.workers && mode == REPLAY_ROUND)
+		unwind_ahead_pace(&unwinder->ahead, start_ns, unwinder->behind);
 	return stage_round(unwinder->stage.next,
 			   queue->count ? MIN(unwinder->horizon, queue->entries[0].time)
 					: unwinder->horizon,
@@ -348,9 +414,11 @@ static void unwinder_free(struct stage *stage)
 	/* A worker that is stuck on a file is left behind. */
 	if (worker && worker_wait(worker, ABANDON_AFTER_MS))
 		worker_free(worker);
+	unwind_ahead_done(&unwinder->ahead);
 	cfi_store_done(&unwinder->store);
 	unwind_tasks_done(&unwinder->tasks);
-	timeline_done(&unwinder->queue);
+	timeline_done(&unwinder->queue.timeline);
+	timeline_done(&unwinder->spare.timeline);
 	schema_done(&unwinder->schema);
 	buf_done(&unwinder->cache_folder);
 	buf_done(&unwinder->out);
@@ -387,6 +455,10 @@ int unwind_stage_open(const struct unwind_setup *setup, struct stage **ret, stru
 	unwinder->samples.tasks = &unwinder->tasks;
 	unwinder->samples.store = &unwinder->store;
 	unwinder->samples.stats.files = &unwinder->store.stats;
+	unwinder->samples.stats.workers = 1;
+	unwinder->ahead =
+		(struct unwind_ahead){ &unwinder->samples, &unwinder->queue,
+				       MIN(setup->workers ?: 1, (size_t)UNWIND_WORKERS_MAX) };
 	unwind_tasks_init(&unwinder->tasks, setup->schema);
 
 	int rc = prepare(unwinder, setup, err);
@@ -433,6 +505,13 @@ const struct schema *unwind_stage_schema(const struct stage *stage)
 const struct unwind_stats *unwind_stage_stats(const struct stage *stage)
 {
 	return &unwinder_of(stage)->samples.stats;
+}
+
+bool unwind_stage_borrows(const struct stage *stage)
+{
+	const struct unwinder *unwinder = unwinder_of(stage);
+
+	return !unwinder->behind && unwinder->queue.bytes < unwinder->setup.queue_cap / 16;
 }
 
 struct stage *unwind_stage_preloader(struct stage *stage)

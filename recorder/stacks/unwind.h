@@ -39,9 +39,20 @@ struct unwind_setup {
 	/* Whether draining cannot wait for unwinding. May be NULL. */
 	bool (*rings_are_filling)(void *context);
 	void *context;
+	size_t ring_count;
+
+	/* What stays in place until the next round has ended, as each batch comes. May be NULL. */
+	const struct iovec *lent;
+
+	size_t workers; /* threads to unwind on; 0 has a live stage start as many as it needs */
 };
 
 int unwind_stage_open(const struct unwind_setup *setup, struct stage **ret, struct error *err);
+
+/* Whether the next round's samples are better lent. With a backlog, they would only be copied
+ * later.
+ */
+bool unwind_stage_borrows(const struct stage *stage);
 
 /* Takes in synthesized records, and passes nothing on. The stage owns the result. */
 struct stage *unwind_stage_preloader(struct stage *stage);

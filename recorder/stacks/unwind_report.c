@@ -99,6 +99,7 @@ json_t *unwind_summary(const struct unwind_stats *stats)
 			   { "without_registers", json_count(stats->without_registers) },
 			   { "precise", json_count(stats->precise) }, { "ended_by", counts },
 			   { "suggested_size", size ? json_count(size) : json_null() },
+			   { "workers", json_count(stats->workers) },
 			   { "files_read", json_count(stats->files->files_read) },
 			   { "unreadable_paths", paths }, );
 }

@@ -7,10 +7,12 @@
 #include "recorder/stacks/runtimes.h"
 
 #define DEPTH_UNDER_OVERLOAD 4
+#define PREFETCH_SIZE (2 * KIB)
 
 /* Callers are mostly in their callee's file, so the last mapping is kept at hand. */
 struct rule_finder {
 	struct cfi_store *store;
+	bool early; /* it finds only what is already known */
 	const struct space *space;
 	uint32_t pid;
 	uint64_t start, size, offset;
@@ -49,7 +51,9 @@ static enum walk_end find_mapping(struct rule_finder *finder, uint64_t address)
 	if (!mapping || !(mapping->prot & PROT_EXEC))
 		return WALK_UNMAPPED;
 
-	enum walk_end end = cfi_store_find(finder->store, finder->pid, mapping, &finder->cfi);
+	enum walk_end end =
+		finder->early ? cfi_store_peek(finder->store, finder->pid, mapping, &finder->cfi)
+			      : cfi_store_find(finder->store, finder->pid, mapping, &finder->cfi);
 
 	finder->start = mapping->start;
 	finder->size = end == WALK_GOES_ON ? mapping->end - mapping->start : 0;
@@ -68,9 +72,17 @@ static enum walk_end find_rule(void *context, uint64_t address, const struct rul
 		if (end != WALK_GOES_ON)
 			return end;
 	}
-	*ret = finder->cfi ? cfi_rule(finder->cfi, address - finder->start + finder->offset)
-			   : finder->without_cfi;
-	return *ret ? WALK_GOES_ON : WALK_UNREADABLE;
+	if (!finder->cfi) {
+		*ret = finder->without_cfi;
+		return WALK_GOES_ON;
+	}
+
+	uint64_t offset = address - finder->start + finder->offset;
+
+	*ret = finder->early ? cfi_known_rule(finder->cfi, offset) : cfi_rule(finder->cfi, offset);
+	if (*ret)
+		return WALK_GOES_ON;
+	return finder->early ? WALK_PENDING : WALK_UNREADABLE;
 }
 
 /* The entries before any user part, which the unwound one replaces. */
@@ -119,35 +131,70 @@ static bool is_in_exec(struct process *process, const struct perf_event_header *
 	       (!sample->stack_copied || !space_find(process->space, pc));
 }
 
-static enum walk_end walk_sample(struct sample_unwinder *unwinder,
-				 const struct perf_event_attr *attr,
-				 const struct perf_event_header *record,
-				 const struct sample *sample, struct walk *walk)
+/* One sample, and all that its walk needs. */
+struct sample_walk {
+	const struct perf_event_header *record;
+	struct sample sample;
+	struct rule_finder finder;
+	struct walk walk;
+	uint64_t frames[UNWIND_DEPTH_MAX];
+};
+
+/* All but the mappings. Returns 0 or -EBADMSG. */
+static int prepare_walk(const struct sample_unwinder *unwinder, const struct schema_event *event,
+			const struct perf_event_header *record, struct sample_walk *ret)
 {
-	struct process *process = task_table_process(&unwinder->tasks->table, sample->origin.pid);
-	struct rule_finder *finder = walk->context;
+	const struct perf_event_attr *attr = &event->attr.perf;
+	const struct sample *sample = &ret->sample;
+	struct walk *walk = &ret->walk;
 
-	machine_read_registers(walk->machine, attr->sample_regs_user, sample->regs,
-			       &walk->registers);
-	walk->stack = sample->stack;
-	walk->stack_size = sample->stack_copied;
-	walk->stack_is_cut =
-		stack_copy_is_full(attr, record, sample) || (record->misc & MISC_TOP_ONLY);
+	TRY(sample_parse(event, record, &ret->sample));
+	/* Another CPU wrote the stack, and each frame's place is known only from the one before. */
+	for (size_t at = 0; at < MIN(sample->stack_copied, PREFETCH_SIZE); at += 64)
+		__builtin_prefetch(sample->stack + at);
 
-	/* With no mappings, a walk gives the sampled address alone. */
+	size_t callers = kernel_part(sample) + 2; /* past the marker and the sampled address */
+
+	ret->record = record;
+	ret->finder = (struct rule_finder){ unwinder->store, .pid = sample->origin.pid };
+	*walk = (struct walk){
+		unwinder->store->machine,
+		find_rule,
+		&ret->finder,
+		is_python,
+		.stack = sample->stack,
+		.stack_size = sample->stack_copied,
+		.stack_is_cut =
+			stack_copy_is_full(attr, record, sample) || (record->misc & MISC_TOP_ONLY),
+		.frames = ret->frames,
+		.capacity = depth_allowed(attr, record, sample),
+	};
+	if (callers < sample->chain_length) {
+		walk->fp_chain = sample->chain + callers;
+		walk->fp_chain_length = sample->chain_length - callers;
+	}
+	if (sample->regs)
+		machine_read_registers(walk->machine, attr->sample_regs_user, sample->regs,
+				       &walk->registers);
+	return 0;
+}
+
+/* With no mappings, a walk gives the sampled address alone. */
+static enum walk_end walk_in(struct process *process, struct sample_walk *own)
+{
+	struct walk *walk = &own->walk;
 	enum walk_end refusal = WALK_GOES_ON;
 
-	if (sample->regs_abi != PERF_SAMPLE_REGS_ABI_64)
+	if (own->sample.regs_abi != PERF_SAMPLE_REGS_ABI_64)
 		refusal = WALK_32_BIT;
-	else if (is_in_exec(process, record, sample, walk->registers.values[walk->machine->pc]))
+	else if (is_in_exec(process, own->record, &own->sample,
+			    walk->registers.values[walk->machine->pc]))
 		refusal = WALK_IN_EXEC;
 	else if (process)
-		finder->space = process->space;
+		own->finder.space = process->space;
 
 	enum walk_end end = walk_stack(walk);
 
-	if (end == WALK_UNMAPPED && process && process->partial)
-		end = WALK_MAPPINGS_DROPPED;
 	return refusal == WALK_GOES_ON ? end : refusal;
 }
 
@@ -189,48 +236,91 @@ static bool is_precise(const struct perf_event_attr *attr, const struct perf_eve
 }
 
 static void count(struct unwind_stats *stats, const struct perf_event_attr *attr,
-		  const struct walk *walk, enum walk_end end)
+		  const struct perf_event_header *record, const struct process *process,
+		  size_t frames, enum walk_end end)
 {
+	if (end == WALK_UNMAPPED && process && process->partial)
+		end = WALK_MAPPINGS_DROPPED;
+	if (end == WALK_SHORT && (record->misc & MISC_TOP_ONLY))
+		end = WALK_OVERLOAD;
 	stats->stacks++;
-	stats->frames += walk->count;
+	stats->frames += frames;
 	stats->ends[end]++;
+	stats->precise += is_precise(attr, record);
 	if (end == WALK_SHORT)
 		stats->short_size = MAX(stats->short_size, attr->sample_stack_user);
 }
 
-bool unwind_sample(struct sample_unwinder *unwinder, const struct perf_event_header *record,
-		   enum unwind_effort effort, struct buf *out)
+struct early_walk unwind_sample_early(const struct sample_unwinder *unwinder,
+				      const struct perf_event_header *record, struct buf *out)
+{
+	struct early_walk early = { .out = out, .at = (uint32_t)out->size };
+	struct sample_walk own;
+
+	if (record->type != PERF_RECORD_SAMPLE ||
+	    prepare_walk(unwinder, record_event(unwinder->schema, record), record, &own) < 0 ||
+	    !own.sample.regs)
+		return early;
+
+	struct process *process = task_table_process(&unwinder->tasks->table, own.finder.pid);
+
+	if (!process || unwind_notes(process)->in_exec)
+		return early;
+	own.finder.early = true;
+	early.end = walk_in(process, &own);
+	if (early.end == WALK_PENDING)
+		return early;
+	write_sample(out, record, &own.sample, &own.walk);
+	early.frames = (uint16_t)own.walk.count;
+	early.space = out->failed ? NULL : process->space;
+	return early;
+}
+
+static bool must_rescan(struct sample_unwinder *unwinder, const struct record_origin *origin)
+{
+	return unwinder->store->live &&
+	       unwind_tasks_rescan(unwinder->tasks, origin, unwinder->store->worker);
+}
+
+int unwind_sample(struct sample_unwinder *unwinder, const struct perf_event_header *record,
+		  enum unwind_effort effort, const struct early_walk *early, struct buf *out)
 {
 	const struct schema_event *event = record_event(unwinder->schema, record);
-	const struct perf_event_attr *attr = &event->attr.perf;
-	struct rule_finder finder = { unwinder->store };
-	struct walk walk = { unwinder->store->machine, find_rule, &finder, is_python,
-			     .frames = unwinder->frames };
-	struct sample sample;
+	struct record_origin origin = record_origin(event, record);
+	struct sample_walk own;
 
-	sample_parse(event, record, &sample);
-	if (!sample.regs) {
+	if (!early)
+		TRY(prepare_walk(unwinder, event, record, &own));
+	if (!early && !own.sample.regs) {
 		unwinder->stats.without_registers++;
-		write_sample(out, record, &sample, &walk);
-		return true;
+		write_sample(out, record, &own.sample, &own.walk);
+		return 1;
 	}
-	finder.pid = sample.origin.pid;
-	if (effort == EFFORT_FULL && unwinder->store->live &&
-	    unwind_tasks_rescan(unwinder->tasks, &sample.origin, unwinder->store->worker))
-		return false;
-	walk.capacity = depth_allowed(attr, record, &sample);
-	if (effort == EFFORT_LEAST)
-		walk.capacity = MIN(walk.capacity, DEPTH_UNDER_OVERLOAD);
+	if (effort == EFFORT_FULL && must_rescan(unwinder, &origin))
+		return 0;
 
-	enum walk_end end = walk_sample(unwinder, attr, record, &sample, &walk);
+	struct process *process = task_table_process(&unwinder->tasks->table, origin.pid);
+
+	if (early && process && process->space == early->space && !unwind_notes(process)->in_exec) {
+		const struct perf_event_header *done = record_at(early->out->data, early->at);
+
+		buf_add(out, done, done->size);
+		count(&unwinder->stats, &event->attr.perf, record, process, early->frames,
+		      early->end);
+		return 1;
+	}
+	if (early)
+		TRY(prepare_walk(unwinder, event, record, &own));
+	if (effort == EFFORT_LEAST)
+		own.walk.capacity = MIN(own.walk.capacity, DEPTH_UNDER_OVERLOAD);
+
+	enum walk_end end = walk_in(process, &own);
 
 	if (end == WALK_PENDING && effort == EFFORT_FULL)
-		return false;
-	if (end == WALK_PENDING || (end == WALK_TOO_DEEP && effort == EFFORT_LEAST) ||
-	    (end == WALK_SHORT && (record->misc & MISC_TOP_ONLY)))
+		return 0;
+	if (end == WALK_PENDING || (end == WALK_TOO_DEEP && effort == EFFORT_LEAST))
 		end = WALK_OVERLOAD;
-	unwinder->stats.precise += is_precise(attr, record);
-	count(&unwinder->stats, attr, &walk, end);
-	write_sample(out, record, &sample, &walk);
-	return true;
+	count(&unwinder->stats, &event->attr.perf, record, process, own.walk.count, end);
+	write_sample(out, record, &own.sample, &own.walk);
+	return 1;
 }

@@ -12,6 +12,7 @@ struct unwind_stats {
 	uint64_t without_registers;
 	uint64_t precise;    /* stacks whose IP is from an earlier instant than their copy */
 	uint32_t short_size; /* the largest size asked for that was too short */
+	size_t workers;      /* the most threads that unwound at one time */
 	const struct cfi_store_stats *files;
 };
 
@@ -22,7 +23,6 @@ struct sample_unwinder {
 	struct cfi_store *store;
 
 	struct unwind_stats stats;
-	uint64_t frames[UNWIND_DEPTH_MAX];
 };
 
 /* Marks a sample that was left only the top of its stack. The kernel never sets this bit. */
@@ -35,7 +35,29 @@ enum unwind_effort {
 	EFFORT_LEAST,      /* and after a few frames */
 };
 
-/* Adds the sample to `out` with a call chain for its stack, or returns false if it has to wait for
- * the store's worker. The sample is known to parse. */
-bool unwind_sample(struct sample_unwinder *unwinder, const struct perf_event_header *record,
-		   enum unwind_effort effort, struct buf *out);
+/* A sample that was unwound ahead of its turn. */
+struct early_walk {
+	struct space *space; /* the mappings that it had, or NULL if it was left for its turn */
+	const struct buf *out;
+	uint32_t at; /* of the finished sample in `out` */
+	uint16_t frames;
+	uint8_t end;
+};
+
+/* Does as much of unwind_sample() as changes nothing but `out`, so several threads may call it
+ * while nothing else is called. It takes any record. */
+struct early_walk unwind_sample_early(const struct sample_unwinder *unwinder,
+				      const struct perf_event_header *record, struct buf *out);
+
+/* Adds the sample to `out` with a call chain for its stack. `early` may be NULL. Returns 1, 0 if it
+ * has to wait for the store's worker, or -EBADMSG. */
+int unwind_sample(struct sample_unwinder *unwinder, const struct perf_event_header *record,
+		  enum unwind_effort effort, const struct early_walk *early, struct buf *out);
+
+/* Asks the CPU for a sample's fields, which lie at its two ends. */
+static inline void unwind_sample_prefetch(const struct perf_event_header *record)
+{
+	for (size_t at = 64; at < 512; at += 64)
+		__builtin_prefetch((const char *)record + at);
+	__builtin_prefetch((const char *)record + record->size - 8);
+}

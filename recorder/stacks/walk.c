@@ -2,7 +2,8 @@
 #include "recorder/stacks/rule_make.h"
 
 #define WORD sizeof(uint64_t)
-#define USER_ADDRESS_MASK ((UINT64_C(1) << 48) - 1) /* without arm64's signature */
+#define USER_ADDRESS_MASK ((UINT64_C(1) << 48) - 1)   /* without arm64's signature */
+#define SIGNATURE_FREE_MASK ((UINT64_C(1) << 36) - 1) /* what none of any size reaches */
 
 /* Returns from the calling function if the walk ends. */
 #define GO_ON(call)                          \
@@ -54,9 +55,17 @@ static inline bool restore(const struct walk_frame *frame, const struct rule *ru
 	return frame_load(frame, *ret, WORD, ret) == WALK_GOES_ON;
 }
 
-static bool is_slot(const struct recipe *recipe)
+/* Where a rule has a frame record, which is the caller's frame pointer and then the return address:
+ * its recipe for the first. Otherwise NULL. */
+static const struct recipe *frame_record(const struct machine *machine, const struct rule *rule)
 {
-	return recipe->flags == RECIPE_LOADS && recipe->base == REGISTER_CFA;
+	for (const struct recipe *saved = rule->saved; saved < rule->saved + rule->saved_count;
+	     saved++)
+		if (saved->target == machine->fp && recipe_is_slot(saved) &&
+		    recipe_is_slot(&rule->return_address) &&
+		    rule->return_address.offset == saved->offset + (int64_t)WORD)
+			return saved;
+	return NULL;
 }
 
 /* On arm64 a frame pointer does not tell the caller's stack pointer. But it points at the caller's
@@ -64,17 +73,13 @@ static bool is_slot(const struct recipe *recipe)
 static enum walk_end cfa_from_record(const struct walk_frame *frame, const struct rule *rule,
 				     uint64_t *ret)
 {
-	unsigned fp = frame->walk->machine->fp;
+	const struct machine *machine = frame->walk->machine;
+	const struct recipe *record = frame_record(machine, rule);
 
-	for (const struct recipe *saved = rule->saved; saved < rule->saved + rule->saved_count;
-	     saved++) {
-		if (saved->target != fp || !is_slot(saved) || !is_slot(&rule->return_address) ||
-		    rule->return_address.offset != saved->offset + (int64_t)WORD)
-			continue;
-		*ret = frame->walk->registers.values[fp] - (uint64_t)(int64_t)saved->offset;
-		return WALK_GOES_ON;
-	}
-	return WALK_BAD_RULE;
+	if (!record)
+		return WALK_BAD_RULE;
+	*ret = frame->walk->registers.values[machine->fp] - (uint64_t)(int64_t)record->offset;
+	return WALK_GOES_ON;
 }
 
 static enum walk_end find_cfa(const struct walk_frame *frame, const struct rule *rule,
@@ -119,9 +124,45 @@ static enum walk_end step_by_rule(struct walk_frame *frame, const struct rule *r
 
 	if (!frame_knows(frame, machine->sp) || (!rises && rule->kind != RULE_SIGNAL))
 		return WALK_BAD_RULE;
-	*frame = (struct walk_frame){ frame->walk, frame->stack_start, sp,
-				      rule->kind == RULE_SIGNAL };
+	frame->floor = sp;
+	frame->interrupted = rule->kind == RULE_SIGNAL;
+	frame->by_pointer = false;
 	return WALK_GOES_ON;
+}
+
+/* The same as step_by_rule() for the usual rule, with one check for all its slots. Gives false,
+ * with nothing changed, for any other case. */
+static inline bool step_by_slots(struct walk_frame *frame, const struct rule *rule)
+{
+	struct walk *walk = frame->walk;
+	const struct machine *machine = walk->machine;
+	uint64_t *values = walk->registers.values;
+
+	if (!rule->slots_size || !frame_knows(frame, rule->cfa.base))
+		return false;
+
+	uint64_t cfa = values[rule->cfa.base] + (uint64_t)(int64_t)rule->cfa.offset;
+	uint64_t offset = cfa - frame->stack_start;
+
+	if (cfa <= frame->floor || cfa - frame->floor < rule->slots_size ||
+	    offset > walk->stack_size || offset < rule->slots_size)
+		return false;
+
+	const uint8_t *top = walk->stack + offset;
+	uint64_t known = (walk->registers.known & machine->preserved) | register_bit(machine->sp) |
+			 register_bit(machine->pc);
+
+	for (size_t i = 0, count = rule->saved_count; i < count; i++) {
+		struct recipe saved = rule->saved[i];
+
+		memcpy(&values[saved.target], top + saved.offset, WORD);
+		known |= register_bit(saved.target);
+	}
+	memcpy(&values[machine->pc], top + rule->return_address.offset, WORD);
+	values[machine->sp] = frame->floor = cfa;
+	walk->registers.known = known;
+	frame->interrupted = frame->by_pointer = false;
+	return true;
 }
 
 /* On both machines a frame pointer leads to the caller's, and the return address follows that. */
@@ -152,7 +193,9 @@ static enum walk_end step_by_pointer(struct walk_frame *frame, const struct rule
 	set_register(registers, machine->pc, pc);
 	if (machine->link == REGISTER_NONE)
 		set_register(registers, machine->sp, fp + 2 * WORD);
-	*frame = (struct walk_frame){ frame->walk, frame->stack_start, fp + 2 * WORD, false, true };
+	frame->floor = fp + 2 * WORD;
+	frame->interrupted = false;
+	frame->by_pointer = true;
 	return WALK_GOES_ON;
 }
 
@@ -163,7 +206,7 @@ static bool trampoline_has_frame(const struct walk_frame *frame)
 {
 	const struct machine *machine = frame->walk->machine;
 	const uint64_t *values = frame->walk->registers.values;
-	uint64_t saved;
+	uint64_t saved = 0;
 
 	if (!frame->interrupted)
 		return true;
@@ -213,7 +256,92 @@ static enum walk_end step_by_trampoline(struct walk_frame *frame, const struct r
 								   : step_by_pointer(frame, rule);
 }
 
-static enum walk_end step(struct walk_frame *frame, const struct rule *rule)
+/* Takes the next caller from the kernel's chain. */
+static enum walk_end step_by_chain(struct walk_frame *frame)
+{
+	struct walk *walk = frame->walk;
+
+	if (frame->chain_used == walk->fp_chain_length || !walk->fp_chain[frame->chain_used])
+		return frame->copy_end;
+	walk->registers.known = 0;
+	set_register(&walk->registers, walk->machine->pc, walk->fp_chain[frame->chain_used++]);
+	frame->interrupted = false;
+	frame->by_pointer = true;
+	return WALK_GOES_ON;
+}
+
+/* For a frame whose record the copy lacks. The kernel's chain has it if, retraced through the copy,
+ * that chain comes to this very frame pointer. Otherwise the walk ends with `end`. */
+static enum walk_end leave_copy(struct walk_frame *frame, enum walk_end end)
+{
+	const struct walk *walk = frame->walk;
+	const uint64_t *values = walk->registers.values;
+	uint64_t fp = frame->sampled_fp, pc;
+	size_t used = 0;
+
+	if (!frame_knows(frame, walk->machine->fp))
+		return end;
+	for (; used < walk->fp_chain_length && fp != values[walk->machine->fp]; used++)
+		if (frame_load(frame, fp + WORD, WORD, &pc) != WALK_GOES_ON ||
+		    frame_load(frame, fp, WORD, &fp) != WALK_GOES_ON ||
+		    (pc ^ walk->fp_chain[used]) & SIGNATURE_FREE_MASK)
+			return end;
+	/* At a uprobe on a function's entry, the kernel begins with the caller that CFI gave. */
+	if (!used && walk->fp_chain_length && walk->fp_chain[0] == values[walk->machine->pc])
+		return end;
+	frame->chain_used = used;
+	frame->copy_end = end;
+	return step_by_chain(frame);
+}
+
+/* Whether following the frame pointer gives what the rule would. */
+static bool keeps_frame_pointer(const struct machine *machine, const struct rule *rule)
+{
+	if (rule->kind != RULE_CALL)
+		return rule->kind == RULE_ABSENT || rule->kind == RULE_GO ||
+		       rule->kind == RULE_GO_STRIPPED;
+
+	const struct recipe *record = frame_record(machine, rule);
+
+	return record && !rule->cfa.flags && rule->cfa.base == machine->fp &&
+	       (int64_t)rule->cfa.offset + record->offset == 0;
+}
+
+/* Steps out of a function that was interrupted without a frame of its own, if this is one. Go puts
+ * some frame records a little below the stack pointer. */
+static bool step_out_of_go_leaf(struct walk_frame *frame, const struct rule *rule)
+{
+	struct walk *walk = frame->walk;
+	uint64_t fp = walk->registers.values[walk->machine->fp], cfa, pc;
+	const struct rule *callers;
+
+	if (rule->kind != RULE_GO || !frame->interrupted ||
+	    find_cfa(frame, rule, &cfa) != WALK_GOES_ON ||
+	    (fp + 4 * WORD >= frame->floor && fp + WORD < cfa))
+		return false;
+	set_register(&walk->registers, REGISTER_CFA, cfa);
+	return follow(frame, rule, &rule->return_address, &pc) == WALK_GOES_ON &&
+	       walk->find(walk->context, pc - 1, &callers) != WALK_UNMAPPED &&
+	       step_by_rule(frame, rule) == WALK_GOES_ON;
+}
+
+/* The runtime works on a stack of its own, and its frame pointers lead from there to the
+ * goroutine's, which may lie anywhere. */
+static enum walk_end step_in_go(struct walk_frame *frame, const struct rule *rule)
+{
+	const struct walk *walk = frame->walk;
+
+	if (step_out_of_go_leaf(frame, rule))
+		return WALK_GOES_ON;
+	if (frame_knows(frame, walk->machine->fp) && !walk->registers.values[walk->machine->fp])
+		return WALK_ROOT;
+
+	enum walk_end end = step_by_pointer(frame, rule);
+
+	return end == WALK_NO_RULE ? WALK_UNCOPIED : end;
+}
+
+static enum walk_end step_in_copy(struct walk_frame *frame, const struct rule *rule)
 {
 	switch (rule->kind) {
 	case RULE_CALL:
@@ -225,11 +353,30 @@ static enum walk_end step(struct walk_frame *frame, const struct rule *rule)
 		return step_by_pointer(frame, rule);
 	case RULE_TRAMPOLINE:
 		return step_by_trampoline(frame, rule);
-	case RULE_ROOT:
-		return WALK_ROOT;
+	case RULE_GO:
+	case RULE_GO_STRIPPED:
+		return step_in_go(frame, rule);
 	default:
 		return WALK_BAD_RULE;
 	}
+}
+
+static enum walk_end step(struct walk_frame *frame, const struct rule *rule)
+{
+	const struct machine *machine = frame->walk->machine;
+
+	if (step_by_slots(frame, rule))
+		return WALK_GOES_ON;
+	if (rule->kind == RULE_ROOT)
+		return WALK_ROOT;
+	if (frame->chain_used)
+		return keeps_frame_pointer(machine, rule) ? step_by_chain(frame) : frame->copy_end;
+
+	enum walk_end end = step_in_copy(frame, rule);
+
+	return (end == WALK_SHORT || end == WALK_UNCOPIED) && keeps_frame_pointer(machine, rule)
+		       ? leave_copy(frame, end)
+		       : end;
 }
 
 /* arm64 signs a return address in the bits above the address space, whose size no sample tells.
@@ -285,7 +432,8 @@ enum walk_end walk_stack(struct walk *walk)
 {
 	const struct machine *machine = walk->machine;
 	uint64_t sp = walk->registers.values[machine->sp], pc = walk->registers.values[machine->pc];
-	struct walk_frame frame = { walk, sp, sp, true };
+	struct walk_frame frame = { walk, sp, sp, true,
+				    .sampled_fp = walk->registers.values[machine->fp] };
 	const struct rule *rule;
 
 	walk->count = 0;

@@ -41,6 +41,11 @@ struct walk {
 	size_t stack_size;
 	bool stack_is_cut; /* the copy ended only for want of room */
 
+	/* The return addresses that the kernel found by following the sample's frame pointer. They
+	 * reach past the copy, and onto other stacks. */
+	const uint64_t *fp_chain;
+	size_t fp_chain_length;
+
 	/* The result, leaf first. A caller's address is its return address less one, so that it
 	 * lies in the call, even one that ends its function. Where no call was made, it is exact:
 	 * in a frame that was interrupted, a signal's trampoline, and the start of a ucontext. */

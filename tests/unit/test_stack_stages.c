@@ -31,6 +31,8 @@ static struct {
 	size_t leaf_words; /* of a stack, before those that return to the root */
 	unsigned offers;   /* of pieces */
 	bool filling;
+	size_t workers;
+	struct iovec lent;
 	struct error err;
 } rig;
 
@@ -63,6 +65,7 @@ static int set_up(void **state UNUSED)
 	rig.sink.ops = &ops;
 	buf_extend(&rig.out, 0); /* so that it has an address while it is empty */
 	rig.leaf_words = DEPTH - 2;
+	rig.workers = 1;
 	return schema_add(&rig.schema, &attr, "made") ? 0 : -1;
 }
 
@@ -87,7 +90,9 @@ static void open_unwinder(bool live, size_t queue_cap, size_t cfi_cap)
 				      .live = live,
 				      .cfi_cap = cfi_cap,
 				      .queue_cap = queue_cap,
-				      .rings_are_filling = rings_are_filling };
+				      .rings_are_filling = rings_are_filling,
+				      .lent = &rig.lent,
+				      .workers = rig.workers };
 
 	assert_int_equal(unwind_stage_open(&setup, &rig.stage, &rig.err), 0);
 	rig.stage->next = &rig.sink;
