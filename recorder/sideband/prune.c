@@ -106,6 +106,7 @@ struct pruner {
 	bool replaying; /* stays set if a replay fails part of the way */
 	bool spilling;  /* the queue overflowed, so all is written up to `spilled_until` */
 	uint64_t spilled_until;
+	bool has_spilled; /* since the last scan */
 
 	struct timeline queue;
 	struct sample_log samples;
@@ -138,6 +139,19 @@ static uint64_t just_before(uint64_t time)
 static bool is_described(const struct process *process)
 {
 	return process && description_of(process)->has_tasks;
+}
+
+/* In a spill, a late record of an id's earlier holder can put its present one out of the table. So
+ * from then on the reader may know a process that the table does not, and all its records pass. */
+static struct process *expect_process(struct pruner *pruner, uint32_t pid)
+{
+	bool lost = pruner->has_spilled && !task_table_process(&pruner->table, pid);
+	struct process *process = task_table_expect(&pruner->table, pid);
+
+	if (process && lost)
+		*notes_of(process) = (struct prune_notes){ { .has_tasks = true, .whole = true },
+							   .unsure = true };
+	return process;
 }
 
 static void report(const struct pruner *pruner, uint32_t pid, const struct mapping *mapping,
@@ -284,7 +298,7 @@ static int catch_up(struct pruner *pruner, uint32_t pid, uint64_t until, struct 
 	if (due > until || due == SAMPLE_LOG_NONE)
 		return 0;
 
-	struct process *process = task_table_expect(&pruner->table, pid);
+	struct process *process = expect_process(pruner, pid);
 
 	if (!process)
 		return error_no_memory(err);
@@ -309,7 +323,7 @@ static int apply_first_sample(struct pruner *pruner, uint32_t pid, uint64_t time
 	if (sample_log_due(&pruner->samples, pid) == SAMPLE_LOG_NONE)
 		return 0;
 
-	struct process *process = task_table_expect(&pruner->table, pid);
+	struct process *process = expect_process(pruner, pid);
 
 	if (!process)
 		return error_no_memory(err);
@@ -394,9 +408,13 @@ static int apply_birth(struct pruner *pruner, const struct task_record *record, 
 		       struct error *err)
 {
 	struct task_table *table = &pruner->table;
+	bool scanned = record->header.misc & PERF_RECORD_MISC_FORK_EXEC;
+
+	if (pruner->has_spilled && !scanned && !expect_process(pruner, record->ppid))
+		return error_no_memory(err);
+
 	struct process *parent = task_table_process(table, record->ppid);
 	const struct process *before = task_table_process(table, record->pid);
-	bool scanned = record->header.misc & PERF_RECORD_MISC_FORK_EXEC;
 	/* A scan does not make it another process. */
 	struct prune_notes old = scanned && before ? *notes_of(before) : (struct prune_notes){ 0 };
 	/* No description can give a child mappings that the table has shed, or JIT code under its
@@ -486,14 +504,11 @@ static int pruner_apply(struct pruner *pruner, const struct perf_event_header *r
 	else if (record->type == PERF_RECORD_FORK && !pruner->table.forks_unseen)
 		return apply_birth(pruner, fork, time, err);
 
+	if (pruner->has_spilled && !expect_process(pruner, pid))
+		return error_no_memory(err);
+
 	struct process *process = task_table_process(&pruner->table, pid);
 
-	if (!process && pruner->spilling) {
-		process = task_table_expect(&pruner->table, pid);
-		if (!process)
-			return error_no_memory(err);
-		TRY(write_process(pruner, process, time, err));
-	}
 	if (process)
 		TRY(before_change(pruner, process, record, time, err));
 	if (task_table_apply(&pruner->table, record_event(pruner->setup.schema, record), record) <
@@ -563,7 +578,7 @@ static int write_everything(struct pruner *pruner, uint64_t time, struct error *
 static int pruner_spill(struct pruner *pruner, struct error *err)
 {
 	TRY(write_everything(pruner, just_before(pruner->horizon), err));
-	pruner->spilling = true;
+	pruner->spilling = pruner->has_spilled = true;
 	pruner->stats.overflows++;
 	TRY(pruner_advance(pruner, UINT64_MAX, err));
 	pruner->spilled_until = MAX(pruner->now, pruner->samples.newest);
@@ -911,6 +926,7 @@ int prune_stage_refresh(struct stage *stage, const void *data, size_t size, stru
 {
 	struct pruner *pruner = pruner_of(stage);
 
+	pruner->has_spilled = pruner->spilling;
 	task_table_unmark(&pruner->table);
 	record_for_each(record, data, size) {
 		bool written = pruner_writes_kind(pruner, record);

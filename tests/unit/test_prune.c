@@ -301,6 +301,19 @@ UNIT(a_queue_that_fills_in_the_middle_of_a_round_misnames_nothing)
 		assert_true(run((struct trial){ wild, SIDEBAND_ALL, .queue_cap = cap }).overflows);
 }
 
+/* Here a dead thread's record comes late, and ousts the process that has its id by then. */
+UNIT(nor_does_it_after_an_id_was_reused_in_that_round)
+{
+	const struct history_rules rules = { .steps = 114,
+					     .reuse_ids = true,
+					     .odd_exits = true,
+					     .old_frames = true,
+					     .branches = true };
+
+	assert_true(
+		run_one(1971, &(struct trial){ rules, SIDEBAND_ALL, .queue_cap = 3000 }).overflows);
+}
+
 /* One stage, fed by hand. */
 struct bench {
 	struct schema schema;
@@ -682,6 +695,7 @@ int main(void)
 		cmocka_unit_test(a_full_table_writes_records_out),
 		cmocka_unit_test(a_full_queue_writes_records_out),
 		cmocka_unit_test(a_queue_that_fills_in_the_middle_of_a_round_misnames_nothing),
+		cmocka_unit_test(nor_does_it_after_an_id_was_reused_in_that_round),
 		cmocka_unit_test(also_for_one_that_forgets_mappings_at_an_exec),
 		cmocka_unit_test(also_with_more_samples_than_are_kept_apart),
 		cmocka_unit_test(a_mapping_is_written_when_a_sample_first_lies_in_it),
