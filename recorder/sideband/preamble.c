@@ -1,6 +1,14 @@
 #include "recorder/sideband/preamble.h"
 
 #include <string.h>
+#include <sys/stat.h>
+
+#include "common/shortage.h"
+#include "recorder/host/target.h"
+
+/* No record tells of a cgroup's end, so they are looked for once this many more have been made. One
+ * that is gone stays until the next sweep, for the samples that have yet to be written. */
+#define CGROUPS_PER_SWEEP 2048
 
 /* KSYMBOL and CGROUP both start with their key. */
 static uint64_t key_of(const struct perf_event_header *record)
@@ -24,18 +32,40 @@ static int remember(struct hashmap *map, const struct schema_event *event,
 	return 0;
 }
 
-static int make_room_for_cgroup(struct preamble *preamble, uint64_t id)
+struct cgroup_sweep {
+	struct preamble *preamble;
+	struct buf path; /* begins with the mount point */
+	size_t root_size;
+};
+
+/* Returns whether it stays among the living. A cgroup's inode number is its id. */
+static bool sweep_cgroup(void *context, void *record)
 {
-	if (!preamble->new_cgroups)
-		preamble->new_cgroups = calloc(PREAMBLE_CGROUPS, sizeof(id));
-	if (!preamble->new_cgroups)
-		return -ENOMEM;
+	struct cgroup_sweep *sweep = context;
+	struct preamble *preamble = sweep->preamble;
+	const char *path = record_cgroup_path(record_event(preamble->schema, record), record);
+	struct stat status;
 
-	uint64_t *slot = &preamble->new_cgroups[preamble->new_cgroup_count++ % PREAMBLE_CGROUPS];
+	sweep->path.size = sweep->root_size;
+	buf_printf(&sweep->path, "%s", path ?: "");
+	if (sweep->path.failed ||
+	    (stat(buf_text(&sweep->path), &status) == 0 && status.st_ino == key_of(record)))
+		return true;
+	return hashmap_put(&preamble->ended_cgroups, key_of(record), record) < 0;
+}
 
-	free(hashmap_remove(&preamble->cgroups, *slot));
-	*slot = id;
-	return 0;
+static int sweep_cgroups(struct preamble *preamble)
+{
+	struct cgroup_sweep sweep = { preamble };
+	int rc = shortage_note(target_find_cgroup_root(&sweep.path));
+
+	sweep.root_size = sweep.path.size;
+	hashmap_done_with_values(&preamble->ended_cgroups);
+	if (rc != -ENOMEM)
+		hashmap_filter(&preamble->cgroups, sweep_cgroup, &sweep);
+	rc = sweep.path.failed ? -ENOMEM : 0;
+	buf_done(&sweep.path);
+	return rc;
 }
 
 static int note(struct preamble *preamble, const struct perf_event_header *record)
@@ -45,8 +75,9 @@ static int note(struct preamble *preamble, const struct perf_event_header *recor
 	if (!record_is_whole(event, record))
 		return 0;
 	if (record->type == PERF_RECORD_CGROUP) {
-		if (record_time(event, record))
-			TRY(make_room_for_cgroup(preamble, key_of(record)));
+		if (record_time(event, record) && ++preamble->new_cgroups % CGROUPS_PER_SWEEP == 0)
+			TRY(sweep_cgroups(preamble));
+		free(hashmap_remove(&preamble->ended_cgroups, key_of(record)));
 		return remember(&preamble->cgroups, event, record);
 	}
 	if (!(((const struct ksymbol_record *)record)->flags &
@@ -100,6 +131,7 @@ static int preamble_segment(struct stage *stage, struct error *err)
 	TRY(stage_segment(stage->next, err));
 	TRY(preamble_write_kernel(preamble, err));
 	TRY(write_remembered(stage->next, &preamble->symbols, err));
+	TRY(write_remembered(stage->next, &preamble->ended_cgroups, err));
 	return write_remembered(stage->next, &preamble->cgroups, err);
 }
 
@@ -115,5 +147,5 @@ void preamble_done(struct preamble *preamble)
 {
 	hashmap_done_with_values(&preamble->symbols);
 	hashmap_done_with_values(&preamble->cgroups);
-	free(preamble->new_cgroups);
+	hashmap_done_with_values(&preamble->ended_cgroups);
 }

@@ -3,9 +3,6 @@
 #pragma once
 #include "recorder/tasks/synth.h"
 
-/* No record tells of a cgroup's end, so only this many new ones are remembered. */
-#define PREAMBLE_CGROUPS 4096
-
 /* Set the first five, and zero the rest. */
 struct preamble {
 	const struct schema *schema;
@@ -16,8 +13,8 @@ struct preamble {
 
 	struct stage stage;
 	struct hashmap symbols, cgroups; /* copies of records, by address and by id */
-	uint64_t *new_cgroups;           /* a ring of ids */
-	size_t new_cgroup_count;
+	struct hashmap ended_cgroups;    /* those that the last sweep did not find */
+	uint64_t new_cgroups;
 };
 
 void preamble_init(struct preamble *preamble, struct stage *next);

@@ -1,6 +1,7 @@
 """The recorder keeps labels, and the kubelet's names for real cgroups that are soon gone."""
 import os
 import shutil
+import sys
 import uuid
 from pathlib import Path
 
@@ -31,13 +32,13 @@ def record(lrec, workload):
     Path("kubelet").write_text(KUBELET)
     Path("cg").mkdir()
 
-    def run(*options, between="true", **more):
+    def run(*options, between="true", command=None, **more):
         pods = [f"sh kubelet lrec-test-{uuid.uuid4()} {uuid.uuid4()} {name} {os.urandom(32).hex()} "
                 f"{workload('minor_faults')} 300" for name in ("web-1", "web-2")]
+        script = f"mkdir -p log/containers && {pods[0]} && {between} && {pods[1]}"
         # A ring holds every sample, however late it is drained.
         return lrec("-m", "4M", "--all-cgroups", "--kubelet-logs", "log", "-e", "page-faults:u",
-                    "-c", 1, *options, "sh", "-c",
-                    f"mkdir -p log/containers && {pods[0]} && {between} && {pods[1]}",
+                    "-c", 1, *options, *(command or ["sh", "-c", script]),
                     mounts=["mount -t cgroup2 none cg"], **more)
     return run
 
@@ -76,6 +77,40 @@ def test_each_segment_has_its_own(lrec, record):
         assert pod in names and other not in names
         assert lrec("inspect", "--json", path).json()["labels"] == {"zone": "b=c"}
     assert_named(lrec, "out")
+
+
+# Arguments: the cgroup of a pod's container, and the command to run there once more cgroups have
+# come and gone than lrec remembers, and a new segment has begun.
+CHURN = """import os, pathlib, signal, subprocess, sys, time
+own = pathlib.Path(sys.argv[1])
+own.mkdir(parents=True)
+try:
+    for number in range(6200):
+        os.mkdir(f"{own}/brief{number}")
+        os.rmdir(f"{own}/brief{number}")
+    os.kill(os.getppid(), signal.SIGUSR2)
+    while not list(pathlib.Path("out").glob("p.2*")):
+        time.sleep(0.05)
+    subprocess.run(["sh", "-c", 'echo $$ >$0/cgroup.procs && exec "$@"', *sys.argv[1:]])
+finally:
+    for cgroup in own, own.parent, own.parent.parent:
+        cgroup.rmdir()
+"""
+
+
+def test_a_pod_keeps_its_name_while_other_cgroups_come_and_go(lrec, record, workload):
+    uid, container = uuid.uuid4(), os.urandom(32).hex()
+    make_logs()
+    Path(f"log/pods/shop_old_{uid}").mkdir()
+    Path(f"log/containers/old_shop_app-{container}.log").touch()
+    Path("out").mkdir()
+    record("--switch-output", "-o", "out/p", command=[
+        sys.executable, "-c", CHURN, f"cg/lrec-test-{uid}/pod{uid}/{container}",
+        workload("minor_faults"), 300])
+    last = max(Path("out").iterdir())
+    assert column(lrec, "samples", "--by", "container", last).get("shop/old/app", 0) >= 300
+    assert 2048 <= sum("/brief" in record.path
+                       for record in perfdata.load(last).of("CGROUP")) <= 4096
 
 
 def test_a_pipe_is_named_by_its_end(lrec, shell, record):
