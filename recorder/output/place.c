@@ -171,6 +171,25 @@ static int sync_folder(const struct place *place, struct error *err)
 	return 0;
 }
 
+static long utc_offset(time_t seconds)
+{
+	struct tm local = { 0 };
+
+	localtime_r(&seconds, &local);
+	return local.tm_gmtoff;
+}
+
+/* Clocks that go back show an hour twice, and switches at an interval would then repeat names that
+ * a store has already. So around that change, hundredths are even before it and odd after it. */
+static bool may_repeat(uint64_t hundredths)
+{
+	time_t seconds = (time_t)(hundredths / 100), margin = 3 * (time_t)3600;
+	long after = utc_offset(seconds + margin);
+
+	return utc_offset(seconds - margin) > after &&
+	       (utc_offset(seconds) == after) != hundredths % 2;
+}
+
 /* A name that is taken, or that this run has just used, gives way to the next hundredth. */
 static int rename_with_time(struct place *place, uint64_t wall_ns, char **ret, struct error *err)
 {
@@ -186,6 +205,8 @@ static int rename_with_time(struct place *place, uint64_t wall_ns, char **ret, s
 		struct tm local;
 		char stamp[24];
 
+		if (may_repeat(hundredths))
+			continue;
 		strftime(stamp, sizeof(stamp), "%Y%m%d%H%M%S", localtime_r(&seconds, &local));
 		snprintf(name, sizeof(name), "%s.%s%02u", path, stamp,
 			 (unsigned)(hundredths % 100));

@@ -194,6 +194,20 @@ def test_a_crash_loop_stays_within_max_total_and_leaves_segments(lrec, workload)
     assert 1 <= len(segments()) < 4
 
 
+def test_the_hour_that_comes_twice_repeats_no_name_that_was_shipped(lrec):
+    """What a crash leaves is named after the time of its last write."""
+    recorder = start_switching(lrec, "--checkpoint=10ms")
+    recorder.wait_for(lambda: checkpointed_bytes() > 1024)
+    recorder.stop(signal.SIGKILL)
+    os.rename("perf.data", "crashed")
+    os.mkdir("store")
+    for hour in 0, 1:
+        shutil.copy("crashed", "perf.data")
+        os.utime("perf.data", (calendar.timegm((2025, 10, 26, hour, 30, 0)),) * 2)
+        lrec(*FAULTS, "--ship", 'mv "$1" store/', "true", env={"TZ": "CET-1CEST,M3.5.0,M10.5.0/3"})
+    assert len(list(Path("store").glob("perf.data.20251026023000*"))) == 2
+
+
 @pytest.mark.parametrize("options", [[], ["-z"]])
 def test_a_killed_flight_recorder_leaves_no_empty_segment(lrec, options):
     start_ready(lrec, *FAULTS, "--overwrite", *options, "sleep", 60).stop(signal.SIGKILL)
