@@ -68,7 +68,8 @@ static struct embed *embed_of(struct stage *stage)
 
 static bool is_anonymous(const struct mapping *mapping)
 {
-	return mapping->file->anonymous || !strncmp(mapping->file->path, "[anon:", strlen("[anon:"));
+	return mapping->file->anonymous ||
+	       !strncmp(mapping->file->path, "[anon:", strlen("[anon:"));
 }
 
 /* The vDSO of a 32-bit program is not lrec's. */
@@ -95,7 +96,8 @@ static bool enter_mapping(struct embed *embed, struct sample_walk *walk, uint64_
 	walk->site = is_code && is_image(mapping)
 			     ? image_names_enter(&embed->images, walk->pid, mapping, walk->time)
 			     : NULL;
-	walk->is_jit_code = walk->site ? image_site_may_be_jit_code(walk->site) : is_code && is_anonymous(mapping);
+	walk->is_jit_code = walk->site ? image_site_may_be_jit_code(walk->site)
+				       : is_code && is_anonymous(mapping);
 	if (walk->is_jit_code && !walk->run)
 		walk->run = jit_names_enter(&embed->jit, walk->pid, walk->time);
 	return true;
@@ -239,7 +241,8 @@ static int embed_records(struct stage *stage, const void *data, size_t size, str
 	record_for_each(record, data, size) {
 		const struct schema_event *event = record_event(embed->setup.schema, record);
 
-		if (!event || (record->type != PERF_RECORD_SAMPLE && !task_table_takes(event, record)))
+		if (!event ||
+		    (record->type != PERF_RECORD_SAMPLE && !task_table_takes(event, record)))
 			continue;
 		had_exec |= record_is_exec(record);
 		if (timeline_add(&embed->queue, record, record_time(event, record)) < 0)
@@ -352,7 +355,8 @@ bool embed_features(struct embed *embed, struct features *features, bool file_en
 		jit_names_resolve(&embed->jit);
 	}
 	if (embed_stats(embed).left_out && !embed->said_left_out++)
-		notice("some names are not embedded, since there are too many; shorter segments need fewer, and 'ulimit -n' bounds the files held open");
+		notice("some names are not embedded, since there are too many; shorter segments "
+		       "need fewer, and 'ulimit -n' bounds the files held open");
 	if (!kept_update_section(kept, file_ends))
 		return false;
 
@@ -367,6 +371,7 @@ void embed_forget(struct embed *embed, uint64_t before)
 {
 	kept_forget(&embed->naming.kept, before);
 	image_names_forget(&embed->images, before);
+	image_names_retry(&embed->images);
 	jit_names_forget(&embed->jit, before);
 }
 
@@ -376,9 +381,13 @@ static int check_events(const struct schema *schema, struct error *err)
 		const struct schema_event *event = schema->events[i];
 
 		if (!event->time_at || !event->tid_at || !event->trailer_time_back)
-			return error_usage(err, "--embed-symbols needs a time and a pid in the samples of %s", event->name);
+			return error_usage(
+				err, "--embed-symbols needs a time and a pid in the samples of %s",
+				event->name);
 		if (event->attr.perf.sample_type & PERF_SAMPLE_STACK_USER)
-			return error_usage(err, "--embed-symbols cannot name the callers in copies of stacks, which take the binaries to unwind: use --call-graph unwind");
+			return error_usage(
+				err, "--embed-symbols cannot name the callers in copies of stacks, "
+				     "which take the binaries to unwind: use --call-graph unwind");
 	}
 	return 0;
 }
@@ -423,8 +432,10 @@ int embed_new(const struct embed_setup *setup, struct embed **ret, struct error 
 	embed->setup = *setup;
 	unwind_tasks_init(&embed->tasks, setup->schema);
 	embed->tasks.table.keep_old_image = true;
-	embed->tasks.table.children_unseen = setup->target->kind != TARGET_CPUS && !setup->target->inherit;
-	embed->images = (struct image_names){ &embed->naming, .started_at = clock_ns(CLOCK_REALTIME) };
+	embed->tasks.table.children_unseen =
+		setup->target->kind != TARGET_CPUS && !setup->target->inherit;
+	embed->images =
+		(struct image_names){ &embed->naming, .started_at = clock_ns(CLOCK_REALTIME) };
 	embed->kernel.naming = &embed->naming;
 	embed->jit = (struct jit_names){ &embed->naming, &embed->tasks.table };
 
@@ -515,9 +526,10 @@ json_t *embed_summary(const struct embed *embed)
 {
 	struct embed_stats stats = embed_stats(embed);
 
-	return json_pack("{so so so so so so so}", "names", json_count(embed->naming.kept.count), "bytes",
-			 json_count(embed->naming.kept.section.size), "images_read",
-			 json_count(stats.images_read), "images_unnamed", json_count(stats.images_unnamed),
-			 "maps_read", json_count(stats.maps_read), "maps_refused",
-			 json_count(stats.maps_refused), "left_out", json_count(stats.left_out));
+	return json_pack("{so so so so so so so}", "names", json_count(embed->naming.kept.count),
+			 "bytes", json_count(embed->naming.kept.section.size), "images_read",
+			 json_count(stats.images_read), "images_unnamed",
+			 json_count(stats.images_unnamed), "maps_read", json_count(stats.maps_read),
+			 "maps_refused", json_count(stats.maps_refused), "left_out",
+			 json_count(stats.left_out));
 }

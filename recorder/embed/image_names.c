@@ -8,12 +8,13 @@
 #define SITES_MAX 16384
 #define HOLD_NS (3 * NS_PER_SEC) /* an open file keeps its filesystem busy */
 #define IDLE_NS (900 * NS_PER_SEC)
+#define RETRIES_MAX 3
 #define REREAD_AFTER_NS (30 * NS_PER_SEC)
 
 enum build_state {
 	BUILD_READING,
 	BUILD_READ,
-	BUILD_DROPPED, /* for want of memory */
+	BUILD_DROPPED, /* for want of memory, or to be tried again */
 	BUILD_FAILED,
 };
 
@@ -21,6 +22,7 @@ struct image_build {
 	enum build_state state;
 	struct symbols symbols;
 	uint64_t read_at, used_at;
+	unsigned failures; /* in a row */
 };
 
 struct image_site {
@@ -31,8 +33,8 @@ struct image_site {
 
 	int fd, debug_fd;
 	bool opening, is_elf, is_not_elf, complained;
-	int error;           /* of the last open, a negative errno */
-	uint32_t failed_pid; /* through which that was tried */
+	int error;            /* of the last open, a negative errno */
+	uint32_t failed_pid;  /* through which that was tried */
 	struct image_ref ref; /* with the last process to use it */
 	char path[];
 };
@@ -60,7 +62,8 @@ struct parse_job {
 static void say_unnamed(struct naming *naming, const char *path, const char *cause)
 {
 	naming->stats.images_unnamed++;
-	notice_at(naming_complaint(naming), "the names in %s are not embedded, since %s", path, cause);
+	notice_at(naming_complaint(naming), "the names in %s are not embedded, since %s", path,
+		  cause);
 }
 
 static void let_go(struct naming *naming, int *fd, int *debug_fd)
@@ -189,7 +192,8 @@ static void keep_alias(struct image_names *images, const struct image_site *site
 {
 	if (site->build_key != site->key)
 		kept_table(&images->naming->kept,
-			   (struct name_table_head){ NAMES_AS_OTHER, site->key, site->build_key }, time);
+			   (struct name_table_head){ NAMES_AS_OTHER, site->key, site->build_key },
+			   time);
 }
 
 struct image_site *image_names_enter(struct image_names *images, uint32_t pid,
@@ -233,8 +237,8 @@ void image_names_touch(struct image_names *images, struct image_site *site,
 
 bool image_site_may_be_jit_code(const struct image_site *site)
 {
-	return site->is_not_elf ||
-	       (!site->is_elf && !site->ref.id.size && !strncmp(site->path, "/memfd:", strlen("/memfd:")));
+	return site->is_not_elf || (!site->is_elf && !site->ref.id.size &&
+				    !strncmp(site->path, "/memfd:", strlen("/memfd:")));
 }
 
 static void run_parse(struct job *base)
@@ -251,6 +255,9 @@ static void finish_parse(struct job *base)
 
 	let_go(naming, &job->fd, &job->debug_fd);
 	job->build->state = job->rc < 0 ? BUILD_FAILED : BUILD_READ;
+	job->build->failures = job->rc < 0 ? job->build->failures + 1 : 0;
+	if (job->rc == -EFBIG || job->rc == -ENOEXEC)
+		job->build->failures += RETRIES_MAX;
 	if (job->rc < 0) {
 		symbols_done(&job->symbols);
 		say_unnamed(naming, job->path, job->err.message);
@@ -269,14 +276,20 @@ static void begin_parse(struct image_names *images, struct image_site *site,
 	AUTO_FREE struct parse_job *job = calloc(1, sizeof(*job) + size + 1);
 	AUTO_FREE struct image_build *fresh = build ? NULL : calloc(1, sizeof(*fresh));
 
-	if (!job || (!build && (!fresh || hashmap_put(&images->builds, site->build_key, fresh) < 0))) {
+	if (!job ||
+	    (!build && (!fresh || hashmap_put(&images->builds, site->build_key, fresh) < 0))) {
 		shortage_note(-ENOMEM);
 		return;
 	}
 	build = build ?: TAKE(fresh);
-	*build = (struct image_build){ BUILD_READING, .read_at = naming->now, .used_at = naming->now };
-	*job = (struct parse_job){ { run_parse, finish_parse }, images, build, fd_take(&site->fd),
-				   fd_take(&site->debug_fd), .cap = naming->memory_cap };
+	build->state = BUILD_READING;
+	build->read_at = build->used_at = naming->now;
+	*job = (struct parse_job){ { run_parse, finish_parse },
+				   images,
+				   build,
+				   fd_take(&site->fd),
+				   fd_take(&site->debug_fd),
+				   .cap = naming->memory_cap };
 	memcpy(job->path, site->path, size);
 	worker_submit(naming->parsers, &TAKE(job)->job);
 }
@@ -299,14 +312,17 @@ static bool tend_site(void *context, void *value)
 		keep_alias(images, site, site->touches.items[i].last);
 		name(images, site, build, &site->touches.items[i]);
 	}
-	if (site->is_not_elf || (build && (build->state == BUILD_READ || build->state == BUILD_FAILED)))
+	if (site->is_not_elf ||
+	    (build && (build->state == BUILD_READ || build->state == BUILD_FAILED)))
 		touches_done(&site->touches);
-	if (!needs_file(images, site) || (!site->touches.count && naming->now - site->used_at > HOLD_NS))
+	if (!needs_file(images, site) ||
+	    (!site->touches.count && naming->now - site->used_at > HOLD_NS))
 		let_go(naming, &site->fd, &site->debug_fd);
 	if (!site->touches.count)
 		return site->opening || site->fd >= 0;
 	begin_open(images, site);
-	if (site->fd >= 0 && (!build || tending->urgent || naming->now - build->read_at > REREAD_AFTER_NS))
+	if (site->fd >= 0 &&
+	    (!build || tending->urgent || naming->now - build->read_at > REREAD_AFTER_NS))
 		begin_parse(images, site, build);
 	build = hashmap_get(&images->builds, site->build_key);
 	tending->busy |= site->opening ? naming->now - site->opened_at < WORTH_WAITING_NS
@@ -327,19 +343,22 @@ static void make_room(struct image_names *images)
 	struct naming *naming = images->naming;
 
 	while (naming->image_bytes &&
-	       naming->image_bytes + naming->kernel_bytes + naming->jit_bytes > naming->memory_cap) {
+	       naming->image_bytes + naming->kernel_bytes + naming->jit_bytes >
+		       naming->memory_cap) {
 		struct image_build *oldest = NULL;
 
 		hashmap_for_each(slot, &images->builds) {
 			struct image_build *build = slot->value;
 
-			if (build->state == BUILD_READ && (!oldest || build->used_at < oldest->used_at))
+			if (build->state == BUILD_READ &&
+			    (!oldest || build->used_at < oldest->used_at))
 				oldest = build;
 		}
 		if (!oldest)
 			return;
 		if (naming->now - oldest->used_at < REREAD_AFTER_NS && !images->said_full) {
-			notice("the symbols in use take over %s, so images will be read more than once; raise --embed-memory",
+			notice("the symbols in use take over %s, so images will be read more than "
+			       "once; raise --embed-memory",
 			       format_size(naming->memory_cap).text);
 			images->said_full = true;
 		}
@@ -360,7 +379,8 @@ void image_names_complain(struct image_names *images)
 {
 	hashmap_for_each(slot, &images->active) {
 		struct image_site *site = slot->value;
-		const char *cause = site->error ? strerror(-site->error) : "it was not read in time";
+		const char *cause =
+			site->error ? strerror(-site->error) : "it was not read in time";
 
 		if (!site->touches.count || site->complained || image_site_may_be_jit_code(site))
 			continue;
@@ -392,11 +412,22 @@ static bool keep_build(void *context, void *value)
 	struct image_build *build = value;
 	bool is_spare = build->state != BUILD_READ || images->builds.count > SITES_MAX;
 
-	if (build->state == BUILD_READING || !is_spare || images->naming->now - build->used_at < IDLE_NS)
+	if (build->state == BUILD_READING || !is_spare ||
+	    images->naming->now - build->used_at < IDLE_NS)
 		return true;
 	drop_symbols(images->naming, build);
 	free(build);
 	return false;
+}
+
+void image_names_retry(struct image_names *images)
+{
+	hashmap_for_each(slot, &images->builds) {
+		struct image_build *build = slot->value;
+
+		if (build->state == BUILD_FAILED && build->failures <= RETRIES_MAX)
+			build->state = BUILD_DROPPED;
+	}
 }
 
 void image_names_forget(struct image_names *images, uint64_t before)

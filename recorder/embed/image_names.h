@@ -38,6 +38,9 @@ bool image_names_tend(struct image_names *images, bool urgent);
 
 /* At the end of a file: tells of the images that its samples lack names in. */
 void image_names_complain(struct image_names *images);
+
+/* For the next file: a helper may have been killed or starved through no fault of its image. */
+void image_names_retry(struct image_names *images);
 void image_names_forget(struct image_names *images, uint64_t before);
 
 /* No job may be pending. */

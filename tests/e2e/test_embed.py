@@ -10,6 +10,8 @@ import handmade
 import made_profile as made
 import pytest
 from harness import needs, perfdata
+from harness.process import state_of
+from harness.production import switch
 from harness.scenes import summarized
 from made_profile import column, rows, warnings
 from waiting import while_it_runs
@@ -123,12 +125,22 @@ def test_prune_repair_and_perf_keep_up(lrec, perf, contain, scratch):
 
 
 def test_a_killed_capture_has_the_names_of_its_checkpoint(lrec, contain):
-    recorder = lrec.start(*EMBED, "--", *contain("spin", 60000))
+    """It is stopped first, so that the kill is known not to fall within a checkpoint."""
+    recorder = lrec.start(*EMBED, "--io=sync", "--", *contain("spin", 60000))
+
+    def stopped_with_names():
+        recorder.send_signal(signal.SIGSTOP)
+        recorder.wait_for(lambda: all(state_of(int(tid)) == "T" for tid in
+                                      os.listdir(f"/proc/{recorder.pid}/task")))
+        return ("spin_inner" in lrec("profile", status=None).stdout
+                or recorder.send_signal(signal.SIGCONT))
+
     recorder.wait_for(lambda: "spin_inner" in lrec("profile", status=None).stdout, "names")
+    recorder.wait_for(stopped_with_names, "a moment between checkpoints")
     recorder.stop(signal.SIGKILL)
-    lrec("repair", "perf.data", "-o", "mended.data", status=None)
-    assert "spin_inner" in rows(lrec, "mended.data"
-                                if Path("mended.data").exists() else "perf.data")
+    assert "spin_inner" in rows(lrec)
+    lrec("repair", "perf.data", "-o", "mended.data")
+    assert "spin_inner" in rows(lrec, "mended.data")
 
 
 @pytest.mark.parametrize("options, word", [
@@ -195,13 +207,14 @@ def with_symbols(source, count, names):
     return "./odd"
 
 
-def helpers_of(pid):
+def helpers_of(pid, image):
     found = []
     try:
         for children in Path(f"/proc/{pid}/task").glob("*/children"):
             found += [child for child in children.read_text().split()
                       if "Seccomp:\t2" in Path(f"/proc/{child}/status").read_text()
-                      and Path(f"/proc/{child}/comm").read_text() == "lrec-symbols\n"]
+                      and Path(f"/proc/{child}/comm").read_text() == "lrec-symbols\n"
+                      and os.path.realpath(f"/proc/{child}/fd/0").endswith(f"/{image}")]
     except OSError:
         pass
     return found
@@ -215,12 +228,7 @@ def test_a_helper_is_confined_and_its_end_costs_one_image(lrec, workload, ending
     odd = with_symbols(workload("spin"), 400_000, b"\0\0" + b"x" * (4 << 20))
     shutil.copy(workload("spin"), "good")
     recorder = lrec.start(*EMBED, "sh", "-c", f"{odd} 200; ./good 200; touch ran; exec sleep 600")
-
-    def slow_helper():
-        return next((pid for pid in helpers_of(recorder.pid)
-                     if os.path.realpath(f"/proc/{pid}/fd/0").endswith("/odd")), None)
-
-    helper = recorder.wait_for(slow_helper, "the helper")
+    helper, = recorder.wait_for(lambda: helpers_of(recorder.pid, "odd"), "the helper")
     status = Path(f"/proc/{helper}/status").read_text()
     assert "Uid:\t65534\t65534\t65534\t65534" in status and "NoNewPrivs:\t1" in status
     assert all(f"Cap{kind}:\t{0:016}" in status for kind in ("Inh", "Prm", "Eff", "Amb"))
@@ -233,6 +241,18 @@ def test_a_helper_is_confined_and_its_end_costs_one_image(lrec, workload, ending
     os.unlink("good")
     assert {"spin_inner", "[unknown] odd"} <= {
         stack.split(";")[-1] for stack in made.folded(lrec)}
+
+
+def test_an_image_whose_helper_was_killed_is_read_again_for_the_next_segment(lrec, workload):
+    needs.that(os.geteuid() == 0, "only root may look into a helper")
+    odd = with_symbols(workload("spin"), 400_000, b"\0\0" + b"x" * (4 << 20))
+    recorder = lrec.start(*EMBED, "--switch-output", odd, 60000)
+    first, = recorder.wait_for(lambda: helpers_of(recorder.pid, "odd"), "the helper")
+    os.kill(int(first), signal.SIGKILL)
+    recorder.wait_for(lambda: "odd are not embedded" in recorder.stderr)
+    second, = recorder.wait_for(lambda: helpers_of(recorder.pid, "odd") or not switch(recorder),
+                                "another helper")
+    os.kill(int(second), signal.SIGKILL)
 
 
 def test_an_image_past_the_cap_costs_only_its_own_names(lrec, workload):
