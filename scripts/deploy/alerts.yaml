@@ -4,7 +4,10 @@ groups:
     rules:
       - alert: LrecNotRecording
         # An idle lrec rewrites its file once a minute. A killed one leaves it saying 1.
-        expr: lrec_recording == 0 or time() - lrec_updated_timestamp_seconds > 300
+        # systemd removes it when the unit ends, though node_exporter is still up.
+        expr: >
+          lrec_recording == 0 or time() - lrec_updated_timestamp_seconds > 300
+          or (max_over_time(lrec_recording[1d]) unless lrec_recording) and on (job, instance) up == 1
         for: 5m
         labels: {severity: warning}
         annotations:

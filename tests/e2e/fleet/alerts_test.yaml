@@ -4,6 +4,7 @@ evaluation_interval: 1m
 tests:
   - interval: 1m
     input_series:
+      - {series: 'up{instance="sound"}', values: 1x70}
       - {series: 'lrec_recording{instance="sound"}', values: 1x70}
       - {series: 'lrec_updated_timestamp_seconds{instance="sound"}', values: 0+60x70}
       - {series: 'lrec_oldest_unshipped_age_seconds{instance="sound"}', values: 20x70}
@@ -17,6 +18,10 @@ tests:
       - {series: 'lrec_recording{instance="ended"}', values: 0x70}
       - {series: 'lrec_recording{instance="killed"}', values: 1x70}
       - {series: 'lrec_updated_timestamp_seconds{instance="killed"}', values: 0x70}
+      - {series: 'lrec_recording{instance="vanished"}', values: 1x30 stale}
+      - {series: 'up{instance="vanished"}', values: 1x70}
+      - {series: 'lrec_recording{instance="retired"}', values: 1x30 stale}
+      - {series: 'up{instance="retired"}', values: 1x30 stale}
       - {series: 'lrec_oldest_unshipped_age_seconds{instance="behind"}', values: 0+60x70}
       - {series: 'lrec_segments_deleted_before_hook_total{instance="lost"}', values: 0x30 1x40}
       - {series: 'lrec_segments_deleted_for_room_total{instance="full"}', values: 0x30 1x40}
@@ -30,6 +35,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="LrecNotRecording",instance="ended"}', value: 1}
           - {labels: '{alertname="LrecNotRecording",instance="killed"}', value: 1}
+          - {labels: '{alertname="LrecNotRecording",instance="vanished"}', value: 1}
           - {labels: '{alertname="LrecShippingBehind",instance="behind"}', value: 1}
           - {labels: '{alertname="LrecSegmentsLost",instance="lost"}', value: 1}
           - {labels: '{alertname="LrecDiskFull",instance="full"}', value: 1}
