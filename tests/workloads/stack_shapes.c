@@ -180,16 +180,26 @@ NAMED static void shape_aligned(void)
 	sink += aligned[0] + varying[0];
 }
 
+/* The kernel copies no stack whose top lies in a page that was never touched, as a leaf's can. */
+NAMED static void touch_stack(void)
+{
+	volatile char room[512];
+
+	room[0] = room[sizeof(room) - 1] = 1;
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion): that is its purpose */
 NAMED static void descend(long depth)
 {
 	volatile char room[8];
 
 	room[0] = 1;
-	if (depth > 1)
+	if (depth > 1) {
 		descend(depth - 1);
-	else
+	} else {
+		touch_stack();
 		burn();
+	}
 	sink += room[0];
 }
 
