@@ -260,13 +260,14 @@ static struct time_span span_of(const struct capture_file *file, bool wall)
 	return (struct time_span){ file->span.from + offset, file->span.to + offset };
 }
 
-/* A store can hold a segment twice, as under two prefixes. */
+/* A store can hold a segment twice, as under two prefixes, and a shell's pattern can name both. */
 static int leave_out_copies(struct capture_set *set, struct error *err)
 {
 	AUTO(hashmap_done) struct hashmap seen = { 0 };
 
 	for (struct capture_file *file = set->files; file < set->files + set->count; file++) {
-		if (!file->in_folder || !is_in_play(file) || !has_samples(file))
+		if (!(file->in_folder || file->has_wall_clock) || !is_in_play(file) ||
+		    !has_samples(file))
 			continue;
 
 		uint64_t key = hash_bytes(file->host, strlen(file->host)) +

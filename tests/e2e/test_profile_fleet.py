@@ -162,7 +162,7 @@ def test_files_outside_the_window_are_not_read(lrec, store):
 def test_one_bad_file_among_many(lrec, store, kept):
     """None is a whole second copy."""
     Path("store/z.data").write_bytes(Path("store/a/perf.data." + "0" * 16).read_bytes()[:kept])
-    assert total(lrec, "store") == 240
+    assert total(lrec, "store") == total(lrec, *Path("store").glob("?/*"), "store/z.data") == 240
     assert re.search("store/z.data.*left out", warnings(lrec, "store"))
     rows = lrec("inspect", "--json", "store").json()["files"]
     assert [row.get("samples") for row in rows] == [60] * 4 + [None] and rows[4]["error"]
