@@ -2,11 +2,12 @@
 import os
 import shutil
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Callable, Mapping, Sequence
 
-from measure import measure
+from measure import BenchError, measure, standing_in
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("LREC_BUILD", ROOT / "build")).resolve()
@@ -15,7 +16,10 @@ TUNED_PERF = ["perf", "record", "--no-bpf-event", "-B", "-N"]
 RECORDERS = {"lrec": [LREC], "lrec --io=sync": [LREC, "--io=sync"], "tuned perf": TUNED_PERF}
 CAPTURE = Path("bench.data")
 
+RELEASE = "the release"
+
 Figures = dict[str, float]
+Case = Callable[[], Figures]
 
 
 def workload(name: str) -> str:
@@ -46,30 +50,84 @@ def record(recorder: Sequence[str], *args: object, rss: bool = False) -> Figures
     return {**figures, "RSS MB": cost.rss / 1e6} if rss else figures
 
 
+def program_of(case: Case) -> str:
+    """The first word of a partial's arguments, whether they are words or a command line."""
+    first = case.args[0] if isinstance(case, partial) and case.args else ""
+    return str(first[0] if isinstance(first, (list, tuple)) and first else first)
+
+
+def print_table(corner: str, lines: Mapping[str, Figures]) -> None:
+    keys = list(dict.fromkeys(key for figures in lines.values() for key in figures))
+    table = [[corner, *keys]]
+    table += [[name, *(show(figures[key]) if key in figures else "" for key in keys)]
+              for name, figures in lines.items()]
+    widths = [max(map(len, column)) for column in zip(*table)]
+    for name, *cells in table:
+        print(f"  {name:{widths[0]}}", *map(str.rjust, cells, widths[1:]), sep="  ")
+
+
+def cpu_of(figures: Figures) -> float:
+    return figures.get("us a sample") or figures.get("CPU ms") or figures.get("wall ms", 0)
+
+
+def fastest(results: Sequence[Figures]) -> Figures:
+    """The figures of the one that took the least CPU, with the shortest wall time of any."""
+    best = dict(min(results, key=cpu_of))
+    if "wall ms" in best:
+        best["wall ms"] = min(figures["wall ms"] for figures in results)
+    return best
+
+
 @dataclass
 class Bench:
     """Given to each row, which runs in an empty folder on a disk, with a HOME of its own."""
 
     runs: int
+    # For "perf" and for LREC: the other programs to measure in its place, by their names.
+    peers: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     misses: int = 0
 
-    def compare(self, cases: Mapping[str, Callable[[], Figures]],
-                runs: int = 0) -> dict[str, Figures]:
-        """Runs the cases in turn, reversing the order each time. Prints and returns medians."""
-        taken: dict[str, list[Figures]] = {name: [] for name in cases}
+    def with_peers(self, name: str, recorder: Sequence[object]) -> dict[str, list[object]]:
+        """The command line for each peer of its program, and last as it is."""
+        return {**{f"{name} ({peer})": [*program, *recorder[1:]]
+                   for peer, program in self.peers.get(str(recorder[0]), {}).items()},
+                name: list(recorder)}
+
+    def judge(self, names: Sequence[str], lines: Mapping[str, Figures]) -> dict[str, Figures]:
+        """Checks lrec against the release, and lets the fastest perf stand for them all."""
+        results = {}
+        for name in names:
+            others = [lines[line] for peer in self.peers.get("perf", {})
+                      if (line := f"{name} ({peer})") in lines]
+            results[name] = fastest([lines[name], *others])
+            if before := cpu_of(lines.get(f"{name} ({RELEASE})", {})):
+                # The same program differs this much from itself between runs.
+                self.at_most(f"{name}: cost / the release's", cpu_of(lines[name]) / before, 1.25)
+        return results
+
+    def compare(self, cases: Mapping[str, Case], runs: int = 0) -> dict[str, Figures]:
+        """Runs the cases in turn, reversing the order each time. Prints and returns medians.
+        A partial whose arguments begin with perf or LREC also runs with each of that one's peers,
+        first, so that the files it leaves are its own."""
+        taken: dict[str, list[Figures]] = {}
         for turn in range(runs or self.runs):
             for name in list(cases)[::-1 if turn % 2 else 1]:
-                taken[name].append(cases[name]())
+                program = program_of(cases[name])
+                for peer, other in self.peers.get(program, {}).items():
+                    line = f"{name} ({peer})"
+                    if turn and line not in taken:
+                        continue
+                    try:
+                        with standing_in(program, other):
+                            figures = cases[name]()
+                        taken.setdefault(line, []).append(figures)
+                    except (BenchError, KeyError) as error:  # It may lack an option or a field.
+                        print(f"        {line} is left out: {str(error).strip().splitlines()[-1]}")
+                taken.setdefault(name, []).append(cases[name]())
         medians = {name: {key: statistics.median(run[key] for run in results)
                           for key in results[0]} for name, results in taken.items()}
-        keys = list(dict.fromkeys(key for figures in medians.values() for key in figures))
-        table = [[f"median of {runs or self.runs}", *keys]]
-        table += [[name, *(show(figures[key]) if key in figures else "" for key in keys)]
-                  for name, figures in medians.items()]
-        widths = [max(map(len, column)) for column in zip(*table)]
-        for name, *cells in table:
-            print(f"  {name:{widths[0]}}", *map(str.rjust, cells, widths[1:]), sep="  ")
-        return medians
+        print_table(f"median of {runs or self.runs}", medians)
+        return self.judge(list(cases), medians)
 
     def note(self, what: str, value: float) -> None:
         print(f"        {what}: {show(value)}")

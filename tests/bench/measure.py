@@ -2,13 +2,15 @@
 import ctypes
 import os
 import re
+import shlex
 import signal
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Callable, Sequence
+from typing import Callable, Iterator, Mapping, Sequence
 
 PTRACE_CONT, PTRACE_SEIZE, PTRACE_O_TRACEEXIT = 7, 0x4206, 0x40
 EXIT_STOP = signal.SIGTRAP | 6 << 8
@@ -25,6 +27,26 @@ class Cost:
     machine_cpu: float  # seconds that any CPU was busy meanwhile
     rss: int            # its own peak in bytes, or 0 if that was not asked for
     output: str
+
+
+def unwrapped(path: Path) -> list[str]:
+    """What a script that only execs a program runs, so that the shell's start is not measured."""
+    with path.open("rb") as file:
+        wrapper = re.fullmatch(rb'#!.*\nexec (.*) "\$@"\n', file.read(4096))
+    return shlex.split(os.fsdecode(wrapper[1])) if wrapper else [str(path.absolute())]
+
+
+_stand_ins: dict[str, Sequence[str]] = {}
+
+
+@contextmanager
+def standing_in(program: str, other: Sequence[str]) -> Iterator[None]:
+    """Within the block, measure() runs `other` wherever it is asked for `program`."""
+    _stand_ins[program] = other
+    try:
+        yield
+    finally:
+        del _stand_ins[program]
 
 
 def _machine_cpu() -> float:
@@ -60,13 +82,15 @@ def _await_zombie(pid: int) -> int:
 
 
 def measure(argv: Sequence[object], *, rss: bool = False, status: int | None = 0,
-            during: Callable[[int], None] | None = None) -> Cost:
+            during: Callable[[int], None] | None = None,
+            env: Mapping[str, str] | None = None) -> Cost:
     """Runs a program to its end. `during` gets its pid, and may watch it or stop it."""
     words = [str(word) for word in argv]
+    words[:1] = _stand_ins.get(words[0], words[:1])
     with tempfile.TemporaryFile() as output:
         machine, start = _machine_cpu(), time.perf_counter()
         process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=output, stderr=output,
-                                   start_new_session=True)
+                                   start_new_session=True, env={**os.environ, **(env or {})})
         try:
             if rss:
                 _ptrace(PTRACE_SEIZE, process.pid, PTRACE_O_TRACEEXIT)

@@ -2,48 +2,28 @@
 import json
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Mapping, Sequence
 
 import loads
-from bench import CAPTURE, LREC, ROOT, Bench, Figures, row, workload
+from bench import CAPTURE, LREC, RELEASE, Bench, Figures, row, workload
 from measure import measure
-from rows_production import watch
+from rows_production import at_once, watch
 from rows_record import RING
 
 SECONDS = int(os.environ.get("LREC_BENCH_SECONDS", 120))
-RELEASE = Path(os.environ.get("LREC_RELEASE", ROOT / "build-readers/released/build/lrec"))
 SYSTEM = ["-a", "-g", "-F", "99"]
-
-
-def at_once(bench: Bench, recorders: Mapping[str, Sequence[object]],
-            *command: object) -> dict[str, Figures]:
-    def run(number: int, recorder: Sequence[object]) -> Figures:
-        file = Path(f"{CAPTURE}{number}")
-        cost = measure([*recorder, "-o", file, *command])
-        return {"CPU ms": cost.cpu * 1e3, "file bytes": file.stat().st_size,
-                "MB a day": file.stat().st_size / cost.wall * 86400 / 1e6}
-
-    with ThreadPoolExecutor(len(recorders)) as pool:
-        running = {name: pool.submit(run, number, recorder)
-                   for number, (name, recorder) in enumerate(recorders.items())}
-        return bench.compare({name: future.result for name, future in running.items()}, runs=1)
 
 
 def beside_perf(bench: Bench, targets: Mapping[str, float]) -> dict[str, Figures]:
     """`targets` has the share of perf's file that each option may take."""
     recorders: dict[str, Sequence[object]] = {
-        option: [LREC, *SYSTEM, option] for option in ("-z", "--compact", "--compact=60s")}
-    recorders["no option"] = [LREC, *SYSTEM]
-    recorders["perf -z"] = ["perf", "record", *SYSTEM, "-z"]
-    if RELEASE.exists():
-        recorders["release -z"] = [RELEASE, *SYSTEM, "-z"]
-    # A service fills the build-id cache once, not each minute.
-    for recorder in (recorders["-z"], recorders["perf -z"]):
-        measure([*recorder, "-o", CAPTURE, "sleep", 5])
-    results = at_once(bench, recorders, "sleep", SECONDS)
+        **bench.with_peers("-z", [LREC, *SYSTEM, "-z"]),
+        **{option: [LREC, *SYSTEM, option] for option in ("--compact", "--compact=60s")},
+        "no option": [LREC, *SYSTEM],
+        **bench.with_peers("perf -z", ["perf", "record", *SYSTEM, "-z"])}
+    results = at_once(bench, recorders, SECONDS)
     for option, share in targets.items():
         ours = results[option]
         bench.at_most(f"{option}: file / perf's",
@@ -51,12 +31,9 @@ def beside_perf(bench: Bench, targets: Mapping[str, float]) -> dict[str, Figures
                       share)
         bench.at_most(f"{option}: CPU / perf's", ours["CPU ms"] / results["perf -z"]["CPU ms"],
                       1 / 3)
-        if RELEASE.exists():
-            bench.at_most(f"{option}: CPU / the release's",
-                          ours["CPU ms"] / results["release -z"]["CPU ms"], 1.25)
-    if not RELEASE.exists():
-        bench.check("CPU / the release's: not measured until scripts/test --readers builds it",
-                    False)
+        if option != "-z" and (release := results.get(f"-z ({RELEASE})")):
+            bench.at_most(f"{option}: CPU / the release's with -z",
+                          ours["CPU ms"] / release["CPU ms"], 1.25)
     return results
 
 

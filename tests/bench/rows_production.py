@@ -8,11 +8,12 @@ import signal
 import statistics
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Sequence
+from typing import Mapping, Sequence
 
-from bench import CAPTURE, LREC, TUNED_PERF, Bench, Figures, record, row, workload
+from bench import CAPTURE, LREC, TUNED_PERF, Bench, Figures, print_table, record, row, workload
 from measure import count_samples, measure, memory
 from rows_record import RING, busy_python
 
@@ -61,24 +62,43 @@ def kills(bench: Bench) -> None:
         bench.at_least(f"{name}: open after repair", repaired, KILLS)
 
 
+def at_once(bench: Bench, recorders: Mapping[str, Sequence[object]],
+            seconds: int) -> dict[str, Figures]:
+    """All record the same load, each with a build-id cache of its own."""
+    def run(length: float, number: int, recorder: Sequence[object]) -> Figures:
+        file, home = Path(f"{CAPTURE}{number}"), Path(f"home{number}").absolute()
+        home.mkdir(exist_ok=True)
+        file.unlink(missing_ok=True)
+        time.sleep(number / len(recorders))  # or one would wake to caches that another has warmed
+        cost = measure([*recorder, "-o", file, "sleep", length], env={"HOME": str(home)})
+        return {"CPU ms": cost.cpu * 1e3, "% of one core": 100 * cost.cpu / length,
+                "file bytes": file.stat().st_size,
+                "MB a day": file.stat().st_size / length * 86400 / 1e6}
+
+    with ThreadPoolExecutor(len(recorders)) as pool:
+        for length in 5, seconds:  # A service fills its cache once, not each minute.
+            lines = dict(zip(recorders, pool.map(partial(run, length), range(len(recorders)),
+                                                 recorders.values())))
+    print_table(f"all at once, {seconds} s", lines)
+    return bench.judge(list(lines), lines)
+
+
 @row("production")
 def production(bench: Bench) -> None:
     """-a -g -F 99 -z on a busy machine, 60 s"""
     load = [subprocess.Popen(["sh", "-c", 'while :; do "$@"; done', "sh", *command],
                              start_new_session=True)
             for command in [busy_python(1)] * (os.cpu_count() or 1)]
-    options = ["-a", "-g", "-F", "99", "-z", "sleep"]
+    options = ["-a", "-g", "-F", "99", "-z"]
     try:
-        record([LREC], *options, 1)  # A service fills the build-id cache once, not each minute.
-        results = bench.compare({"lrec": partial(record, [LREC], *options, 60),
-                                 "perf": partial(record, ["perf", "record"], *options, 60)},
-                                runs=1)
+        results = at_once(bench, {**bench.with_peers("lrec", [LREC, *options]),
+                                  **bench.with_peers("perf", ["perf", "record", *options])}, 60)
     finally:
         for process in load:
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
     ours, theirs = results["lrec"], results["perf"]
-    bench.at_most("% of one core", 100 * ours["CPU ms"] / ours["wall ms"], 0.1)
+    bench.at_most("% of one core", ours["% of one core"], 0.05)
     bench.at_most("CPU / perf's", ours["CPU ms"] / theirs["CPU ms"], 1 / 3)
     bench.at_most("file / perf's", ours["file bytes"] / theirs["file bytes"], 1)
 
@@ -98,7 +118,7 @@ def dwarf_compressed(bench: Bench) -> None:
     results = bench.compare({"lrec": partial(run, LREC), "tuned perf": partial(run, *TUNED_PERF)})
     ours, theirs = results["lrec"], results["tuned perf"]
     # The same work takes a different time in each run, and so gives more samples or fewer.
-    for what, key, target in (("CPU", "us a sample", 0.6), ("file", "bytes a sample", 1)):
+    for what, key, target in (("CPU", "us a sample", 0.5), ("file", "bytes a sample", 1)):
         bench.at_most(f"{what} for each sample / tuned perf's", ours[key] / theirs[key], target)
 
 

@@ -39,7 +39,7 @@ def heavy(bench: Bench, options: Sequence[str], command: Sequence[str]) -> tuple
     results = bench.compare({name: partial(timed, recorder, options, command)
                              for name, recorder in PEERS.items()})
     ours, theirs = results["lrec"], results["tuned perf"]
-    bench.at_most("CPU / tuned perf's", ours["CPU ms"] / theirs["CPU ms"], 1 / 5)
+    bench.at_most("CPU / tuned perf's", ours["CPU ms"] / theirs["CPU ms"], 1 / 10)
     for name in PEERS:
         if name not in ("lrec", "tuned perf"):
             bench.note(f"the same for {name}", results[name]["CPU ms"] / theirs["CPU ms"])
@@ -110,7 +110,7 @@ def startup(bench: Bench) -> None:
     results = bench.compare({name: partial(record, recorder, "true")
                              for name, recorder in recorders.items()})
     wall = {name: figures["wall ms"] for name, figures in results.items()}
-    bench.at_most("wall time / tuned perf's", wall["lrec"] / wall["tuned perf"], 1 / 10)
+    bench.at_most("wall time / tuned perf's", wall["lrec"] / wall["tuned perf"], 1 / 50)
     bench.at_most("wall time / plain perf's", wall["lrec"] / wall["perf"], 1 / 50)
 
 
