@@ -5,9 +5,12 @@
 
 struct event_pair pair_event(const struct view *view, const struct profile_event *event)
 {
-	struct event_pair pair = { view->profile->labels, event,
+	struct event_pair pair = { view->profile->labels,
+				   event,
 				   view->base ? profile_find_event(view->base, event->name) : NULL,
-				   1, profile_sample_word(view->profile) };
+				   1,
+				   profile_sample_word(view->profile),
+				   view->short_names == CHOICE_NO };
 
 	if (view->normalize && pair.base && pair.base->weight && event->weight)
 		pair.scale = (double)event->weight / (double)pair.base->weight;

@@ -6,7 +6,14 @@
 
 struct weights {
 	uint64_t total, self;
+	uint64_t states[STATE_COUNT]; /* the parts of the total */
 };
+
+static inline void weights_add_total(struct weights *weights, const struct stack *stack)
+{
+	weights->total += stack->weight;
+	weights->states[stack->state] += stack->weight;
+}
 
 /* Pairs an event with the base's event of the same name, if there is one. */
 struct event_pair pair_event(const struct view *view, const struct profile_event *event);

@@ -4,6 +4,7 @@
 
 #include "common/xml.h"
 #include "recorder/profile/fit.h"
+#include "recorder/profile/short_name.h"
 #include "recorder/profile/tree.h"
 
 /* In pixels. The script knows the first three. */
@@ -20,19 +21,12 @@ struct picture {
 	const struct event_pair *pair;
 	struct tree tree;
 	uint32_t depth;
-	size_t omitted;
-	double largest_change;
 	struct buf *out;
 };
 
 static double share_of(const struct picture *picture, uint64_t weight)
 {
-	return percent_of((double)weight, picture->tree.root.now.total) / 100;
-}
-
-static bool is_drawn(const struct picture *picture, const struct node *node)
-{
-	return share_of(picture, node->now.total) >= NARROWEST;
+	return percent_of((double)weight, picture->pair->now->weight) / 100;
 }
 
 static double self_change(const struct picture *picture, const struct node *node)
@@ -40,16 +34,13 @@ static double self_change(const struct picture *picture, const struct node *node
 	return pair_change(picture->pair, node->base.self, node->now.self);
 }
 
-static void survey(struct picture *picture)
+static enum task_state main_state(const struct node *node)
 {
-	for (const struct node *node = &picture->tree.root; node; node = tree_next(node, true)) {
-		if (is_drawn(picture, node))
-			picture->depth = MAX(picture->depth, node->depth);
-		else
-			picture->omitted += node->now.total > 0;
-		picture->largest_change =
-			fmax(picture->largest_change, fabs(self_change(picture, node)));
-	}
+	enum task_state most = STATE_RUNNING;
+
+	for (enum task_state state = 0; state < STATE_COUNT; state++)
+		most = node->now.states[state] > node->now.states[most] ? state : most;
+	return most;
 }
 
 /* Every fill is light enough for black text. A name keeps its shade from one graph to the next. */
@@ -61,14 +52,20 @@ static void add_fill(const struct picture *picture, const struct node *node, con
 	if (picture->pair->base) {
 		double change = self_change(picture, node);
 		unsigned depth =
-			change ? (unsigned)(125 * fabs(change) / picture->largest_change) : 0;
+			change ? (unsigned)(125 * fabs(change) / picture->tree.largest_change) : 0;
 
 		red = change > 0 ? 225 + depth / 5 : 225 - depth;
 		green = change > 0 ? 225 - depth : 225 - depth / 2;
 		blue = change > 0 ? 225 - depth : 225 + depth / 5;
-	} else if (node->depth <= 1 || node->unknown) {
-		red = green = blue = node->unknown ? 195 : 220;
-	} else if (node->kernel) {
+	} else if (node->depth <= 1) {
+		red = green = blue = 220;
+	} else if (main_state(node) == STATE_BLOCKED) {
+		red = 125 + shade, green = 160 + shade, blue = 250;
+	} else if (main_state(node) == STATE_RUNNABLE) {
+		red = 115 + shade, green = 210, blue = 115 + shade;
+	} else if (node->label->unknown) {
+		red = green = blue = 195;
+	} else if (node->label->kernel && !picture->pair->now->has_waits) {
 		red = 115 + shade, green = 185 + shade / 2, blue = 205;
 	}
 	buf_printf(picture->out, "#%02x%02x%02x", red, green, blue);
@@ -86,6 +83,14 @@ static void add_figures(const struct picture *picture, const char *word, uint64_
 		buf_printf(picture->out, "; %s",
 			   format_weight(in_ns, pair_change(pair, base, now), true).text);
 	buf_printf(picture->out, ")");
+}
+
+static void add_states(const struct picture *picture, const struct node *node)
+{
+	for (enum task_state state = 0; picture->pair->now->is_wall && state < STATE_COUNT; state++)
+		if (node->now.states[state])
+			buf_printf(picture->out, ", %s %s", state_names[state],
+				   format_duration(node->now.states[state]).text);
 }
 
 static void add_caption(struct buf *out, const char *name, double width)
@@ -106,33 +111,52 @@ static void add_node(const struct picture *picture, const struct node *node, uin
 	double start = share_of(picture, left), share = share_of(picture, node->now.total);
 	unsigned y = ABOVE + (picture->depth - node->depth) * ROW;
 	struct buf *out = picture->out;
+	AUTO(buf_done) struct buf brief = { 0 };
+	bool is_function = node->depth > !picture->pair->base;
+	const char *caption = is_function && !picture->pair->whole_names
+				      ? short_name(&brief, name, NAME_SHORT)
+				      : name;
 
-	buf_printf(out, "<g data-at=\"%u %.9f %.9f\"><title>", node->depth, start, share);
+	out->failed |= brief.failed;
+	buf_printf(out, "<g data-at=\"%u %.9f %.9f", node->depth, start, share);
+	if (strcmp(caption, name) != 0) {
+		buf_printf(out, "\" data-short=\"");
+		xml_add_text(out, caption);
+	}
+	buf_printf(out, "\"><title>");
 	xml_add_text(out, name);
 	add_figures(picture, "\nTotal", node->base.total, node->now.total);
 	add_figures(picture, ", Self", node->base.self, node->now.self);
+	add_states(picture, node);
 	buf_printf(out, "</title><rect x=\"%.2f\" y=\"%u\" width=\"%.2f\" height=\"%d\" fill=\"",
 		   MARGIN + SPAN * start, y, SPAN * share, ROW - 1);
 	add_fill(picture, node, name);
 	buf_printf(out, "\"/><text x=\"%.2f\" y=\"%u\">", MARGIN + SPAN * start + 3, y + 13);
-	add_caption(out, name, SPAN * share);
+	add_caption(out, caption, SPAN * share);
 	buf_printf(out, "</text></g>\n");
 }
 
 static void add_nodes(const struct picture *picture)
 {
-	/* By depth: where the next frame starts. */
-	AUTO_FREE uint64_t *lefts = calloc(picture->depth + 2, sizeof(*lefts));
+	const struct tree *tree = &picture->tree;
+	AUTO_FREE uint64_t *lefts = calloc(tree->count + 1, sizeof(*lefts));
 
 	picture->out->failed |= !lefts;
-	for (const struct node *node = &picture->tree.root; lefts && node;
-	     node = tree_next(node, is_drawn(picture, node))) {
-		if (is_drawn(picture, node)) {
-			add_node(picture, node, lefts[node->depth]);
-			lefts[node->depth + 1] = lefts[node->depth];
-		}
-		lefts[node->depth] += node->now.total;
+	for (size_t i = 0; lefts && picture->pair->now->weight && i < tree->count; i++) {
+		lefts[i] = lefts[tree->nodes[i].parent] + tree->nodes[i].offset;
+		add_node(picture, &tree->nodes[i], lefts[i]);
 	}
+}
+
+static const char *legend_of(const struct event_pair *pair)
+{
+	if (pair->base)
+		return "Red grew in Self, blue shrank. Stacks that are gone have no width.";
+	if (pair->now->is_wall)
+		return "Orange is mostly running, blue blocked, green waiting for a CPU.";
+	return pair->now->has_waits
+		       ? "Blue is blocked, green waiting for a CPU."
+		       : "Orange is user code, blue the kernel, grey a task or unknown code.";
 }
 
 static void add_head(const struct picture *picture, unsigned height)
@@ -153,32 +177,35 @@ static void add_head(const struct picture *picture, unsigned height)
 		   "<text x=\"%d\" y=\"24\" font-size=\"16\" font-weight=\"bold\">",
 		   SPAN + 2 * MARGIN, height, SPAN + 2 * MARGIN, height, MARGIN);
 	xml_add_text(out, event->name);
-	buf_printf(out, ": %s in %s %ss",
-		   format_weight(event->in_ns, (double)event->weight, false).text,
-		   format_count(event->samples).text, pair->sample_word ?: "sample");
+	buf_printf(out, ": %s", format_weight(event->in_ns, (double)event->weight, false).text);
+	if (!event->has_waits)
+		buf_printf(out, " in %s %ss", format_count(event->samples).text,
+			   pair->sample_word ?: "sample");
 	if (pair->base)
 		buf_printf(out, ", against %s",
 			   format_weight(event->in_ns, (double)pair->base->weight, false).text);
 	buf_printf(out,
 		   "</text>\n<text x=\"%d\" y=\"46\" fill=\"#555\">Width is Total; callees are on "
 		   "top. %s",
-		   MARGIN,
-		   pair->base
-			   ? "Red grew in Self, blue shrank. Stacks that are gone have no width."
-			   : "Orange is user code, blue the kernel, grey a task or unknown code.");
-	if (picture->omitted)
+		   MARGIN, legend_of(pair));
+	if (picture->tree.omitted)
 		buf_printf(out, " %s frames under %g%% are left out.",
-			   format_count(picture->omitted).text, 100 * NARROWEST);
+			   format_count(picture->tree.omitted).text, 100 * NARROWEST);
 	buf_printf(out, "</text>\n");
 }
 
 void view_flame_graph(const struct event_pair *pair, struct buf *out)
 {
-	struct picture picture = { pair, .out = out };
+	struct picture picture = { pair, { NARROWEST }, .out = out };
 
 	/* Two builds of a program may have two names. */
-	out->failed |= tree_make(&picture.tree, pair, !pair->base) < 0;
-	survey(&picture);
+	if (tree_make(&picture.tree, pair,
+		      (struct path_shape){ .with_comm = !pair->base, .with_state = true }) < 0) {
+		out->failed = true;
+		picture.tree.count = 0;
+	}
+	for (size_t i = 0; i < picture.tree.count; i++)
+		picture.depth = MAX(picture.depth, picture.tree.nodes[i].depth);
 
 	unsigned height = ABOVE + (picture.depth + 1) * ROW + BELOW;
 

@@ -31,7 +31,7 @@ const char flame_graph_script[] =
 "    frame.rect.setAttribute('x', x);\n"
 "    frame.rect.setAttribute('width', width);\n"
 "    frame.text.setAttribute('x', x + 3);\n"
-"    frame.text.textContent = fit(frame.name, width);\n"
+"    frame.text.textContent = fit(frame.group.dataset.short ?? frame.name, width);\n"
 "  });\n"
 "  // Parents come first, so a match above another match is not counted again.\n"
 "  const search = word => {\n"

@@ -115,14 +115,32 @@ static void split_place(struct function_name *parts, const char *place)
 	buf_printf(&parts->file, "%.*s", (int)(end - place), place);
 }
 
+static const char *after_v8_function(const char *name)
+{
+	return after(name, "JS:")                  ?:
+	       after(name, "LazyCompile:")         ?:
+	       after(name, "InterpretedFunction:") ?:
+						     after(name, "Function:");
+}
+
+static const char *after_v8_kind(const char *name)
+{
+	const char *rest = after_v8_function(name) ?: after(name, "Eval:") ?: after(name, "Script:");
+
+	return rest && *rest != ':' ? rest : NULL; /* which would be C++ */
+}
+
+bool function_is_of_script(const char *name)
+{
+	const char *python = after(name, "py::"), *colon = python ? strchr(python, ':') : NULL;
+
+	return after_v8_kind(name) || (colon && colon[1] != ':');
+}
+
 /* KIND:TIERname FILE:LINE:COLUMN, where both the name and the file may have spaces. */
 static bool split_v8(struct function_name *parts, const char *name)
 {
-	const char *function = after(name, "JS:")                  ?:
-			       after(name, "LazyCompile:")         ?:
-			       after(name, "InterpretedFunction:") ?:
-								     after(name, "Function:");
-	const char *rest = function ?: after(name, "Eval:") ?: after(name, "Script:");
+	const char *function = after_v8_function(name), *rest = after_v8_kind(name);
 	const char *end = name + strlen(name);
 
 	if (!rest || !strchr(rest, ' ') || !cut(rest, &end, ":#"))

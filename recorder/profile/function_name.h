@@ -15,6 +15,9 @@ struct function_name {
 	bool anonymous;
 };
 
+/* Whether it is named as Python or V8 names a function. */
+bool function_is_of_script(const char *name);
+
 /* Replaces the contents of `parts`. Returns 0 or -ENOMEM. */
 int function_name_split(struct function_name *parts, const char *name);
 void function_name_done(struct function_name *parts);

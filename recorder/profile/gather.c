@@ -24,6 +24,8 @@ static void gatherer_release(struct gatherer **pointer)
 	if (!gatherer)
 		return;
 	hashmap_done_with_values(&gatherer->readings);
+	hashmap_done(&gatherer->threads);
+	buf_done(&gatherer->chain);
 	owners_done(&gatherer->owners);
 	task_table_done(&gatherer->tasks);
 	timeline_done(&gatherer->queue);
@@ -69,10 +71,31 @@ static void note_compact(const struct gatherer *gatherer)
 		profile_warn(gatherer->profile,
 			     "a compact capture has an interval's samples at its "
 			     "start, so times choose whole intervals");
+	if (gatherer->choice->history)
+		profile_warn(gatherer->profile,
+			     "a compact capture has an interval's samples at its "
+			     "start, so their order within it is not known");
 	if (gatherer->choice->pids.count || gatherer->choice->tids.count)
 		profile_warn(gatherer->profile,
 			     "in a compact capture, tasks that began and ended within an interval "
 			     "share made-up ids, so their own find nothing; --comm does");
+}
+
+/* A history has one clock. */
+static int choose_clock(struct profile *profile, const struct capture_file *file, struct error *err)
+{
+	if (!profile->history_to)
+		profile->history_is_wall = file->has_wall_clock;
+	if (profile->history_is_wall == file->has_wall_clock)
+		return 0;
+
+	int rc = error_usage(err,
+			     "%s cannot be put in order with the files before it, since only "
+			     "some have a wall clock",
+			     file->path);
+
+	error_hint(err, "read them apart, or record all with -k monotonic");
+	return rc;
 }
 
 /* Where the first sample is known only as the files are read, a later file must not move it. */
@@ -102,6 +125,7 @@ static int gather_file(void *context, const struct capture_file *file, struct re
 	gatherer->resolver = resolver;
 	gatherer->capture = reader_capture(reader);
 	gatherer->set = gathering->set;
+	gatherer->file = file;
 	gatherer->window = capture_set_window(gathering->set, file);
 	gatherer->needs_owners =
 		choice_needs_cgroups(choice) || choice->by == BY_HOST || choice->with_tags;
@@ -123,6 +147,8 @@ static int gather_file(void *context, const struct capture_file *file, struct re
 		return error_no_memory(err);
 	resolver_begin(resolver, profile, &gatherer->capture->features, written_at(reader));
 	note_compact(gatherer);
+	if (choice->history)
+		TRY(choose_clock(profile, file, err));
 	TRY(gatherer_add_events(gatherer, err));
 
 	int rc = gatherer_replay(gatherer, reader, err);
@@ -205,10 +231,12 @@ static int list_events(struct gathering *gathering, struct error *err)
 		if (!file->stream)
 			TRY(input_open(file->path, READER_HEADER_ONLY, &opened, err));
 
-		struct gatherer gatherer = { .set = set,
-					     .profile = gathering->profile,
-					     .choice = &(struct sample_choice){ 0 },
-					     .capture = reader_capture(file->stream ?: opened) };
+		struct gatherer gatherer = {
+			.set = set,
+			.profile = gathering->profile,
+			.choice = &(struct sample_choice){ .wall = gathering->choice->wall },
+			.capture = reader_capture(file->stream ?: opened)
+		};
 		int rc = gatherer_add_events(&gatherer, err);
 
 		free(gatherer.events);

@@ -12,6 +12,14 @@ struct id_list {
 	size_t count, capacity;
 };
 
+#define WALL_EVENT "wall-time"
+
+enum history_kind {
+	HISTORY_NONE,
+	HISTORY_SLICES, /* no finer than slices.h needs */
+	HISTORY_THREADS,
+};
+
 /* Which samples count, and what they are grouped by. Zeroed means all, by symbol. */
 struct sample_choice {
 	enum grouping by;
@@ -20,6 +28,9 @@ struct sample_choice {
 	struct id_list pids, tids;
 	struct word_list owners[FILTER_COUNT];
 	bool with_tags; /* keep stacks apart by their files' labels, host, pod and container */
+	bool wall;      /* count the CPU time of `event`, and the waits, as WALL_EVENT alone */
+	enum history_kind history;
+	uint64_t slice; /* as for slice_width() */
 };
 
 /* Whether the set of captures must collect the names of pods and containers. */

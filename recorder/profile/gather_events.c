@@ -3,6 +3,7 @@
 
 #include "common/feature_parse.h"
 #include "recorder/profile/gatherer.h"
+#include "recorder/profile/waits.h"
 #include "recorder/stacks/unwind.h"
 
 static bool counts_time(const struct perf_event_attr *attr)
@@ -35,9 +36,13 @@ static int add_event(struct gatherer *gatherer, size_t index, struct hashmap *us
 		(source->attr.perf.sample_type & PERF_SAMPLE_STACK_USER)
 			? schema_can_unwind(&gatherer->capture->schema)
 			: features_version_has(&gatherer->capture->features, "unwound");
-	event->in_ns = counts_time(&source->attr.perf);
+	gatherer->events[index].number = number;
+	gatherer->events[index].state = state_of_event(source);
+	event->has_waits = gatherer->events[index].state != STATE_RUNNING;
+	event->in_ns = event->has_waits || counts_time(&source->attr.perf);
 	event->asks_chains |= !!(source->attr.perf.sample_type & PERF_SAMPLE_CALLCHAIN);
-	if (event_is_chosen(gatherer->choice->event, event->name))
+	if (event_is_chosen(gatherer->choice->event, event->name) ||
+	    (gatherer->choice->wall && event->has_waits))
 		gatherer->events[index].counted = event;
 	return 0;
 }
@@ -78,7 +83,8 @@ static int check_fields(const struct gatherer *gatherer, const struct schema_eve
 		  "with --sample-cpu, and no --compact" },
 		{ choice_needs_cgroups(choice), PERF_SAMPLE_CGROUP, "cgroup",
 		  "with --all-cgroups" },
-		{ gatherer->set->choice->time.from.kind || gatherer->set->choice->time.to.kind,
+		{ gatherer->set->choice->time.from.kind || gatherer->set->choice->time.to.kind ||
+			  choice->history,
 		  PERF_SAMPLE_TIME, "time", "with --timestamp" },
 	};
 
@@ -91,6 +97,83 @@ static int check_fields(const struct gatherer *gatherer, const struct schema_eve
 
 		error_hint(err, "record %s", fields[i].hint);
 		return rc;
+	}
+	return 0;
+}
+
+/* The event whose samples stand for CPU time: a clock, or else one that is sampled by frequency and
+ * counts whenever its task runs. Gives its index, or the count for none. */
+static size_t find_cpu_event(const struct gatherer *gatherer)
+{
+	size_t found = gatherer->event_count;
+
+	for (size_t i = 0; i < gatherer->event_count; i++) {
+		const struct perf_event_attr *attr =
+			&gatherer->capture->schema.events[i]->attr.perf;
+		const struct profile_event *event = gatherer->events[i].counted;
+
+		if (event && counts_time(attr))
+			return i;
+		if (event && found == gatherer->event_count && attr->freq && attr->sample_freq &&
+		    strstr(event->name, "cycles") && !gatherer->profile->compact)
+			found = i;
+	}
+	return found;
+}
+
+static int refuse_wall(const struct gatherer *gatherer, const char *lacks, const char *option,
+		       struct error *err)
+{
+	int rc = error_plain(err, ENODATA, "--wall needs %s, and %s has none%s", lacks,
+			     gatherer->capture->name,
+			     gatherer->choice->event ? " with that --event" : "");
+
+	error_hint(err, "record with %s", option);
+	return rc;
+}
+
+/* Has CPU time and waits count as one event, and the rest not at all. */
+static int join_wall(struct gatherer *gatherer, struct error *err)
+{
+	struct profile *profile = gatherer->profile;
+	size_t index = find_cpu_event(gatherer);
+	size_t cgroups = 0; /* with -G, each has events of its own */
+
+	for (size_t i = 0; i < gatherer->event_count; i++)
+		cgroups += gatherer->events[i].state == STATE_BLOCKED;
+	if (!cgroups)
+		return refuse_wall(gatherer, "waits", "--off-cpu", err);
+	if (index == gatherer->event_count)
+		return refuse_wall(gatherer, "samples of CPU time", "-e cpu-clock --off-cpu", err);
+
+	struct schema_event *const *sources = gatherer->capture->schema.events;
+	const struct perf_event_attr *attr = &sources[index]->attr.perf;
+	const struct profile_event *cpu = gatherer->events[index].counted;
+	struct profile_event *wall = profile_add_event(profile, WALL_EVENT);
+
+	if (!wall)
+		return error_no_memory(err);
+	wall->in_ns = wall->has_waits = wall->is_wall = true;
+	wall->asks_chains |= cpu->asks_chains;
+	if (!cpu->in_ns)
+		profile_warn(profile,
+			     "CPU time is estimated from the number of samples of %s, which is "
+			     "rough for threads that run in bursts; -e cpu-clock measures it",
+			     cpu->name);
+	if (attr->exclude_kernel || attr->exclude_user)
+		profile_warn(profile,
+			     "%s leaves out CPU time in %s, so a thread's total is less than its "
+			     "lifetime",
+			     cpu->name, attr->exclude_kernel ? "the kernel" : "user code");
+	for (size_t i = 0; i < gatherer->event_count; i++) {
+		struct gathered_event *event = &gatherer->events[i];
+		bool is_cpu =
+			event->counted == cpu || (event->number <= cgroups &&
+						  !strcmp(sources[i]->name, sources[index]->name));
+
+		if (is_cpu && !cpu->in_ns)
+			event->sample_ns = NS_PER_SEC / attr->sample_freq;
+		event->counted = is_cpu || event->state != STATE_RUNNING ? wall : NULL;
 	}
 	return 0;
 }
@@ -112,5 +195,5 @@ int gatherer_add_events(struct gatherer *gatherer, struct error *err)
 		if (gatherer->events[i].counted)
 			TRY(check_fields(gatherer, schema->events[i], err));
 	}
-	return 0;
+	return gatherer->choice->wall ? join_wall(gatherer, err) : 0;
 }

@@ -5,8 +5,11 @@
 
 #include "recorder/profile/advice.h"
 #include "recorder/profile/gatherer.h"
+#include "recorder/profile/slices.h"
+#include "recorder/profile/waits.h"
 
 #define NAME_SIZE 32
+#define THIN_FROM 65536 /* samples in a history */
 
 static const char *name_task(const struct task *task, uint32_t tid, char spare[static NAME_SIZE])
 {
@@ -25,6 +28,8 @@ static uint32_t name_group(struct gatherer *gatherer, const struct sample *sampl
 	char name[NAME_SIZE], number[NAME_SIZE];
 	struct label label = { name };
 
+	if (by == BY_COMM)
+		return gatherer->stack->comm;
 	if (by == BY_CPU) {
 		(void)snprintf(name, sizeof(name), "%" PRId32, (int32_t)sample->origin.cpu);
 	} else {
@@ -35,6 +40,27 @@ static uint32_t name_group(struct gatherer *gatherer, const struct sample *sampl
 	return labels_add(gatherer->profile->labels, label);
 }
 
+/* Two hosts may have one id. */
+static int name_thread(struct gatherer *gatherer, uint32_t tid, const char *comm)
+{
+	uint64_t key = (uint64_t)tid << 32 | gatherer->stack->comm;
+	struct labels *labels = gatherer->profile->labels;
+	const struct label *known = hashmap_get(&gatherer->threads, key);
+	bool several = gatherer->set->count > 1;
+	char name[512];
+
+	if (known) {
+		gatherer->thread = known->id;
+		return 0;
+	}
+	(void)snprintf(name, sizeof(name), "%s %" PRId32 "%s%s", comm, (int32_t)tid,
+		       several ? " on " : "", several ? gatherer->file->host : "");
+	gatherer->thread = labels_add(labels, (struct label){ name });
+	return labels->failed
+		       ? -ENOMEM
+		       : hashmap_put(&gatherer->threads, key, labels->items[gatherer->thread]);
+}
+
 static bool is_listed(const struct id_list *ids, uint32_t id)
 {
 	for (size_t i = 0; i < ids->count; i++)
@@ -43,21 +69,71 @@ static bool is_listed(const struct id_list *ids, uint32_t id)
 	return !ids->count;
 }
 
-static bool passes(const struct gatherer *gatherer, const struct record_origin *origin,
-		   const char *comm)
+/* A wait is cut to the part of it that is in the window. */
+static bool is_in_window(struct gatherer *gatherer, struct sample *sample)
 {
-	const struct sample_choice *choice = gatherer->choice;
 	const struct capture_set *set = gatherer->set;
 	struct time_span window =
 		set->window_floats
 			? time_request_from(&set->choice->time, gatherer->profile->first_seen)
 			: gatherer->window;
+	uint64_t time = sample->origin.time;
 
+	if (gatherer->stack->state == STATE_RUNNING || !gatherer->time || !set->choice->time.text)
+		return time >= window.from && (time < window.to || window.to == UINT64_MAX);
+
+	uint64_t from = MAX(time - MIN(sample->period, time), window.from);
+
+	gatherer->time = MIN(time, window.to);
+	sample->period = gatherer->time - from;
+	return from < gatherer->time;
+}
+
+static bool passes(const struct sample_choice *choice, const struct record_origin *origin,
+		   const char *comm)
+{
 	/* The kernel cuts names short. */
-	return origin->time >= window.from &&
-	       (origin->time < window.to || window.to == UINT64_MAX) &&
-	       is_listed(&choice->pids, origin->pid) && is_listed(&choice->tids, origin->tid) &&
+	return is_listed(&choice->pids, origin->pid) && is_listed(&choice->tids, origin->tid) &&
 	       (!choice->comm || !strncmp(comm, choice->comm, COMM_SIZE - 1));
+}
+
+static int count_at(struct gatherer *gatherer, struct profile_event *event, uint64_t time,
+		    uint64_t width)
+{
+	struct sample_history *history = &event->history;
+
+	if (gatherer->choice->history == HISTORY_SLICES && history->count >= THIN_FROM &&
+	    history->count == history->capacity) {
+		history_thin(history, width);
+		TRY(ARRAY_RESERVE(history->items, history->capacity, 2 * history->count));
+	}
+	return profile_count_at(event, gatherer->stack, time, gatherer->thread);
+}
+
+/* A wait is shared among the slices that it spans. */
+static int count_with_time(struct gatherer *gatherer, struct profile_event *event)
+{
+	struct profile *profile = gatherer->profile;
+	struct stack *stack = gatherer->stack;
+	uint64_t end =
+		gatherer->time + (profile->history_is_wall ? gatherer->file->wall_offset : 0);
+	uint64_t left = stack->weight;
+	bool spans = stack->state != STATE_RUNNING && left && left < end;
+	uint64_t at = spans ? end - left : MAX(end, 1);
+
+	note_time(&profile->history_from, &profile->history_to, at);
+	note_time(&profile->history_from, &profile->history_to, spans ? end - 1 : at);
+
+	uint64_t width = slice_width(profile, gatherer->choice->slice);
+
+	spans &= slice_count(profile, width) <= SLICES_MAX;
+	do {
+		stack->weight = spans ? MIN(left, width - at % width) : left;
+		TRY(count_at(gatherer, event, at, width));
+		stack->samples = 0;
+		at += stack->weight;
+	} while (left -= stack->weight);
+	return 0;
 }
 
 static int count(struct gatherer *gatherer, const struct schema_event *event, uint64_t weight)
@@ -68,10 +144,14 @@ static int count(struct gatherer *gatherer, const struct schema_event *event, ui
 
 	if (!target || !target->counted)
 		return 0;
-	gatherer->stack->weight = weight;
+
+	struct profile_event *counted = gatherer->skidded ? &target->skidded : target->counted;
+
+	gatherer->stack->weight = target->sample_ns ?: weight;
 	gatherer->stack->samples = 1;
-	return profile_count(gatherer->skidded ? &target->skidded : target->counted,
-			     gatherer->stack);
+	return gatherer->choice->history && gatherer->time
+		       ? count_with_time(gatherer, counted)
+		       : profile_count(counted, gatherer->stack);
 }
 
 /* A leader that reads its group stands for every member, each by what it has counted since. */
@@ -106,10 +186,18 @@ static void name_sample(struct gatherer *gatherer, const struct schema_event *ev
 	struct frame_source source = { &event->attr.perf, record, sample,
 				       task_table_process(&gatherer->tasks, sample->origin.pid),
 				       gatherer->events[event->index].unwound };
-	struct chain_facts facts = name_frames(gatherer->namer, &source, gatherer->stack);
+	struct chain_facts facts = { 0 };
 
-	advice_judge(gatherer->resolver, &source, &facts);
-	note_time(&gatherer->first_time, &gatherer->last_time, sample->origin.time);
+	if (gatherer->stack->state != STATE_RUNNING && !sample->ip) {
+		gatherer->stack->frames[0] =
+			labels_add(profile->labels, (struct label){ "[no stack]" });
+		gatherer->stack->depth = 1;
+	} else {
+		facts = name_frames(gatherer->namer, &source, gatherer->stack);
+		advice_judge(gatherer->resolver, &source, &facts);
+	}
+	if (gatherer->time)
+		note_time(&gatherer->first_time, &gatherer->last_time, gatherer->time);
 	gatherer->skidded = facts.skidded;
 	/* Samples come in runs of one task. */
 	if (!gatherer->stack->comm ||
@@ -119,6 +207,19 @@ static void name_sample(struct gatherer *gatherer, const struct schema_event *ev
 		gatherer->stack->group = name_group(gatherer, sample);
 }
 
+/* Returns whether a sum of perf's counts. */
+static bool takes_timeless(struct gatherer *gatherer, struct sample *sample)
+{
+	const struct time_request *time = &gatherer->set->choice->time;
+
+	sample->origin.cpu = UINT32_MAX;
+	if (time->from.kind || time->to.kind || gatherer->choice->history)
+		profile_warn(gatherer->profile,
+			     "perf sums short waits with no times, so --time, --timeline and "
+			     "--speedscope leave them out; lrec record --off-cpu keeps times");
+	return !time->from.kind && !time->to.kind;
+}
+
 int gatherer_take_sample(struct gatherer *gatherer, const struct schema_event *event,
 			 const struct perf_event_header *record)
 {
@@ -126,20 +227,34 @@ int gatherer_take_sample(struct gatherer *gatherer, const struct schema_event *e
 	struct profile *profile = gatherer->profile;
 	struct sample sample;
 	char spare[NAME_SIZE];
+	static const struct perf_event_header in_user = { PERF_RECORD_SAMPLE,
+							  PERF_RECORD_MISC_USER };
+	const struct gathered_event *known =
+		event->index < gatherer->event_count ? &gatherer->events[event->index] : NULL;
+	bool waits = known && known->state != STATE_RUNNING;
+	int rc = sample_parse(event, record, &sample);
 
-	if (sample_parse(event, record, &sample) < 0) {
+	if (rc == 0 && waits && waits_are_packed(attr)) {
+		rc = wait_unpack(&sample, &gatherer->tasks, &gatherer->chain);
+		record = &in_user;
+	}
+	if (rc < 0) {
 		profile->malformed++;
-		return 0;
+		return rc == -ENOMEM ? rc : 0;
 	}
 	profile->seen++;
-	note_time(&profile->first_seen, &profile->last_seen, sample.origin.time);
+	gatherer->stack->state = waits ? known->state : STATE_RUNNING;
+	gatherer->time = waits && wait_is_timeless(&sample) ? 0 : sample.origin.time;
+	if (gatherer->time == sample.origin.time)
+		note_time(&profile->first_seen, &profile->last_seen, sample.origin.time);
+	else if (known->counted && !takes_timeless(gatherer, &sample))
+		return 0;
 
 	const struct task *task = task_table_task(&gatherer->tasks, sample.origin.tid);
 	const char *comm = name_task(task, sample.origin.tid, spare);
 	bool reads = sample.read && (attr->read_format & PERF_FORMAT_ID);
-	bool wanted = event->index < gatherer->event_count &&
-		      (reads || gatherer->events[event->index].counted) &&
-		      passes(gatherer, &sample.origin, comm);
+	bool wanted = known && (reads || known->counted) && is_in_window(gatherer, &sample) &&
+		      passes(gatherer->choice, &sample.origin, comm);
 
 	if (wanted && gatherer->needs_owners) {
 		const struct owner *owner = owners_get(&gatherer->owners, sample.cgroup);
@@ -153,6 +268,8 @@ int gatherer_take_sample(struct gatherer *gatherer, const struct schema_event *e
 	}
 	if (wanted)
 		name_sample(gatherer, event, record, &sample, comm);
+	if (wanted && gatherer->choice->history == HISTORY_THREADS)
+		TRY(name_thread(gatherer, sample.origin.tid, comm));
 	if (reads)
 		return count_readings(gatherer, attr, &sample, wanted);
 	return wanted ? count(gatherer, event, sample.period) : 0;

@@ -7,12 +7,16 @@
 struct gathered_event {
 	struct profile_event *counted; /* NULL if it does not count */
 	struct profile_event skidded;  /* joins it at the end */
+	uint64_t sample_ns;            /* what each sample weighs in place of its period, or 0 */
 	bool unwound;
+	enum task_state state;
+	size_t number; /* among the events of its name, from 1 */
 };
 
 struct gatherer {
 	struct stage stage;
 	const struct capture_set *set;
+	const struct capture_file *file;
 	struct time_span window;        /* on this capture's clock */
 	uint64_t first_time, last_time; /* of the samples that count */
 	bool needs_owners;
@@ -33,6 +37,10 @@ struct gatherer {
 	struct frame_namer *namer;
 	struct stack *stack; /* of the sample at hand */
 	bool skidded;
+	uint64_t time;          /* for the history, or 0 */
+	uint32_t thread;        /* likewise */
+	struct hashmap threads; /* their labels, by id and name */
+	struct buf chain;       /* of a wait that had it packed */
 };
 
 bool choice_filters_owners(const struct sample_choice *choice);

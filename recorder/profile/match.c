@@ -149,19 +149,17 @@ static int follow_files(struct matcher *match)
 	return 0;
 }
 
-#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
-
 static int compare_positions(const struct matched_function *a, const struct matched_function *b)
 {
-	return ORDER(a->line, b->line) ?: ORDER(a->column, b->column);
+	return COMPARE(a->line, b->line) ?: COMPARE(a->column, b->column);
 }
 
 static int compare_functions(const void *left, const void *right)
 {
 	const struct matched_function *a = *(void *const *)left, *b = *(void *const *)right;
-	int order = ORDER(a->file, b->file) ?: ORDER(a->stem, b->stem);
+	int order = COMPARE(a->file, b->file) ?: COMPARE(a->stem, b->stem);
 
-	return order ?: ORDER(a->side, b->side) ?: compare_positions(a, b);
+	return order ?: COMPARE(a->side, b->side) ?: compare_positions(a, b);
 }
 
 /* That a function of the base may have moved to be one of now. An edit moves all that follows it by
@@ -213,10 +211,10 @@ static int add_moves(struct moves *moves, struct matched_function **functions, s
 static int compare_distances(const void *left, const void *right)
 {
 	const struct move *a = left, *b = right;
-	int order = ORDER(llabs(a->lines), llabs(b->lines))
-			    ?: ORDER(llabs(a->columns), llabs(b->columns));
+	int order = COMPARE(llabs(a->lines), llabs(b->lines))
+			    ?: COMPARE(llabs(a->columns), llabs(b->columns));
 
-	return order ?: ORDER(b->lines, a->lines) ?: ORDER(b->columns, a->columns);
+	return order ?: COMPARE(b->lines, a->lines) ?: COMPARE(b->columns, a->columns);
 }
 
 static bool stays(const struct move *move)
@@ -228,9 +226,9 @@ static bool stays(const struct move *move)
 static int compare_moves(const void *left, const void *right)
 {
 	const struct move *a = left, *b = right;
-	int order = ORDER(b->votes, a->votes) ?: ORDER(stays(b), stays(a));
+	int order = COMPARE(b->votes, a->votes) ?: COMPARE(stays(b), stays(a));
 
-	return order ?: ORDER(b->in_order, a->in_order) ?: compare_distances(a, b);
+	return order ?: COMPARE(b->in_order, a->in_order) ?: compare_distances(a, b);
 }
 
 static bool overtakes_a_sibling(const struct move *move)

@@ -3,6 +3,8 @@
 #pragma once
 #include "recorder/profile/labels.h"
 
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
 enum match_side {
 	MATCH_BASE,
 	MATCH_NOW,

@@ -6,10 +6,11 @@
 
 #define KEY_AT offsetof(struct stack, comm)
 
-const char *const grouping_names[BY_COUNT] = { "symbol", "file",      "process", "thread", "cpu",
-					       "cgroup", "container", "pod",     "host" };
+const char *const grouping_names[BY_COUNT] = { "symbol", "file",   "process",   "thread", "comm",
+					       "cpu",    "cgroup", "container", "pod",    "host" };
 
 const char *const state_names[STATE_COUNT] = { "running", "blocked", "runnable" };
+const char *const state_frames[STATE_COUNT] = { NULL, "[blocked]", "[runnable]" };
 
 struct profile_event *profile_find_event(const struct profile *profile, const char *name)
 {
@@ -43,6 +44,11 @@ static size_t stack_size(size_t depth)
 struct stack *stack_new(void)
 {
 	return calloc(1, stack_size(STACK_DEPTH_MAX));
+}
+
+void stack_copy(struct stack *to, const struct stack *from)
+{
+	memcpy(to, from, stack_size(from->depth));
 }
 
 /* One multiplication for two frames, since hash_bytes() would take a sixth of the time. */
@@ -99,6 +105,14 @@ static int remember(struct sample_history *history, struct timed_sample sample)
 	return 0;
 }
 
+struct timed_sample *history_copy(const struct sample_history *history)
+{
+	struct timed_sample *copy = calloc(history->count + 1, sizeof(*copy));
+
+	return copy && history->count ? memcpy(copy, history->items, history->count * sizeof(*copy))
+				      : copy;
+}
+
 int profile_count_at(struct profile_event *event, const struct stack *stack, uint64_t time,
 		     uint32_t thread)
 {
@@ -116,7 +130,7 @@ int profile_copy(struct profile_event *to, const struct profile_event *from, sta
 	if (!edited)
 		return -ENOMEM;
 	stacks_for_each(stack, from) {
-		memcpy(edited, stack, stack_size(stack->depth));
+		stack_copy(edited, stack);
 		if (edit && !edit(context, stack, edited))
 			continue;
 

@@ -10,6 +10,7 @@ enum grouping {
 	BY_FILE,
 	BY_PROCESS,
 	BY_THREAD,
+	BY_COMM,
 	BY_CPU,
 	BY_CGROUP,
 	BY_CONTAINER,
@@ -28,6 +29,7 @@ enum task_state {
 };
 
 extern const char *const state_names[STATE_COUNT];
+extern const char *const state_frames[STATE_COUNT]; /* on top of a wait, in the exports */
 
 /* All from `comm` on identifies the stack. That, its group and its frames are labels. */
 struct stack {
@@ -52,12 +54,18 @@ struct sample_history {
 	size_t count, capacity;
 };
 
+/* Its samples in memory of their own, for the caller to sort and free; or NULL. */
+struct timed_sample *history_copy(const struct sample_history *history);
+
 struct profile_event {
 	char *name;
 	bool in_ns;       /* its weights are time */
+	bool has_waits;   /* and some or all of that is off the CPU, where samples are sums */
+	bool is_wall;     /* the rest is on it */
 	bool asks_chains; /* as -g does */
 	bool has_chains;  /* some sample has a caller */
 	uint64_t weight, samples;
+	uint64_t whole_weight; /* before narrow.h, or 0 */
 	struct hashmap stacks;
 	struct sample_history history; /* empty unless it is asked for */
 };
@@ -88,11 +96,13 @@ struct profile {
 
 	bool compact; /* some capture is, so no count of samples is the number taken */
 	uint64_t lost, throttles, malformed;
-	uint64_t seen;                  /* samples, before any filter */
-	uint64_t first_seen, last_seen; /* their times */
-	uint64_t first_time, last_time; /* of those that count, or 0 */
-	uint64_t first_wall, last_wall; /* the same on the wall clock, or 0 */
-	uint64_t unnamed_owners;        /* samples of a cgroup or pod that has no name */
+	uint64_t seen;                     /* samples, before any filter */
+	uint64_t first_seen, last_seen;    /* their times */
+	uint64_t first_time, last_time;    /* of those that count, or 0 */
+	uint64_t first_wall, last_wall;    /* the same on the wall clock, or 0 */
+	uint64_t history_from, history_to; /* over all events, or 0 */
+	bool history_is_wall;
+	uint64_t unnamed_owners; /* samples of a cgroup or pod that has no name */
 	size_t files_read, files_skipped, files_bad;
 
 	uint32_t *tags; /* each set is a count and then its labels */
@@ -143,6 +153,7 @@ void profile_event_done(struct profile_event *event);
 
 /* Room for a stack of any depth, zeroed, or NULL. */
 struct stack *stack_new(void);
+void stack_copy(struct stack *to, const struct stack *from);
 
 /* Adds a warning, unless it is there already. */
 void profile_warn(struct profile *profile, const char *format, ...) PRINTF(2, 3);

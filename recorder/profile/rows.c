@@ -21,7 +21,8 @@ const struct unknown_wording unknown_wordings[UNKNOWN_CAUSES] = {
 				    "kernel addresses are hidden from this user, or were "
 				    "from the recorder; see kernel.kptr_restrict" },
 	[UNKNOWN_GUEST] = { "guest", "code of a virtual machine or hypervisor" },
-	[UNKNOWN_REUSED] = { "reused_address", "the address held several functions, and the sample's time does not tell which" },
+	[UNKNOWN_REUSED] = { "reused_address", "the address held several functions, and the "
+					       "sample's time does not tell which" },
 };
 
 struct tabulation {
@@ -102,7 +103,8 @@ static int add_stacks(struct tabulation *table, const struct profile_event *even
 			weights->self += i ? 0 : stack->weight;
 			row->samples += i || is_base ? 0 : stack->samples;
 			/* Recursion counts once. */
-			weights->total += row->last == stack ? 0 : stack->weight;
+			if (row->last != stack)
+				weights_add_total(weights, stack);
 			row->last = stack;
 		}
 	}
@@ -145,6 +147,16 @@ int rows_make(struct rows *rows, const struct event_pair *pair, enum grouping by
 	if (rc == 0 && rows->count)
 		qsort_r(rows->items, rows->count, sizeof(*rows->items), compare_rows, &table);
 	return pair->labels->failed ? -ENOMEM : rc;
+}
+
+int rows_of_view(struct rows *rows, const struct view *view, const struct event_pair *pair)
+{
+	if (view->form == FORM_CALLERS || view->form == FORM_CALLEES)
+		return rows_make_tree(rows, pair, view->form == FORM_CALLERS, view->top);
+	TRY(rows_make(rows, pair, view->by, view->order));
+	rows->omitted = view->top ? rows->count - MIN(view->top, rows->count) : 0;
+	rows->count -= rows->omitted;
+	return 0;
 }
 
 void rows_done(struct rows *rows)

@@ -7,17 +7,26 @@ struct row {
 	struct weights now, base;
 	uint64_t samples;         /* that make up now.self */
 	const struct stack *last; /* that was added to a Total */
+	uint32_t depth;           /* in a tree */
 };
 
 /* A zeroed one is empty. */
 struct rows {
 	struct row *items;
 	size_t count, capacity;
+	size_t omitted;
 };
 
 /* Makes all the rows: the heaviest first, or with a base the most changed. Returns 0 or -ENOMEM. */
 int rows_make(struct rows *rows, const struct event_pair *pair, enum grouping by,
 	      enum ordering order);
+
+/* The `top` heaviest nodes, or for 0 all, of the tree that grows from the stacks' leaves or roots.
+ */
+int rows_make_tree(struct rows *rows, const struct event_pair *pair, bool callers, uint64_t top);
+
+/* Either, as the view has it, and no more than it shows. */
+int rows_of_view(struct rows *rows, const struct view *view, const struct event_pair *pair);
 void rows_done(struct rows *rows);
 
 /* The weight of the samples whose own function has no name, by cause. */

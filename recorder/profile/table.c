@@ -1,13 +1,17 @@
 /* The profile for a terminal. What limits trust in the figures comes before them. */
+#include <math.h>
 #include <string.h>
 
 #include "common/text.h"
 #include "recorder/profile/event_names.h"
 #include "recorder/profile/fit.h"
-#include "recorder/profile/rows.h"
+#include "recorder/profile/short_name.h"
+#include "recorder/profile/slices.h"
 
 #define DETAIL_WIDTH_MAX 24
 #define NAME_WIDTH_MIN 40
+#define BAR_WIDTH 20
+#define INDENT_MAX 30 /* levels of a tree, past which the depth is a number */
 
 static const struct {
 	const char *name, *detail;
@@ -16,6 +20,7 @@ static const struct {
 	[BY_FILE] = { "File" },
 	[BY_PROCESS] = { "Process", "PID" },
 	[BY_THREAD] = { "Thread", "TID" },
+	[BY_COMM] = { "Name" },
 	[BY_CPU] = { "CPU" },
 	[BY_CGROUP] = { "Cgroup" },
 	[BY_CONTAINER] = { "Container", "ID" },
@@ -27,6 +32,7 @@ struct table_layout {
 	const struct view *view;
 	struct event_pair pair;
 	size_t detail_width; /* 0 for no such column */
+	struct short_names names;
 };
 
 static void add_trouble(const struct profile *profile, const char *side, struct buf *out)
@@ -102,8 +108,8 @@ static size_t room_for_name(const struct view *view, const struct buf *out)
 }
 
 /* The name is last, since it can be of any length. */
-static void add_names(const struct table_layout *layout, const char *detail, const char *name,
-		      struct buf *out)
+static void add_names(const struct table_layout *layout, const char *detail, uint32_t depth,
+		      const char *name, struct buf *out)
 {
 	size_t end = out->size + 2 + layout->detail_width;
 
@@ -112,34 +118,124 @@ static void add_names(const struct table_layout *layout, const char *detail, con
 		text_add_printable(out, detail);
 		buf_printf(out, "%*s", (int)(end - MIN(end, out->size)), "");
 	}
-	buf_printf(out, "  ");
+	buf_printf(out, "  %*s", 2 * (int)MIN(depth, INDENT_MAX), "");
+	if (depth > INDENT_MAX)
+		buf_printf(out, "[%u] ", depth);
 	add_fitted(out, name, room_for_name(layout->view, out));
 	buf_printf(out, "\n");
 }
 
+static bool shortens(const struct view *view)
+{
+	return view->by == BY_SYMBOL &&
+	       (view->short_names ? view->short_names == CHOICE_YES : view->is_terminal);
+}
+
+/* Call it for each row before any is added. */
+static void make_room(struct table_layout *layout, const struct label *label)
+{
+	const char *heading = headings[layout->view->by].detail;
+	size_t width = MIN(strlen(detail_of(label)), DETAIL_WIDTH_MAX);
+
+	if (heading && width)
+		layout->detail_width = MAX(layout->detail_width, MAX(width, strlen(heading)));
+	if (shortens(layout->view))
+		short_names_add(&layout->names, label->name);
+}
+
+static void add_label(struct table_layout *layout, const struct row *row, struct buf *out)
+{
+	const struct label *label = row->label;
+	const char *name =
+		layout->view->by == BY_FILE && *label->detail ? label->detail : label->name;
+
+	add_names(layout, detail_of(label), row->depth,
+		  shortens(layout->view) ? short_names_get(&layout->names, name) : name, out);
+}
+
+static void add_weight(const struct event_pair *pair, int width, double weight, struct buf *out)
+{
+	buf_printf(out, " %*s", width, format_weight(pair->now->in_ns, weight, false).text);
+}
+
+/* In a tree of callers, only the first row has any Self. */
+static bool has_self(const struct view *view)
+{
+	return view->form != FORM_CALLERS;
+}
+
 static void add_share(const struct table_layout *layout, const struct row *row, struct buf *out)
 {
-	uint64_t whole = layout->pair.now->weight;
+	const struct profile_event *event = layout->pair.now;
 
-	buf_printf(out, "%7.2f%% %7.2f%% %10s", percent_of((double)row->now.total, whole),
-		   percent_of((double)row->now.self, whole), format_count(row->samples).text);
+	buf_printf(out, "%7.2f%%", percent_of((double)row->now.total, event->weight));
+	if (has_self(layout->view))
+		buf_printf(out, " %7.2f%%", percent_of((double)row->now.self, event->weight));
+	if (layout->view->form == FORM_ROWS && !event->has_waits)
+		buf_printf(out, " %10s", format_count(row->samples).text);
+	else
+		add_weight(&layout->pair, 10, (double)row->now.total, out);
+}
+
+static void add_change_percent(const struct event_pair *pair, uint64_t base, uint64_t now,
+			       struct buf *out)
+{
+	if (pair->base->weight)
+		buf_printf(out, "%+8.2f%%",
+			   pair_change_percent(pair, pair_change(pair, base, now)));
+	else
+		buf_printf(out, "%9s", "new");
 }
 
 static void add_change(const struct table_layout *layout, const struct row *row, struct buf *out)
 {
 	const struct event_pair *pair = &layout->pair;
-	bool in_ns = pair->now->in_ns;
-	double total = pair_change(pair, row->base.total, row->now.total);
-	double self = pair_change(pair, row->base.self, row->now.self);
+	bool is_flat = layout->view->form == FORM_ROWS;
 
-	if (pair->base->weight)
-		buf_printf(out, "%+8.2f%% %+8.2f%%", pair_change_percent(pair, total),
-			   pair_change_percent(pair, self));
+	add_change_percent(pair, row->base.total, row->now.total, out);
+	if (has_self(layout->view)) {
+		buf_printf(out, " ");
+		add_change_percent(pair, row->base.self, row->now.self, out);
+	}
+	add_weight(pair, 14, pair->scale * (double)(is_flat ? row->base.self : row->base.total),
+		   out);
+	add_weight(pair, 14, (double)(is_flat ? row->now.self : row->now.total), out);
+}
+
+/* The parts of Total, or of its change. A NULL `row` gives the headings. */
+static void add_states(const struct event_pair *pair, const struct row *row, struct buf *out)
+{
+	static const char *const titles[STATE_COUNT] = { "Running", "Blocked", "Runnable" };
+
+	for (enum task_state state = 0; pair->now->is_wall && state < STATE_COUNT; state++)
+		buf_printf(out, " %10s",
+			   row ? format_weight(true,
+					       pair_change(pair, row->base.states[state],
+							   row->now.states[state]),
+					       pair->base)
+					   .text
+			       : titles[state]);
+}
+
+static void add_column_titles(const struct table_layout *layout, struct buf *out)
+{
+	const struct view *view = layout->view;
+	const struct event_pair *pair = &layout->pair;
+	bool is_flat = view->form == FORM_ROWS;
+	int width = pair->base ? 9 : 8;
+
+	buf_printf(out, "%*s", width, "Total");
+	if (has_self(view))
+		buf_printf(out, " %*s", width, "Self");
+	if (pair->base)
+		buf_printf(out, " %14s %14s", is_flat ? "Self before" : "Total before",
+			   is_flat ? "Self now" : "Total now");
+	else if (is_flat && !pair->now->has_waits)
+		buf_printf(out, " %10s", view->profile->compact ? "Folded" : "Samples");
 	else
-		buf_printf(out, "%9s %9s", "new", "new");
-	buf_printf(out, " %14s %14s",
-		   format_weight(in_ns, pair->scale * (double)row->base.self, false).text,
-		   format_weight(in_ns, (double)row->now.self, false).text);
+		buf_printf(out, " %10s", pair->now->in_ns ? "Time" : "Events");
+	add_states(pair, NULL, out);
+	add_names(layout, headings[view->by].detail, 0, headings[view->by].name, out);
 }
 
 static void add_heading(const struct event_pair *pair, struct buf *out)
@@ -148,13 +244,18 @@ static void add_heading(const struct event_pair *pair, struct buf *out)
 
 	buf_printf(out, "\n");
 	text_add_printable(out, now->name);
-	if (now->samples)
+	if (now->samples && now->has_waits)
+		buf_printf(out, ": %s", format_duration(now->weight).text);
+	else if (now->samples)
 		buf_printf(out, ": %s %s%s, %s%s", format_count(now->samples).text,
 			   pair->sample_word, now->samples == 1 ? "" : "s",
 			   format_weight(now->in_ns, (double)now->weight, false).text,
 			   now->in_ns ? "" : " events");
 	else
 		buf_printf(out, ": no samples");
+	if (now->weight < now->whole_weight)
+		buf_printf(out, " (%.2f%% of all)",
+			   percent_of((double)now->weight, now->whole_weight));
 	if (base)
 		buf_printf(out, ", against %s in the base",
 			   format_weight(now->in_ns, (double)base->weight, false).text);
@@ -164,41 +265,78 @@ static void add_heading(const struct event_pair *pair, struct buf *out)
 	buf_printf(out, "\n");
 }
 
+static void add_rows(struct table_layout *layout, struct buf *out)
+{
+	AUTO(rows_done) struct rows rows = { 0 };
+
+	out->failed |= rows_of_view(&rows, layout->view, &layout->pair) < 0;
+	if (!rows.count)
+		return;
+	for (size_t i = 0; i < rows.count; i++)
+		make_room(layout, rows.items[i].label);
+	add_column_titles(layout, out);
+	for (const struct row *row = rows.items; row < rows.items + rows.count; row++) {
+		(layout->pair.base ? add_change : add_share)(layout, row, out);
+		add_states(&layout->pair, row, out);
+		add_label(layout, row, out);
+	}
+	if (rows.omitted)
+		buf_printf(out, "(%s more; --top 0 shows all)\n", format_count(rows.omitted).text);
+}
+
+static void add_slice(struct table_layout *layout, const struct slice *slice, uint64_t heaviest,
+		      struct buf *out)
+{
+	const struct weights *top = &slice->top.now;
+	int bar = (int)ceil(percent_of((double)slice->weight, heaviest) * BAR_WIDTH / 100);
+
+	add_weight(&layout->pair, 14, (double)slice->weight, out);
+	if (!slice->top.label) {
+		buf_printf(out, "\n");
+		return;
+	}
+	buf_printf(out, "  %-*.*s %6.1f%%", BAR_WIDTH, bar, "####################",
+		   percent_of((double)(layout->view->order == ORDER_TOTAL ? top->total : top->self),
+			      slice->weight));
+	add_label(layout, &slice->top, out);
+}
+
+static void add_timeline(struct table_layout *layout, struct buf *out)
+{
+	const struct view *view = layout->view;
+	AUTO(slices_done) struct slices slices = { 0 };
+
+	out->failed |= slices_make(&slices, view, layout->pair.now) < 0;
+	if (!slices.count)
+		return;
+	for (size_t i = 0; i < slices.count; i++)
+		if (slices.items[i].top.label)
+			make_room(layout, slices.items[i].top.label);
+
+	int width = (int)MAX(
+		strlen(format_slice(view->profile, slices.items[slices.count - 1].from, view->slice)
+			       .text),
+		6);
+
+	buf_printf(out, "%-*s %14s  %*s %7s", width, "--time",
+		   layout->pair.now->in_ns ? "Time" : "Events", BAR_WIDTH, "",
+		   view->order == ORDER_TOTAL ? "Total" : "Self");
+	add_names(layout, headings[view->by].detail, 0, headings[view->by].name, out);
+	for (const struct slice *slice = slices.items; slice < slices.items + slices.count;
+	     slice++) {
+		buf_printf(out, "%-*s", width,
+			   format_slice(view->profile, slice->from, view->slice).text);
+		add_slice(layout, slice, slices.heaviest, out);
+	}
+}
+
 static void add_event(const struct view *view, const struct profile_event *event, struct buf *out)
 {
 	struct table_layout layout = { view, pair_event(view, event) };
-	const char *detail = headings[view->by].detail;
-	AUTO(rows_done) struct rows rows = { 0 };
 
 	add_heading(&layout.pair, out);
-	out->failed |= rows_make(&rows, &layout.pair, view->by, view->order) < 0;
-
-	size_t count = view->top ? MIN(view->top, rows.count) : rows.count;
-
-	if (!count)
-		return;
-	for (size_t i = 0; detail && i < count; i++) {
-		size_t width = MIN(strlen(detail_of(rows.items[i].label)), DETAIL_WIDTH_MAX);
-
-		layout.detail_width =
-			MAX(layout.detail_width, width ? MAX(width, strlen(detail)) : 0);
-	}
-	if (layout.pair.base)
-		buf_printf(out, "%9s %9s %14s %14s", "Total", "Self", "Self before", "Self now");
-	else
-		buf_printf(out, "%8s %8s %10s", "Total", "Self",
-			   view->profile->compact ? "Folded" : "Samples");
-	add_names(&layout, detail, headings[view->by].name, out);
-	for (const struct row *row = rows.items; row < rows.items + count; row++) {
-		const struct label *label = row->label;
-
-		(layout.pair.base ? add_change : add_share)(&layout, row, out);
-		add_names(&layout, detail_of(label),
-			  view->by == BY_FILE && *label->detail ? label->detail : label->name, out);
-	}
-	if (count < rows.count)
-		buf_printf(out, "(%s more; --top 0 shows all)\n",
-			   format_count(rows.count - count).text);
+	(view->form == FORM_TIMELINE ? add_timeline : add_rows)(&layout, out);
+	out->failed |= short_names_done(&layout.names) < 0;
 }
 
 /* Why Total and Self are equal throughout, or "". */
@@ -222,11 +360,20 @@ static const char *why_equal(const struct profile *profile)
 
 static void add_legend(const struct view *view, struct buf *out)
 {
-	buf_printf(out, "Total includes callees, Self does not.");
+	static const char *const legends[] = {
+		[FORM_ROWS] = "Total includes callees, Self does not.",
+		[FORM_CALLERS] =
+			"Under each function are its callers. Total is what came by that way.",
+		[FORM_CALLEES] =
+			"Under each function are its callees. Total includes them, Self does not.",
+		[FORM_TIMELINE] = "Each line is a slice of time, with what weighs most in it.",
+	};
+
+	buf_printf(out, "%s", legends[view->form]);
 	if (view->base)
 		buf_printf(out, " Each is the change, as a share of the whole base%s.",
 			   view->normalize ? ", scaled" : "");
-	else if (view->by <= BY_FILE)
+	else if (view->by <= BY_FILE && view->form != FORM_TIMELINE)
 		buf_printf(out, "%s", why_equal(view->profile));
 	buf_printf(out, "\n");
 }

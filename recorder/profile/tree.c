@@ -1,98 +1,78 @@
 #include "recorder/profile/tree.h"
 
-#include <string.h>
+#include <math.h>
 
-static struct node *get_child(struct tree *tree, struct node *parent, const struct matcher *match,
-			      enum match_side side, uint32_t id)
+static void add_totals(struct weights *sum, const struct weights *part)
 {
-	const struct label *label = label_at(match->labels, id),
-			   *title = match_find(match, side, id);
-	uint64_t key = (uint64_t)parent->number << 32 | title->id;
-	struct node *node = hashmap_get(&tree->nodes, key);
-
-	if (node)
-		return node;
-	node = hashmap_get_or_add(&tree->nodes, key, sizeof(*node));
-	if (!node)
-		return NULL;
-	*node = (struct node){ title,
-			       parent,
-			       .number = (uint32_t)tree->nodes.count,
-			       .depth = parent->depth + 1,
-			       .kernel = label->kernel,
-			       .unknown = label->unknown != KNOWN };
-	return node;
+	sum->total += part->total;
+	for (enum task_state state = 0; state < STATE_COUNT; state++)
+		sum->states[state] += part->states[state];
 }
 
-static int add_event(struct tree *tree, const struct profile_event *event,
-		     const struct matcher *match, enum match_side side, bool with_comm)
+static bool is_heavy(const struct tree *tree, uint64_t weight, const struct profile_event *event)
 {
-	stacks_for_each(stack, event) {
-		struct node *node = &tree->root;
+	return percent_of((double)weight, event->weight) / 100 >= tree->least;
+}
 
-		for (size_t left = stack->depth + with_comm;; left--) {
-			struct weights *weights = side == MATCH_BASE ? &node->base : &node->now;
+/* No more paths go through the node. Returns its parent. If it is light then so were its children,
+ * which leaves it the last. */
+static uint32_t close_node(struct tree *tree, const struct event_pair *pair, uint32_t index)
+{
+	const struct node *node = &tree->nodes[index];
+	struct node *parent = &tree->nodes[node->parent];
+	bool counts_base = tree->keeps_gone && pair->base;
 
-			weights->total += stack->weight;
-			if (!left) {
-				weights->self += stack->weight;
-				break;
-			}
-			node = get_child(tree, node, match, side,
-					 left > stack->depth ? stack->comm
-							     : stack->frames[left - 1]);
-			if (!node)
-				return -ENOMEM;
+	add_totals(&parent->now, &node->now);
+	add_totals(&parent->base, &node->base);
+	tree->largest_change =
+		MAX(tree->largest_change, fabs(pair_change(pair, node->base.self, node->now.self)));
+	if (!is_heavy(tree, node->now.total, pair->now) &&
+	    !(counts_base && is_heavy(tree, node->base.total, pair->base))) {
+		tree->omitted += node->now.total || counts_base;
+		tree->count--;
+	}
+	return node->parent;
+}
+
+int tree_make(struct tree *tree, const struct event_pair *pair, struct path_shape shape)
+{
+	AUTO(paths_done) struct paths paths = { 0 };
+	uint32_t open = 0;
+
+	TRY(paths_make(&paths, pair, shape));
+	TRY(ARRAY_RESERVE(tree->nodes, tree->capacity, 1));
+	tree->count = 1;
+	for (const struct path *path = paths.items; path < paths.items + paths.count; path++) {
+		uint32_t length = path_length(&paths, path);
+
+		while (tree->nodes[open].depth > path->shared)
+			open = close_node(tree, pair, open);
+		TRY(ARRAY_RESERVE(tree->nodes, tree->capacity, tree->count + length));
+		for (uint32_t step = path->shared; step < length; step++) {
+			const struct weights *before = &tree->nodes[open].now;
+
+			tree->nodes[tree->count] = (struct node){
+				paths.titles[path_rank(&paths, path, step)],
+				label_at(pair->labels, path_label(&paths, path, step)),
+				.offset = before->total - before->self,
+				.parent = open,
+				.depth = step + 1,
+			};
+			open = (uint32_t)tree->count++;
 		}
+
+		struct node *leaf = &tree->nodes[open];
+		struct weights *weights = path->side == MATCH_BASE ? &leaf->base : &leaf->now;
+
+		weights->self += path->stack->weight;
+		weights_add_total(weights, path->stack);
 	}
+	while (open)
+		open = close_node(tree, pair, open);
 	return 0;
-}
-
-static int compare_titles(const void *left, const void *right)
-{
-	const struct node *const *a = left, *const *b = right;
-
-	return (*a)->title == (*b)->title ? 0 : strcmp((*a)->title->name, (*b)->title->name);
-}
-
-static int link_children(struct tree *tree)
-{
-	AUTO_FREE struct node **nodes = calloc(tree->nodes.count + 1, sizeof(struct node *));
-	size_t count = 0;
-
-	if (!nodes)
-		return -ENOMEM;
-	hashmap_for_each(slot, &tree->nodes)
-		nodes[count++] = slot->value;
-	qsort(nodes, count, sizeof(struct node *), compare_titles);
-	while (count--) {
-		nodes[count]->sibling = nodes[count]->parent->child;
-		nodes[count]->parent->child = nodes[count];
-	}
-	return 0;
-}
-
-int tree_make(struct tree *tree, const struct event_pair *pair, bool with_comm)
-{
-	AUTO(match_done) struct matcher match = { pair->labels };
-
-	TRY(pair_match(pair, &match));
-	TRY(add_event(tree, pair->now, &match, MATCH_NOW, with_comm));
-	if (pair->base)
-		TRY(add_event(tree, pair->base, &match, MATCH_BASE, with_comm));
-	return link_children(tree);
 }
 
 void tree_done(struct tree *tree)
 {
-	hashmap_done_with_values(&tree->nodes);
-}
-
-const struct node *tree_next(const struct node *node, bool descend)
-{
-	if (descend && node->child)
-		return node->child;
-	while (node && !node->sibling)
-		node = node->parent;
-	return node ? node->sibling : NULL;
+	free(tree->nodes);
 }

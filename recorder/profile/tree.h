@@ -1,27 +1,27 @@
-/* recorder/profile/tree.h: an event's stacks merged from the root, by their titles or,
- * with a base, as match.h pairs them. */
+/* recorder/profile/tree.h: the paths of paths.h merged, less the nodes that are too light to show.
+ */
 #pragma once
-#include "recorder/profile/difference.h"
+#include "recorder/profile/paths.h"
 
 struct node {
 	const struct label *title; /* NULL at the root */
-	struct node *parent;
-	struct node *child, *sibling; /* in the order of their names */
+	const struct label *label; /* one of those that it stands for */
 	struct weights now, base;
-	uint32_t number, depth;
-	bool kernel, unknown;
+	uint64_t offset; /* the Total of the siblings before it, with those that are left out */
+	uint32_t parent, depth;
 };
 
-/* A zeroed tree is empty. It may not be moved once it is made. */
+/* Set what is to be left out, and zero the rest. */
 struct tree {
-	struct node root;
-	struct hashmap nodes; /* all but the root, by parent and title */
+	double least;    /* a node's share of the whole */
+	bool keeps_gone; /* that share of the base will do too */
+
+	struct node *nodes; /* the root first; each is followed by its children, in order of name */
+	size_t count, capacity;
+	size_t omitted;
+	double largest_change; /* in any node's Self */
 };
 
-/* `with_comm` puts the task's name under each stack. Returns 0 or -ENOMEM. */
-int tree_make(struct tree *tree, const struct event_pair *pair, bool with_comm);
+/* Returns 0 or -ENOMEM. */
+int tree_make(struct tree *tree, const struct event_pair *pair, struct path_shape shape);
 void tree_done(struct tree *tree);
-
-/* The next node, parents first, or NULL. Without `descend`, those above this one are passed over.
- */
-const struct node *tree_next(const struct node *node, bool descend);

@@ -3,11 +3,20 @@
 #pragma once
 #include "common/json.h"
 #include "recorder/profile/profile.h"
+#include "recorder/profile/stream.h"
 
 enum ordering {
 	ORDER_SELF,
 	ORDER_TOTAL,
 	ORDER_COUNT
+};
+
+/* What the table and its JSON list. */
+enum view_form {
+	FORM_ROWS,
+	FORM_CALLERS, /* trees, of stacks that narrow.h has cut */
+	FORM_CALLEES,
+	FORM_TIMELINE,
 };
 
 /* One event, and what it is compared with. */
@@ -17,6 +26,7 @@ struct event_pair {
 	const struct profile_event *base; /* or NULL */
 	double scale;                     /* of the base's weights */
 	const char *sample_word;          /* for the count of `now`; NULL is the plain one */
+	bool whole_names;                 /* in the flame graph */
 };
 
 struct view {
@@ -28,12 +38,17 @@ struct view {
 	uint64_t top;   /* rows for each event; 0 for all */
 	size_t width;   /* of the terminal that the table is for, or 0 */
 	bool normalize; /* scale the base to the same weight */
+	enum view_form form;
+	uint64_t slice;          /* the width of the timeline's */
+	enum choice short_names; /* by default in a terminal and the flame graph */
+	bool is_terminal;
 };
 
 void view_table(const struct view *view, struct buf *out);
 json_t *view_as_json(const struct view *view);
 
-void view_folded(const struct event_pair *pair, struct buf *out);
+void view_folded(const struct event_pair *pair, struct stream *out);
+void view_speedscope(const struct event_pair *pair, struct stream *out); /* needs a history */
 void view_flame_graph(const struct event_pair *pair, struct buf *out);
 
 /* Zeroed means none. */

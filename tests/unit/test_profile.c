@@ -3,6 +3,7 @@
 
 #include "recorder/profile/demangle.h"
 #include "recorder/profile/rows.h"
+#include "recorder/profile/short_name.h"
 #include "recorder/profile/tree.h"
 #include "recorder/symbols/symbols.h"
 #include "unit.h"
@@ -81,6 +82,47 @@ UNIT(a_name_that_would_explode_stays_mangled)
 	assert_string_equal(buf_text(&out), buf_text(&name));
 }
 
+UNIT(short_names_keep_what_names_the_function)
+{
+	static const char *const cases[][2] = {
+		{ "std::__cxx11::basic_string<char, std::char_traits<char> >::append(char const*)",
+		  "std::basic_string::append" },
+		{ "app::Map<int, void (*)(int)>::at[abi:cxx11](int) const & [clone .cold]",
+		  "app::Map::at [clone .cold]" },
+		{ "(anonymous namespace)::run(int) (inlined)",
+		  "(anonymous namespace)::run (inlined)" },
+		{ "f(int)::{lambda(int)#1}::operator()(int) const", "f::{lambda#1}::operator()" },
+		{ "std::operator<< <std::char_traits<char> >(std::ostream&, char)",
+		  "std::operator<<" },
+		{ "A<B<int> >::operator<(A const&)", "A::operator<" },
+		{ "A::operator>>(int&)", "A::operator>>" },
+		{ "A::operator*() const", "A::operator*" },
+		{ "A::operator[](int)", "A::operator[]" },
+		{ "A<int>::operator->()", "A::operator->" },
+		{ "operator new(unsigned long)@plt", "operator new@plt" },
+		{ "f<((1)>(2))>(int)", "f" },
+		{ "<alloc::vec::Vec<T,A> as core::ops::Drop>::drop",
+		  "<alloc::vec::Vec as core::ops::Drop>::drop" },
+		{ "app::call::<fn(u8) -> u8>::{closure#0}", "app::call::{closure#0}" },
+		{ "core::slice::<impl [T]>::sort", "core::slice::<impl [T]>::sort" },
+		{ "main.(*Server).run", "main.(*Server).run" },
+		{ "void app.Main.<init>(java.lang.String)", "void app.Main.<init>" },
+		{ "py::<module>:/srv/app/main.py", "py::<module>:main.py" },
+		{ "JS:*f /srv/my app/v.js:4:14", "JS:*f v.js:4:14" },
+		{ "JS:~ node:internal/timers:1:2", "JS:~ node:internal/timers:1:2" },
+		{ "half<open(int)", "half<open(int)" },
+		{ "", "" },
+	};
+	AUTO(buf_done) struct buf out = { 0 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
+		assert_string_equal(short_name(&out, cases[i][0], NAME_SHORT), cases[i][1]);
+	assert_string_equal(short_name(&out, "A<B<int> >::f(C<int>)", NAME_WITH_PARAMETERS),
+			    "A::f(C)");
+	assert_string_equal(short_name(&out, "A<B<int>, int>::f()", NAME_WITH_ARGUMENTS),
+			    "A<B, int>::f()");
+}
+
 static void add_random_stack(struct profile_event *event, struct stack *stack, uint64_t *seed,
 			     struct weights expected[FUNCTIONS])
 {
@@ -95,17 +137,41 @@ static void add_random_stack(struct profile_event *event, struct stack *stack, u
 	}
 	expected[stack->frames[0]].self += stack->weight;
 	for (size_t i = 0; i < FUNCTIONS; i++)
-		expected[i].total += present[i] ? stack->weight : 0;
+		if (present[i])
+			weights_add_total(&expected[i], stack);
 	assert_int_equal(profile_count(event, stack), 0);
 }
 
-static void assert_adds_up(const struct node *node)
+/* Each node's children lie side by side, and with its Self they fill it. */
+static void assert_adds_up(const struct tree *tree)
 {
-	uint64_t sum = node->now.self;
+	AUTO_FREE uint64_t *sums = calloc(tree->count, sizeof(*sums));
 
-	for (const struct node *child = node->child; child; child = child->sibling)
-		sum += child->now.total;
-	assert_int_equal(sum, node->now.total);
+	for (size_t i = 1; i < tree->count; i++) {
+		assert_int_equal(tree->nodes[i].offset, sums[tree->nodes[i].parent]);
+		sums[tree->nodes[i].parent] += tree->nodes[i].now.total;
+	}
+	for (size_t i = 0; i < tree->count; i++)
+		assert_int_equal(sums[i] + tree->nodes[i].now.self, tree->nodes[i].now.total);
+}
+
+/* A tree that leaves out light nodes has all the others, where they were. */
+static void assert_prunes(const struct tree *whole, const struct event_pair *pair)
+{
+	AUTO(tree_done) struct tree tree = { .least = 1.0 / 256 };
+	size_t at = 0;
+
+	assert_int_equal(tree_make(&tree, pair, (struct path_shape){ .with_comm = true }), 0);
+	for (const struct node *node = whole->nodes; node < whole->nodes + whole->count; node++) {
+		if (node->now.total * 256 < pair->now->weight)
+			continue;
+		assert_ptr_equal(tree.nodes[at].title, node->title);
+		assert_int_equal(tree.nodes[at].offset, node->offset);
+		assert_memory_equal(&tree.nodes[at++].now, &node->now, sizeof(node->now));
+	}
+	assert_int_equal(at, tree.count);
+	assert_in_range(at, FUNCTIONS, whole->count / 2);
+	assert_int_equal(tree.count + tree.omitted, whole->count);
 }
 
 UNIT(random_stacks_add_up)
@@ -133,10 +199,10 @@ UNIT(random_stacks_add_up)
 				    sizeof(*expected));
 		assert_true(!i || rows.items[i - 1].now.self >= rows.items[i].now.self);
 	}
-	assert_int_equal(tree_make(&tree, &pair, true), 0);
-	assert_int_equal(tree.root.now.total, event->weight);
-	for (const struct node *node = &tree.root; node; node = tree_next(node, true))
-		assert_adds_up(node);
+	assert_int_equal(tree_make(&tree, &pair, (struct path_shape){ .with_comm = true }), 0);
+	assert_int_equal(tree.nodes[0].now.total, event->weight);
+	assert_adds_up(&tree);
+	assert_prunes(&tree, &pair);
 }
 
 int main(void)
@@ -146,6 +212,7 @@ int main(void)
 		cmocka_unit_test(a_function_with_no_symbol_does_not_call_from_its_neighbour),
 		cmocka_unit_test(cpp_and_rust_are_demangled),
 		cmocka_unit_test(a_name_that_would_explode_stays_mangled),
+		cmocka_unit_test(short_names_keep_what_names_the_function),
 		cmocka_unit_test(random_stacks_add_up),
 	};
 

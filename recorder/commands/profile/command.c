@@ -6,9 +6,9 @@
 #include "common/notice.h"
 #include "recorder/commands/profile/options.h"
 #include "recorder/profile/advice.h"
-#include "recorder/profile/difference.h"
+#include "recorder/profile/slices.h"
 
-static int find_files(struct capture_set *set, const struct path_list *paths,
+static int find_files(struct capture_set *set, const struct text_list *paths,
 		      const struct profile_options *options, struct error *err)
 {
 	for (size_t i = 0; i < paths->count; i++)
@@ -81,22 +81,29 @@ static int pick_event(const struct view *view, bool exporting, const struct prof
 static int export(enum export_kind kind, const struct profile_options *options,
 		  const struct view *view, const struct profile_event *event, struct error *err)
 {
-	AUTO(buf_done) struct buf out = { 0 };
+	AUTO(outfile_done) struct outfile file = OUTFILE_INIT;
+	AUTO(stream_done) struct stream out = { 0 };
 	struct event_pair pair = pair_event(view, event);
 	const char *path = options->exports[kind];
 	struct pprof_merge merge = { 0 };
 
+	TRY(outfile_open(&file, path, 0666, err));
+	out.fd = file.fd;
 	if (kind == EXPORT_PPROF)
-		merge = view_pprof(view->profile, event, options->pprof_limits, &out);
+		merge = view_pprof(view->profile, event, options->pprof_limits, &out.text);
+	else if (kind == EXPORT_FLAME_GRAPH)
+		view_flame_graph(&pair, &out.text);
 	else
-		(kind == EXPORT_FOLDED ? view_folded : view_flame_graph)(&pair, &out);
-	if (merge.stacks && !out.failed)
+		(kind == EXPORT_FOLDED ? view_folded : view_speedscope)(&pair, &out);
+	if (out.rc < 0)
+		return error_set(err, -out.rc, "cannot write %s", path);
+	if (merge.stacks && !out.text.failed)
 		notice("to fit --pprof-limit, the %s lightest stacks, %.1f%% of the weight, have "
 		       "[merged] in place of %s",
 		       format_count(merge.stacks).text,
 		       percent_of((double)merge.weight, event->weight), merge.loss);
-	return out.failed ? error_no_memory(err)
-			  : outfile_replace(path, 0666, out.data, out.size, err);
+	return out.text.failed ? error_no_memory(err)
+			       : outfile_finish(&file, out.text.data, out.text.size, err);
 }
 
 static void say_warnings(const struct profile *profile, const char *side)
@@ -140,6 +147,27 @@ static size_t terminal_width(void)
 	return ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 ? window.ws_col : 0;
 }
 
+static int choose_slice(struct view *view, struct profile *profile, uint64_t wanted,
+			struct error *err)
+{
+	view->slice = slice_width(profile, wanted);
+	for (size_t i = 0; i < profile->event_count; i++)
+		if (view->form == FORM_TIMELINE && view->slice < NS_PER_SEC &&
+		    profile->events[i]->has_waits && profile->events[i]->history.count)
+			profile_warn(profile,
+				     "waits under --off-cpu-thresh are summed each second, so "
+				     "shorter slices may have them late");
+	if (slice_count(view->profile, view->slice) <= SLICES_MAX)
+		return 0;
+
+	int rc = error_usage(err, "--timeline would have %s slices, and may have %s",
+			     format_count(slice_count(view->profile, view->slice)).text,
+			     format_count(SLICES_MAX).text);
+
+	error_hint(err, "give a longer slice or none, or a span with --time");
+	return rc;
+}
+
 static int run(const struct profile_options *options, struct error *err)
 {
 	AUTO(labels_done) struct labels labels = { 0 };
@@ -151,12 +179,15 @@ static int run(const struct profile_options *options, struct error *err)
 	AUTO(capture_set_done) struct capture_set base_files = { &base_choice };
 	struct view view = { .profile = &profile,
 			     .base = options->bases.count ? &base : NULL,
-			     .event = options->choice.event,
+			     .event = options->choice.wall ? WALL_EVENT : options->choice.event,
 			     .by = options->choice.by,
 			     .order = options->order,
 			     .top = options->top,
 			     .width = terminal_width(),
-			     .normalize = options->normalize };
+			     .normalize = options->normalize,
+			     .form = options->form,
+			     .short_names = options->short_names,
+			     .is_terminal = isatty(STDOUT_FILENO) };
 
 	if (options->cache && access(options->cache, X_OK) < 0)
 		profile_warn(&profile, "the build-id cache %s cannot be used: %s", options->cache,
@@ -172,6 +203,8 @@ static int run(const struct profile_options *options, struct error *err)
 		warn_of_unpaired(&profile, &base, view.event, "base");
 		warn_of_unpaired(&base, &profile, view.event, "capture");
 	}
+	TRY(narrow_profile(&profile, view.base ? &base : NULL, &options->narrowing, err));
+	TRY(choose_slice(&view, &profile, options->choice.slice, err));
 	return show(options, &view, err);
 }
 

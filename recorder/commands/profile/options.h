@@ -4,27 +4,27 @@
 #pragma once
 #include "recorder/cli/option.h"
 #include "recorder/profile/gather.h"
+#include "recorder/profile/narrow.h"
 #include "recorder/profile/view.h"
 
 enum export_kind {
 	EXPORT_FLAME_GRAPH,
 	EXPORT_FOLDED,
 	EXPORT_PPROF,
+	EXPORT_SPEEDSCOPE,
 	EXPORT_COUNT
 };
 
-struct path_list {
-	const char **items;
-	size_t count, capacity;
-};
-
 struct profile_options {
-	struct path_list inputs, bases;
+	struct text_list inputs, bases;
 	struct sample_choice choice;
+	struct narrowing narrowing;
 	struct file_choice files;
 	struct time_request base_time;
 	struct pprof_limits pprof_limits;
 	enum ordering order;
+	enum view_form form;
+	enum choice short_names;
 	uint64_t top;
 	bool json, quiet, normalize;
 	const char *cache;

@@ -1,0 +1,26 @@
+/* recorder/profile/waits.h: the samples of off-CPU events, in lrec's form and in both of perf's.
+ * Each stands for the nanoseconds of its period, which end at its time. */
+#pragma once
+#include "recorder/profile/profile.h"
+#include "recorder/tasks/task_table.h"
+
+/* What a task was doing for the time that the event's samples stand for. */
+enum task_state state_of_event(const struct schema_event *event);
+
+/* perf's newer form has the task, the time waited, the call chain and the cgroup in its raw data,
+ * and other things in their own fields. */
+static inline bool waits_are_packed(const struct perf_event_attr *attr)
+{
+	return (attr->sample_type & PERF_SAMPLE_RAW) &&
+	       !(attr->sample_type & PERF_SAMPLE_CALLCHAIN);
+}
+
+/* Puts them in their places. The chain lasts until `room` changes. Returns 0, -EBADMSG or -ENOMEM.
+ */
+int wait_unpack(struct sample *sample, const struct task_table *tasks, struct buf *room);
+
+/* perf sums short waits over the whole capture, and gives the sums times that no clock reaches. */
+static inline bool wait_is_timeless(const struct sample *sample)
+{
+	return sample->origin.time >= UINT64_MAX << 32;
+}
