@@ -153,6 +153,25 @@ struct elf_debug_link elf_debug_link(int fd)
 	return link;
 }
 
+/* Both sections hold a path and an id. DWARF 5's has a version and a flag before them, and the
+ * id's size between. */
+struct elf_supplement elf_supplement(int fd)
+{
+	Elf64_Shdr gnu = find_section(fd, ".gnu_debugaltlink");
+	Elf64_Shdr section = gnu.sh_size ? gnu : find_section(fd, ".debug_sup");
+	size_t skipped = gnu.sh_size ? 0 : 3, size = section.sh_size - skipped;
+	struct elf_supplement link = { 0 };
+
+	if (size >= sizeof(link.path) ||
+	    file_read_at(fd, link.path, size, section.sh_offset + skipped) < 0)
+		return (struct elf_supplement){ 0 };
+
+	size_t id = MIN(strlen(link.path) + 1 + !gnu.sh_size, size);
+
+	link.id = build_id_make(link.path + id, size - id);
+	return link;
+}
+
 static bool find_in_notes(const uint8_t *notes, size_t size, size_t alignment, struct build_id *ret)
 {
 	for (size_t at = 0; at + sizeof(Elf32_Nhdr) <= size;) {

@@ -39,6 +39,15 @@ struct elf_debug_link {
 
 struct elf_debug_link elf_debug_link(int fd);
 
+/* The file that dwz has moved the DWARF of several files to. */
+struct elf_supplement {
+	char path[PATH_MAX]; /* or empty */
+	struct build_id id;
+};
+
+/* What a debug file says of that. For DWARF 5's kind, the supplement says the id of itself too. */
+struct elf_supplement elf_supplement(int fd);
+
 /* These return 0, -ENOEXEC for what is not ELF, -ENODATA for an image with no id, or -errno. */
 int elf_build_id(int fd, struct build_id *ret);
 int elf_kernel_build_id(struct build_id *ret);                   /* of the running kernel */

@@ -18,7 +18,7 @@
 #include "common/hashmap.h"
 #include "common/shortage.h"
 #include "recorder/host/privilege.h"
-#include "recorder/images/elf_file.h"
+#include "recorder/images/debuginfod.h"
 #include "recorder/images/id_cache.h"
 #include "recorder/images/mmap_probe.h"
 
@@ -265,6 +265,16 @@ static int open_in_cache(const char *cache, const struct build_id *id, enum cach
 				 : -ENOENT;
 }
 
+static int open_fetched(const struct build_id *id, enum debuginfod_kind kind)
+{
+	AUTO(buf_done) struct buf folder = { 0 };
+
+	return id->size && debuginfod_cache(&folder)
+		       ? open_regular(0, "%s/%s/%s", buf_text(&folder), build_id_format(id).text,
+				      debuginfod_kind_names[kind])
+		       : -ENOENT;
+}
+
 /* `perf buildid-cache -a` files a debug file as "elf" too, and its offsets are not the image's. */
 static int open_cached_image(const struct image_ref *ref)
 {
@@ -277,7 +287,7 @@ static int open_cached_image(const struct image_ref *ref)
 		if (fd >= 0 && !elf_is_debug_only(fd))
 			return fd_take(&fd);
 	}
-	return -ENOENT;
+	return if_image(ref, open_fetched(&ref->id, DEBUGINFOD_EXECUTABLE), false);
 }
 
 /* Capabilities serve only for what a process of this host has mapped. */
@@ -363,12 +373,50 @@ int image_open_debug(const struct image_ref *ref, int image, const char *section
 	search.link = elf_debug_link(image);
 	if (offer(&search, open_in_cache(ref->cache, &search.id, CACHE_DEBUG)) ||
 	    offer(&search, open_in_cache(ref->cache, &search.id, CACHE_ELF)) ||
+	    offer(&search, open_fetched(&search.id, DEBUGINFOD_DEBUGINFO)) ||
 	    search_root(&search, 0, ref->path) || !ref->pid)
 		return search.found;
 	set_privileged(ref, true);
 	search_root(&search, ref->pid, ref->path);
 	set_privileged(ref, false);
 	return search.found;
+}
+
+int image_open_dwarf(const struct image_ref *ref, int image)
+{
+	int fd = image_open_debug(ref, image, ".debug_info");
+
+	return fd == -ENOENT ? image_open_debug(ref, image, ".zdebug_info") : fd;
+}
+
+static int if_supplement(const struct elf_supplement *link, int fd)
+{
+	struct elf_supplement own = fd < 0 ? (struct elf_supplement){ 0 } : elf_supplement(fd);
+
+	if (fd >= 0 && (has_build_id(fd, &link->id) || (!*own.path && build_id_equal(&own.id, &link->id))))
+		return fd;
+	fd_close(&fd);
+	return -ENOENT;
+}
+
+int image_open_supplement(int debug, const struct elf_supplement *link)
+{
+	struct build_id_text hex = build_id_format(&link->id);
+	char folder[PATH_MAX] = "";
+
+	if (*link->path != '/' && readlink(descriptor_path(debug).text, folder, sizeof(folder) - 1) > 0)
+		*(strrchr(folder, '/') ?: folder) = '\0';
+
+	int fd = if_supplement(link, open_regular(0, "%s/%s", folder, link->path));
+
+	if (fd < 0)
+		fd = if_supplement(link, open_regular(0, DEBUG_ROOT "/.build-id/%.2s/%s.debug", hex.text, hex.text + 2));
+	return fd < 0 ? if_supplement(link, open_fetched(&link->id, DEBUGINFOD_DEBUGINFO)) : fd;
+}
+
+int image_open_source(const char *path)
+{
+	return open_regular(0, "%s", path);
 }
 
 bool image_is_at(int fd, const char *path)

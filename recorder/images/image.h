@@ -3,14 +3,14 @@
  * An image is looked for in this order:
  *   1. through its process: /proc/PID/map_files, /proc/PID/root and /proc/PID/exe;
  *   2. at its path, or for [vdso] in lrec's own memory;
- *   3. in the build-id cache.
+ *   3. in the build-id cache, and in debuginfod's.
  * A file is taken only if it has the mapping's build id; or, where that is not known, if it has the
  * mapping's inode and has not been written since.
  *
  * Paths come from other users' processes, and may by now name anything. The calls that open block,
  * so in a live capture they belong on a worker. */
 #pragma once
-#include "common/image_id.h"
+#include "recorder/images/elf_file.h"
 
 #define VDSO_PATH "[vdso]"
 #define KERNEL_PATH "[kernel.kallsyms]"
@@ -46,12 +46,22 @@ int image_open(const struct image_ref *ref);
 
 /* Opens the first file of the same build as `image` that has the section, such as ".symtab":
  *   1. the image itself;
- *   2. its entries in the build-id cache, "debug" and "elf";
+ *   2. its entries in the build-id cache, "debug" and "elf", and in debuginfod's cache;
  *   3. /usr/lib/debug/.build-id/NN/REST.debug;
  *   4. what its .gnu_debuglink names: beside it, in .debug/ there, and below /usr/lib/debug.
  * The last two are tried in lrec's root and then in the process's. A file must have the image's
  * build id, or without one the link's CRC. Returns a descriptor or -ENOENT. */
 int image_open_debug(const struct image_ref *ref, int image, const char *section);
+
+/* The same for DWARF's description of the code, under either of its names. */
+int image_open_dwarf(const struct image_ref *ref, int image);
+
+/* Opens the file that dwz made for the one in `debug`, by its path or its id. Returns a descriptor
+ * or -ENOENT. */
+int image_open_supplement(int debug, const struct elf_supplement *link);
+
+/* Opens a regular file that has contents. Returns a descriptor or -errno. */
+int image_open_source(const char *path);
 
 /* Stands in for a build id: it differs between builds. One of these two bits is set. */
 #define CHECKSUM_HAS_ID 1
