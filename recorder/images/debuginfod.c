@@ -9,15 +9,21 @@ typedef int find_fn(client_t *client, const unsigned char *id, int size, char **
 static struct {
 	client_t *(*debuginfod_begin)(void);
 	void (*debuginfod_end)(client_t *client);
-	void (*debuginfod_set_progressfn)(client_t *client, int (*progress)(client_t *, long, long));
+	void (*debuginfod_set_progressfn)(client_t *client,
+					  int (*progress)(client_t *, long, long));
 	void (*debuginfod_set_user_data)(client_t *client, void *data);
 	void *(*debuginfod_get_user_data)(client_t *client);
 	find_fn *debuginfod_find_debuginfo, *debuginfod_find_executable;
-	int (*debuginfod_find_source)(client_t *client, const unsigned char *id, int size, const char *name, char **ret_path);
+	int (*debuginfod_find_source)(client_t *client, const unsigned char *id, int size,
+				      const char *name, char **ret_path);
 } library;
 
 /* In the same order. */
-#define DEBUGINFOD_FUNCTIONS(each) each(debuginfod_begin) each(debuginfod_end) each(debuginfod_set_progressfn) each(debuginfod_set_user_data) each(debuginfod_get_user_data) each(debuginfod_find_debuginfo) each(debuginfod_find_executable) each(debuginfod_find_source)
+#define DEBUGINFOD_FUNCTIONS(each)                                                       \
+	each(debuginfod_begin) each(debuginfod_end) each(debuginfod_set_progressfn)      \
+		each(debuginfod_set_user_data) each(debuginfod_get_user_data)            \
+			each(debuginfod_find_debuginfo) each(debuginfod_find_executable) \
+				each(debuginfod_find_source)
 
 const char *const debuginfod_kind_names[] = { "debuginfo", "executable", "source" };
 
@@ -40,12 +46,14 @@ bool debuginfod_cache(struct buf *out)
 static int load(struct error *err)
 {
 #ifdef LREC_STATIC
-	int rc = error_plain(err, ENOSYS, "--debuginfod needs libdebuginfod, which a static lrec cannot load");
+	int rc = error_plain(err, ENOSYS,
+			     "--debuginfod needs libdebuginfod, which a static lrec cannot load");
 
 	error_hint(err, "fetch with debuginfod-find, whose cache lrec reads");
 	return rc;
 #else
-	static const struct library file = { "libdebuginfod.so.1", "--debuginfod needs libdebuginfod", "libdebuginfod1" };
+	static const struct library file = { "libdebuginfod.so.1",
+					     "--debuginfod needs libdebuginfod", "libdebuginfod1" };
 
 	return LIBRARY_LOAD(library, DEBUGINFOD_FUNCTIONS, &file, err);
 #endif
@@ -76,9 +84,11 @@ void debuginfod_done(struct debuginfod *servers)
 		library.debuginfod_end(TAKE(servers->client));
 }
 
-int debuginfod_fetch(struct debuginfod *servers, enum debuginfod_kind kind, const struct build_id *id, const char *name)
+int debuginfod_fetch(struct debuginfod *servers, enum debuginfod_kind kind,
+		     const struct build_id *id, const char *name)
 {
-	find_fn *find = kind == DEBUGINFOD_DEBUGINFO ? library.debuginfod_find_debuginfo : library.debuginfod_find_executable;
+	find_fn *find = kind == DEBUGINFOD_DEBUGINFO ? library.debuginfod_find_debuginfo
+						     : library.debuginfod_find_executable;
 	AUTO_FREE char *path = NULL;
 
 	if (!servers->client || !id->size || build_id_is_unknown(id))
@@ -86,7 +96,8 @@ int debuginfod_fetch(struct debuginfod *servers, enum debuginfod_kind kind, cons
 	servers->name = name;
 
 	int fd = kind == DEBUGINFOD_SOURCE
-			 ? library.debuginfod_find_source(servers->client, id->bytes, id->size, name, &path)
+			 ? library.debuginfod_find_source(servers->client, id->bytes, id->size,
+							  name, &path)
 			 : find(servers->client, id->bytes, id->size, &path);
 
 	servers->progress(NULL, 0, 0);

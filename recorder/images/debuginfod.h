@@ -26,9 +26,11 @@ struct debuginfod {
 	const char *name; /* of what is being fetched */
 };
 
-int debuginfod_open(struct debuginfod *servers, debuginfod_progress_fn *progress, struct error *err);
+int debuginfod_open(struct debuginfod *servers, debuginfod_progress_fn *progress,
+		    struct error *err);
 void debuginfod_done(struct debuginfod *servers);
 
 /* `name` is what to call the file, and for a source its path. Returns a descriptor, -ENOENT if no
  * server has it, or -errno. */
-int debuginfod_fetch(struct debuginfod *servers, enum debuginfod_kind kind, const struct build_id *id, const char *name);
+int debuginfod_fetch(struct debuginfod *servers, enum debuginfod_kind kind,
+		     const struct build_id *id, const char *name);

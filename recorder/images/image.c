@@ -393,7 +393,8 @@ static int if_supplement(const struct elf_supplement *link, int fd)
 {
 	struct elf_supplement own = fd < 0 ? (struct elf_supplement){ 0 } : elf_supplement(fd);
 
-	if (fd >= 0 && (has_build_id(fd, &link->id) || (!*own.path && build_id_equal(&own.id, &link->id))))
+	if (fd >= 0 &&
+	    (has_build_id(fd, &link->id) || (!*own.path && build_id_equal(&own.id, &link->id))))
 		return fd;
 	fd_close(&fd);
 	return -ENOENT;
@@ -404,13 +405,15 @@ int image_open_supplement(int debug, const struct elf_supplement *link)
 	struct build_id_text hex = build_id_format(&link->id);
 	char folder[PATH_MAX] = "";
 
-	if (*link->path != '/' && readlink(descriptor_path(debug).text, folder, sizeof(folder) - 1) > 0)
+	if (*link->path != '/' &&
+	    readlink(descriptor_path(debug).text, folder, sizeof(folder) - 1) > 0)
 		*(strrchr(folder, '/') ?: folder) = '\0';
 
 	int fd = if_supplement(link, open_regular(0, "%s/%s", folder, link->path));
 
 	if (fd < 0)
-		fd = if_supplement(link, open_regular(0, DEBUG_ROOT "/.build-id/%.2s/%s.debug", hex.text, hex.text + 2));
+		fd = if_supplement(link, open_regular(0, DEBUG_ROOT "/.build-id/%.2s/%s.debug",
+						      hex.text, hex.text + 2));
 	return fd < 0 ? if_supplement(link, open_fetched(&link->id, DEBUGINFOD_DEBUGINFO)) : fd;
 }
 

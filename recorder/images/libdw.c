@@ -10,7 +10,8 @@ int libdw_load(struct error *err UNUSED)
 #if defined(LREC_LINK_LIBDW)
 	return LIBRARY_LINK(libdw, LIBDW_FUNCTIONS);
 #elif defined(LREC_HAVE_LIBDW)
-	static const struct library library = { "libdw.so.1", "reading DWARF needs libdw", "libdw1" };
+	static const struct library library = { "libdw.so.1", "reading DWARF needs libdw",
+						"libdw1" };
 
 	return LIBRARY_LOAD(libdw, LIBDW_FUNCTIONS, &library, err);
 #else

@@ -15,6 +15,7 @@ enum {
 struct named_frame {
 	uint32_t label;
 	unsigned traits;
+	uint32_t place; /* or 0 */
 };
 
 struct named_address {
@@ -158,9 +159,11 @@ static void name_generated(struct frame_namer *namer, const struct process *proc
 
 	for (size_t tried = 0; !settled;) {
 		process = task_table_process(namer->tasks, pid);
-		settled = resolve_jit(namer->resolver, pid, process ? process->leader.born_at : 0, address,
-				      &frame->label, &reused) || pid == maker;
-		pid = process && process->parent && ++tried < ANCESTORS_MAX ? process->parent : maker;
+		settled = resolve_jit(namer->resolver, pid, process ? process->leader.born_at : 0,
+				      address, &frame->label, &reused) ||
+			  pid == maker;
+		pid = process && process->parent && ++tried < ANCESTORS_MAX ? process->parent
+									    : maker;
 	}
 	frame->traits = traits_of(label_of(namer, frame->label)) | (reused ? FRAME_REUSED : 0);
 }
@@ -199,6 +202,25 @@ static struct named_frame name_in_part(struct frame_namer *namer, const struct c
 	return (struct named_frame){ label, traits_of(label_of(namer, label)) };
 }
 
+static struct named_frame with_place(struct frame_namer *namer, const struct chain_part *part,
+				     uint64_t address, bool is_return, struct named_frame frame)
+{
+	struct resolver *resolver = namer->resolver;
+	bool wanted = resolver->places.use || (resolver->places.weighs_leaves && !is_return);
+	uint32_t place = frame.label;
+
+	if (!wanted || (frame.traits & FRAME_GENERATED) || resolver->failed ||
+	    resolver->labels->failed)
+		return frame;
+	if (part->marker == PERF_CONTEXT_USER)
+		place = resolve_user_place(resolver, part->process, address - is_return, place);
+	else if (part->marker == PERF_CONTEXT_KERNEL)
+		place = resolve_kernel_place(resolver, address - is_return, place);
+	frame.place = resolver->places.weighs_leaves && place != frame.label ? place : 0;
+	frame.label = resolver->places.use ? place : frame.label;
+	return frame;
+}
+
 /* A return address is named for the call before it, which may have been the last instruction of
  * another function. But no call comes before a trampoline, and an address with no mappings is shown
  * as it is. */
@@ -210,8 +232,8 @@ __attribute__((noinline)) static struct named_frame name_afresh(struct frame_nam
 
 	if (!is_return || (frame.traits & FRAME_TRAMPOLINE) ||
 	    label_of(namer, frame.label)->unknown == UNKNOWN_NO_SIDEBAND)
-		return frame;
-	return name_in_part(namer, part, address, true);
+		return with_place(namer, part, address, false, frame);
+	return with_place(namer, part, address, true, name_in_part(namer, part, address, true));
 }
 
 static inline struct named_frame name_address(struct frame_namer *namer,
@@ -325,6 +347,11 @@ static void note_user_frames(const struct frame_namer *namer, const struct stack
 		facts->script = namer->traits[i] & of_script ? namer->traits[i] : 0;
 }
 
+static bool is_same_function(const struct frame_namer *namer, uint32_t a, uint32_t b)
+{
+	return a == b || label_of(namer, a)->function == label_of(namer, b)->function;
+}
+
 struct chain_facts name_frames(struct frame_namer *namer, const struct frame_source *source,
 			       struct stack *stack)
 {
@@ -341,7 +368,11 @@ struct chain_facts name_frames(struct frame_namer *namer, const struct frame_sou
 	namer->resolver->time = sample->origin.time;
 	enter(namer, &part, sampled_in);
 	stack->depth = 0;
-	put_frame(namer, stack, name_address(namer, &part, sample->ip, false));
+
+	struct named_frame leaf = name_address(namer, &part, sample->ip, false);
+
+	put_frame(namer, stack, leaf);
+	facts.leaf = leaf.place;
 	if (sampled_in == PERF_CONTEXT_USER)
 		facts.any = namer->traits[0];
 	for (uint64_t marker = 0; at != end;) {
@@ -364,7 +395,7 @@ struct chain_facts name_frames(struct frame_namer *namer, const struct frame_sou
 		 */
 		struct named_frame frame = name_first(namer, &part, address, kernel_traits);
 
-		if (!is_first || frame.label != stack->frames[0]) {
+		if (!is_first || !is_same_function(namer, frame.label, leaf.label)) {
 			put_frame(namer, stack, frame);
 			facts.skidded |= is_first && precise && part.marker == sampled_in;
 		}

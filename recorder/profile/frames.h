@@ -31,6 +31,7 @@ struct chain_facts {
 	unsigned script;    /* of the innermost that is generated or an interpreter */
 	unsigned outermost; /* of the last that is in code */
 	uint32_t outermost_label;
+	uint32_t leaf; /* the sampled address's place, if leaves are weighed and it has one; or 0 */
 };
 
 struct frame_namer;

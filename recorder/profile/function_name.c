@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "recorder/profile/labels.h"
+
 #define HASH_DIGITS 16
 
 /* In these, # stands for a number and % for a hash. Not among them are the suffixes of code that is
@@ -13,6 +15,8 @@ static const char *const suffixes[] = {
 	".constprop.#", ".isra.#", ".part.#", ".cold", ".cold.#", ".clone.#", ".lto_priv.#",
 	".localalias", ".localalias.#", ".llvm.#", ".__uniq.#", ".specialized.#", ".argprom",
 	".argelim",
+	/* lrec's own */
+	INLINED_MARK,
 	/* Rust, demangled by another tool or not at all */
 	"::h%", "17h%E",
 	/* WebAssembly in V8 */

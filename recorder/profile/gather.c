@@ -156,7 +156,8 @@ static int gather_file(void *context, const struct capture_file *file, struct re
 	if (rc < 0 && rc != -EBADMSG)
 		return rc;
 	for (size_t i = 0; i < gatherer->event_count; i++)
-		if (skid_mend(gatherer->events[i].counted, &gatherer->events[i].skidded) < 0)
+		if (skid_mend(profile->labels, gatherer->events[i].counted,
+			      &gatherer->events[i].skidded) < 0)
 			return error_no_memory(err);
 	/* The two kinds of record tell of the same loss. */
 	profile->lost += MAX(gatherer->lost_records, gatherer->lost_samples);

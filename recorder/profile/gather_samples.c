@@ -149,6 +149,9 @@ static int count(struct gatherer *gatherer, const struct schema_event *event, ui
 
 	gatherer->stack->weight = target->sample_ns ?: weight;
 	gatherer->stack->samples = 1;
+	if (gatherer->leaf)
+		TRY(places_weigh(&gatherer->resolver->places, target->counted, gatherer->leaf,
+				 gatherer->stack->weight));
 	return gatherer->choice->history && gatherer->time
 		       ? count_with_time(gatherer, counted)
 		       : profile_count(counted, gatherer->stack);
@@ -199,6 +202,7 @@ static void name_sample(struct gatherer *gatherer, const struct schema_event *ev
 	if (gatherer->time)
 		note_time(&gatherer->first_time, &gatherer->last_time, gatherer->time);
 	gatherer->skidded = facts.skidded;
+	gatherer->leaf = facts.leaf;
 	/* Samples come in runs of one task. */
 	if (!gatherer->stack->comm ||
 	    strcmp(comm, label_at(profile->labels, gatherer->stack->comm)->name) != 0)

@@ -37,6 +37,7 @@ struct gatherer {
 	struct frame_namer *namer;
 	struct stack *stack; /* of the sample at hand */
 	bool skidded;
+	uint32_t leaf;          /* as in struct chain_facts */
 	uint64_t time;          /* for the history, or 0 */
 	uint32_t thread;        /* likewise */
 	struct hashmap threads; /* their labels, by id and name */

@@ -11,6 +11,14 @@ const char *path_tail(const char *path)
 	return slash && slash[1] ? slash + 1 : path;
 }
 
+size_t unmarked_length(const char *name)
+{
+	size_t length = strlen(name), mark = strlen(INLINED_MARK);
+
+	return length > mark && !strcmp(name + length - mark, INLINED_MARK) ? length - mark
+									    : length;
+}
+
 static bool is_same(const struct label *a, const struct label *b)
 {
 	return a->unknown == b->unknown && !strcmp(a->name, b->name) &&
@@ -31,7 +39,7 @@ static struct label *insert(struct labels *labels, uint64_t key, const struct la
 	*label = *wanted;
 	label->name = memcpy(text, wanted->name, name_size);
 	label->detail = memcpy(text + name_size, wanted->detail, detail_size);
-	label->id = label->title = (uint32_t)labels->count;
+	label->id = label->title = label->function = (uint32_t)labels->count;
 	labels->items[labels->count++] = label;
 	return TAKE(label);
 }
@@ -77,6 +85,17 @@ uint32_t labels_add(struct labels *labels, struct label wanted)
 	if (label && is_new)
 		label->title = find_title(labels, label);
 	return label ? label->id : 0;
+}
+
+struct label *labels_add_place(struct labels *labels, uint32_t function, size_t size)
+{
+	AUTO_FREE struct label *label = labels->failed ? NULL : malloc(size);
+
+	if (!label || ARRAY_RESERVE(labels->items, labels->capacity, labels->count + 1) < 0)
+		return NULL;
+	*label = *label_at(labels, function);
+	label->id = (uint32_t)labels->count;
+	return labels->items[labels->count++] = TAKE(label);
 }
 
 void labels_done(struct labels *labels)

@@ -6,7 +6,8 @@
 #include "common/hashmap.h"
 
 #define UNKNOWN_NAME "[unknown]"
-#define JIT_NAME "[jit]" /* the file of generated code */
+#define INLINED_MARK " (inlined)" /* ends the name of a function where it is inlined */
+#define JIT_NAME "[jit]"          /* the file of generated code */
 
 /* Why code has no name. */
 enum unknown_cause {
@@ -33,6 +34,9 @@ struct label {
 	/* The label with no detail that stands for it in pictures and comparisons, where a function
 	 * is the same in any build of its program. */
 	uint32_t title;
+
+	uint32_t function;  /* its own id, unless it is a place: see places.h */
+	const char *source; /* a file that an inlined function has a line in, or NULL */
 };
 
 struct labels {
@@ -44,12 +48,18 @@ struct labels {
 
 /* Finds or adds a label like `wanted`, whose detail may be NULL. Returns its id. */
 uint32_t labels_add(struct labels *labels, struct label wanted);
+
+/* Adds a copy of a function's label at the start of `size` bytes. Gives NULL without memory. */
+struct label *labels_add_place(struct labels *labels, uint32_t function, size_t size);
 void labels_done(struct labels *labels);
 
 static inline const struct label *label_at(const struct labels *labels, uint32_t id)
 {
 	return labels->items[id];
 }
+
+/* The length of a name without INLINED_MARK. */
+size_t unmarked_length(const char *name);
 
 /* What follows the last slash. */
 const char *path_tail(const char *path);

@@ -6,9 +6,8 @@
 
 #include "common/text.h"
 #include "recorder/profile/function_name.h"
+#include "recorder/profile/places.h"
 #include "recorder/profile/short_name.h"
-
-#define INLINED_MARK " (inlined)"
 
 /* perf inject --jit makes a file of each function. */
 static bool label_is_generated(const struct label *label)
@@ -100,14 +99,33 @@ static unsigned judge(struct narrower *narrower, uint32_t id)
 {
 	const struct label *label = label_at(narrower->labels, id);
 	const char *title = label_at(narrower->labels, label->title)->name;
-	const char *mark = strstr(title, INLINED_MARK);
 
 	narrower->name.size = 0;
-	buf_add(&narrower->name, title, mark ? (size_t)(mark - title) : strlen(title));
+	buf_add(&narrower->name, title, unmarked_length(title));
 	narrower->failed |= function_name_split(&narrower->parts, buf_text(&narrower->name)) < 0;
 	return JUDGED | match(narrower, &narrower->wanted->focus, title, FOCUSED) |
 	       match(narrower, &narrower->wanted->ignore, title, IGNORED) |
 	       match(narrower, &narrower->pivot, title, PIVOT) | (is_managed(label) ? MANAGED : 0);
+}
+
+static unsigned judge_once(struct narrower *narrower, uint32_t id)
+{
+	uint8_t *verdict = &narrower->verdicts[id];
+
+	return *verdict = *verdict ?: (uint8_t)judge(narrower, id);
+}
+
+/* A place is kept or left out for the functions that are inlined there too. */
+static uint8_t judge_frame(struct narrower *narrower, uint32_t id)
+{
+	const struct label *label = label_at(narrower->labels, id);
+	const struct place *place = place_of(label);
+	unsigned verdict = judge_once(narrower, label->function);
+
+	if (place)
+		for (const struct place_line *line = place->line; line->caller; line = line->caller)
+			verdict |= judge_once(narrower, line->inlined) & (FOCUSED | IGNORED);
+	return (uint8_t)verdict;
 }
 
 /* Returns whether the stack has the pivot. */
@@ -135,7 +153,7 @@ static bool edit(void *context, const struct stack *stack, struct stack *ret)
 	for (uint32_t i = 0; i < stack->depth; i++) {
 		uint8_t *verdict = &narrower->verdicts[stack->frames[i]];
 
-		all |= *verdict = *verdict ?: (uint8_t)judge(narrower, stack->frames[i]);
+		all |= *verdict = *verdict ?: judge_frame(narrower, stack->frames[i]);
 	}
 	narrower->seen |= all;
 	if ((wanted->focus.count && !(all & FOCUSED)) || (all & IGNORED) ||
@@ -223,7 +241,8 @@ static int refuse_pivot(struct narrower *narrower, size_t label_count, struct er
 	struct nearest nearest = { narrower->pivot.items[0] };
 	int rc = error_usage(err, "no sample has the function '%s'", nearest.typed);
 
-	error_hint(err, "--top 0 lists the functions, and a * in a name stands for any text");
+	error_hint(err, "--top 0 lists the functions, --inline adds those that are inlined, and a "
+			"* in a name stands for any text");
 	for (uint32_t id = 0; id < label_count; id++) {
 		const char *name = label_at(narrower->labels, id)->name;
 
@@ -245,6 +264,13 @@ static void warn_of_unmatched(const struct narrower *narrower, struct profile *p
 				     patterns->items[i]);
 }
 
+bool narrowing_is_asked(const struct narrowing *narrowing)
+{
+	return narrowing->callers || narrowing->callees || narrowing->focus.count ||
+	       narrowing->ignore.count || narrowing->states || narrowing->no_native ||
+	       narrowing->merge_threads;
+}
+
 int narrow_profile(struct profile *profile, struct profile *base, const struct narrowing *narrowing,
 		   struct error *err)
 {
@@ -253,8 +279,7 @@ int narrow_profile(struct profile *profile, struct profile *base, const struct n
 	struct narrower narrower = { narrowing, { &pivot, !!pivot }, profile->labels };
 	size_t label_count = profile->labels->count;
 
-	if (!pivot && !narrowing->focus.count && !narrowing->ignore.count && !narrowing->states &&
-	    !narrowing->no_native && !narrowing->merge_threads)
+	if (!narrowing_is_asked(narrowing))
 		return 0;
 	if (rewrite(&narrower, (struct profile *[]){ profile, base, NULL }) < 0)
 		return error_no_memory(err);

@@ -23,3 +23,4 @@ struct narrowing {
  * callers and callees an error. */
 int narrow_profile(struct profile *profile, struct profile *base, const struct narrowing *narrowing,
 		   struct error *err);
+bool narrowing_is_asked(const struct narrowing *narrowing);

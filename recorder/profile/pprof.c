@@ -5,6 +5,7 @@
 #include <zlib.h>
 
 #include "common/text.h"
+#include "recorder/profile/places.h"
 #include "recorder/profile/view.h"
 
 enum profile_field {
@@ -27,13 +28,27 @@ enum {
 };
 enum {
 	MAPPING_ID = 1,
-	MAPPING_FILE = 5,
-	MAPPING_HAS_FUNCTIONS = 7
+	MAPPING_START,
+	MAPPING_LIMIT,
+	MAPPING_OFFSET,
+	MAPPING_FILE,
+	MAPPING_BUILD_ID,
+	MAPPING_HAS_FUNCTIONS,
+	MAPPING_HAS_FILES,
+	MAPPING_HAS_LINES,
+	MAPPING_HAS_INLINED
 };
 enum {
 	LOCATION_ID = 1,
 	LOCATION_MAPPING,
-	LOCATION_LINE = 4
+	LOCATION_ADDRESS,
+	LOCATION_LINE
+};
+enum {
+	FUNCTION_ID = 1,
+	FUNCTION_NAME,
+	FUNCTION_FILE = 4,
+	FUNCTION_FIRST_LINE
 };
 
 #define GZIP_WINDOW (15 + 16)
@@ -41,9 +56,9 @@ enum {
 
 struct encoder {
 	struct labels *labels;
-	struct labels strings;   /* a label's id is its index in the string table */
-	struct hashmap mappings; /* the strings that have one */
-	bool *located;           /* by label */
+	struct labels strings;              /* a label's id is its index in the string table */
+	struct hashmap mappings, functions; /* to their ids */
+	bool *located;                      /* by label */
 	struct buf profile, message, inner;
 };
 
@@ -88,29 +103,85 @@ static uint32_t string(struct encoder *encoder, const char *text)
 	return labels_add(&encoder->strings, (struct label){ text });
 }
 
-/* A mapping that claims to have its functions keeps pprof from looking for the file. */
-static uint32_t get_mapping(struct encoder *encoder, const char *path)
+/* Returns whether the key is new. */
+static bool get_id(struct encoder *encoder, struct hashmap *ids, uint64_t key, uint64_t *ret)
 {
-	uint32_t file = string(encoder, path);
+	uint64_t *id = hashmap_get_or_add(ids, key, sizeof(*id));
+	bool is_new = id && !*id;
 
-	if (!hashmap_get(&encoder->mappings, file)) {
-		encoder->profile.failed |= hashmap_put(&encoder->mappings, file, encoder) < 0;
-		add_number(&encoder->inner, MAPPING_ID, file + 1);
-		add_number(&encoder->inner, MAPPING_FILE, file);
-		add_number(&encoder->inner, MAPPING_HAS_FUNCTIONS, true);
-		add_body(&encoder->profile, PROFILE_MAPPING, &encoder->inner);
-	}
-	return file + 1;
+	encoder->profile.failed |= !id;
+	if (is_new)
+		*id = ids->count;
+	*ret = id ? *id : 0;
+	return is_new;
 }
 
-/* Each function has one location, and both have the label's id plus 1. */
+/* A mapping that claims to have its functions keeps pprof from looking for the file. Addresses are
+ * those of the image's own headers, so they are the same in every process. */
+static uint64_t get_mapping(struct encoder *encoder, const char *path, const struct place *place)
+{
+	uint32_t file = string(encoder, path);
+	struct buf *out = &encoder->inner;
+	uint64_t id;
+
+	if (!get_id(encoder, &encoder->mappings, place ? (uintptr_t)place->range : 2 * file + 1,
+		    &id))
+		return id;
+	add_number(out, MAPPING_ID, id);
+	add_number(out, MAPPING_FILE, file);
+	add_number(out, MAPPING_HAS_FUNCTIONS, true);
+	if (place) {
+		add_number(out, MAPPING_START, place->range->address);
+		add_number(out, MAPPING_LIMIT, place->range->address + place->range->size);
+		add_number(out, MAPPING_OFFSET, place->range->offset);
+	}
+	if (place && !build_id_is_unknown(&place->image->id))
+		add_number(out, MAPPING_BUILD_ID,
+			   string(encoder, build_id_format(&place->image->id).text));
+	for (unsigned field = MAPPING_HAS_FILES;
+	     place && place->image->lines && field <= MAPPING_HAS_INLINED; field++)
+		add_number(out, field, true);
+	add_body(&encoder->profile, PROFILE_MAPPING, out);
+	return id;
+}
+
+/* pprof marks inlined functions by itself. */
+static void add_line(struct encoder *encoder, uint32_t function, const struct place_line *line)
+{
+	const struct label *title =
+		label_at(encoder->labels, label_at(encoder->labels, function)->title);
+	uint32_t file = string(encoder, line->file);
+	struct buf *out = &encoder->inner;
+	uint64_t id;
+
+	if (get_id(encoder, &encoder->functions, (uint64_t)function << 32 | file, &id)) {
+		AUTO_FREE char *name = strndup(title->name, unmarked_length(title->name));
+
+		out->failed |= !name;
+		add_number(out, FUNCTION_ID, id);
+		add_number(out, FUNCTION_NAME, string(encoder, name ?: ""));
+		if (file) {
+			add_number(out, FUNCTION_FILE, file);
+			add_number(out, FUNCTION_FIRST_LINE, line->first_line);
+		}
+		add_body(&encoder->profile, PROFILE_FUNCTION, out);
+	}
+	add_pair(encoder, &encoder->message, LOCATION_LINE, id, line->line);
+}
+
+/* A location has its label's id plus 1. */
 static void add_location(struct encoder *encoder, const struct label *label)
 {
-	add_pair(encoder, &encoder->profile, PROFILE_FUNCTION, label->id + 1,
-		 string(encoder, label_at(encoder->labels, label->title)->name));
+	const struct place *place = place_of(label);
+
 	add_number(&encoder->message, LOCATION_ID, label->id + 1);
-	add_number(&encoder->message, LOCATION_MAPPING, get_mapping(encoder, label->detail));
-	add_pair(encoder, &encoder->message, LOCATION_LINE, label->id + 1, 0);
+	add_number(&encoder->message, LOCATION_MAPPING, get_mapping(encoder, label->detail, place));
+	if (place)
+		add_number(&encoder->message, LOCATION_ADDRESS, place->address);
+	else
+		add_line(encoder, label->id, &(struct place_line){ "" });
+	for (const struct place_line *line = place ? place->line : NULL; line; line = line->caller)
+		add_line(encoder, place_function(place, line), line);
 	add_body(&encoder->profile, PROFILE_LOCATION, &encoder->message);
 	encoder->located[label->id] = true;
 }
@@ -157,8 +228,9 @@ static void encode(struct encoder *encoder, const struct profile *profile,
 {
 	struct buf *out = &encoder->profile;
 
-	string(encoder, "");      /* must be the first */
-	get_mapping(encoder, ""); /* pprof takes the first for the program, and there may be many */
+	string(encoder, ""); /* must be the first */
+	get_mapping(encoder, "",
+		    NULL); /* pprof takes the first for the program, and there may be many */
 
 	uint32_t type = type_of(encoder, event);
 	uint32_t unit = string(encoder, event->in_ns ? "nanoseconds" : "count");
@@ -216,7 +288,8 @@ void pprof_encode(const struct profile *profile, const struct profile_event *eve
 	buf_add(out, encoder.profile.data, encoder.profile.size);
 	out->failed |= encoder.profile.failed;
 	labels_done(&encoder.strings);
-	hashmap_done(&encoder.mappings);
+	hashmap_done_with_values(&encoder.mappings);
+	hashmap_done_with_values(&encoder.functions);
 	buf_done(&encoder.profile);
 	buf_done(&encoder.message);
 	buf_done(&encoder.inner);

@@ -2,6 +2,7 @@
  * total stays right. */
 #include <string.h>
 
+#include "recorder/profile/places.h"
 #include "recorder/profile/view.h"
 
 /* What is left of a stack that is merged. */
@@ -86,19 +87,26 @@ static size_t count_whole(struct fitting *fitting, struct pprof_limits limits)
 	return low;
 }
 
-struct pprof_merge pprof_encode_within(const struct profile *profile,
-				       const struct profile_event *event,
-				       struct pprof_limits limits, struct buf *out)
+static bool fits_whole(const struct profile *profile, const struct profile_event *event,
+		       struct pprof_limits limits, struct buf *out)
+{
+	out->size = 0;
+	if (event->stacks.count > limits.samples)
+		return false;
+	pprof_encode(profile, event, out);
+	return out->size <= limits.size;
+}
+
+static struct pprof_merge merge_lightest(const struct profile *profile,
+					 const struct profile_event *event,
+					 struct pprof_limits limits, struct buf *out)
 {
 	static const char *const losses[] = { "their callers", "their frames",
 					      "their frames and comm", "their frames and labels" };
 	size_t count = 0;
 
-	if (event->stacks.count <= limits.samples) {
-		pprof_encode(profile, event, out);
-		if (out->size <= limits.size)
-			return (struct pprof_merge){ 0 };
-	}
+	if (fits_whole(profile, event, limits, out))
+		return (struct pprof_merge){ 0 };
 
 	AUTO_FREE const struct stack **stacks = calloc(event->stacks.count + 1, sizeof(void *));
 	AUTO_FREE struct stack *short_stack = stack_new();
@@ -124,5 +132,34 @@ struct pprof_merge pprof_encode_within(const struct profile *profile,
 		merge.weight += stacks[i]->weight;
 	merge.stacks = count - whole;
 	merge.loss = losses[fitting.remnant];
+	return merge;
+}
+
+static bool has_places(const struct labels *labels, const struct profile_event *event)
+{
+	stacks_for_each(stack, event)
+		for (size_t i = 0; i < stack->depth; i++)
+			if (place_of(label_at(labels, stack->frames[i])))
+				return true;
+	return false;
+}
+
+/* Addresses make many stacks of one, and are worth less than its callers. */
+struct pprof_merge pprof_encode_within(const struct profile *profile,
+				       const struct profile_event *event,
+				       struct pprof_limits limits, struct buf *out)
+{
+	AUTO(profile_event_done) struct profile_event named = { 0 };
+
+	if (!has_places(profile->labels, event))
+		return merge_lightest(profile, event, limits, out);
+	if (fits_whole(profile, event, limits, out))
+		return (struct pprof_merge){ 0 };
+	out->failed |= event_in_form(profile->labels, event, FORM_INLINED, &named) < 0;
+
+	struct pprof_merge merge = out->failed ? (struct pprof_merge){ 0 }
+					       : merge_lightest(profile, &named, limits, out);
+
+	merge.lost_places = true;
 	return merge;
 }

@@ -6,8 +6,9 @@
 
 #define KEY_AT offsetof(struct stack, comm)
 
-const char *const grouping_names[BY_COUNT] = { "symbol", "file",   "process",   "thread", "comm",
-					       "cpu",    "cgroup", "container", "pod",    "host" };
+const char *const grouping_names[BY_COUNT] = { "symbol",    "line", "file", "process",
+					       "thread",    "comm", "cpu",  "cgroup",
+					       "container", "pod",  "host" };
 
 const char *const state_names[STATE_COUNT] = { "running", "blocked", "runnable" };
 const char *const state_frames[STATE_COUNT] = { NULL, "[blocked]", "[runnable]" };

@@ -7,6 +7,7 @@
 
 enum grouping {
 	BY_SYMBOL,
+	BY_LINE,
 	BY_FILE,
 	BY_PROCESS,
 	BY_THREAD,

@@ -21,7 +21,8 @@ struct named_code {
 
 void resolver_init(struct resolver *resolver, struct labels *labels, const char *cache)
 {
-	*resolver = (struct resolver){ labels };
+	*resolver =
+		(struct resolver){ labels, .places = { labels, .limits = SOURCE_LIMITS_DEFAULT } };
 	resolver->catalog.cache = id_cache_folder(&resolver->cache, cache);
 	resolver->failed = resolver->cache.failed;
 	resolver->kernel_symbols.cache = resolver->catalog.cache;
@@ -51,6 +52,7 @@ void resolver_done(struct resolver *resolver)
 	}
 	hashmap_done(&resolver->images);
 	hashmap_done(&resolver->pool.files);
+	places_done(&resolver->places);
 	jit_maps_done(&resolver->jit_maps);
 	kernel_symbols_done(&resolver->kernel_symbols);
 	buf_done(&resolver->cache);
@@ -77,11 +79,13 @@ void resolver_begin(struct resolver *resolver, struct profile *profile,
 	resolver->has_exact_times = !features_version_has(features, "compact");
 	jit_maps_begin(&resolver->jit_maps, profile, features, written_at);
 
-	int rc = embedded_names_read(&resolver->embedded, appendix_cursor(features, APPENDIX_SYMBOLS));
+	int rc = embedded_names_read(&resolver->embedded,
+				     appendix_cursor(features, APPENDIX_SYMBOLS));
 
 	resolver->failed |= rc == -ENOMEM;
 	if (rc == -EBADMSG)
-		profile_warn(profile, "the names that a capture carries are damaged, and are not used");
+		profile_warn(profile,
+			     "the names that a capture carries are damaged, and are not used");
 }
 
 static void map_kernel(struct resolver *resolver, const struct perf_event_header *record)
@@ -194,17 +198,20 @@ static void warn_other_build(struct resolver *resolver, const char *path, const 
 			     path);
 }
 
-static const struct named_code *get_image(struct resolver *resolver, const struct mapping *mapping, bool is_embedded)
+static const struct named_code *get_image(struct resolver *resolver, const struct mapping *mapping,
+					  bool is_embedded)
 {
 	struct image_ref ref = image_of(resolver, mapping);
 	uint64_t key = image_ref_key(&ref) + (!ref.id.size && ref.same_kernel);
 	struct named_code *code = hashmap_get(&resolver->images, key);
 
 	if (!code && (code = add_code(resolver, key, ref.path))) {
+		places_fetch(&resolver->places, resolver->profile, &ref);
+
 		AUTO_CLOSE int fd = image_open(&ref);
 
 		code->rc = fd < 0 ? fd : elf_symbols_read(&code->symbols, fd, &ref);
-		resolver->failed |= code->symbols.failed;
+		resolver->failed |= code->symbols.failed || resolver->places.failed;
 	}
 	if (code && code->rc == -ESTALE && !is_embedded && code->warned != resolver->profile) {
 		warn_other_build(resolver, code->path, &ref.id);
@@ -242,7 +249,9 @@ bool resolve_embedded_jit(struct resolver *resolver, uint32_t pid, uint64_t addr
 	struct code_match match = find_timed(resolver, table, address);
 
 	if (match.name || (match.reused && !resolver->has_exact_times))
-		*ret = add_function(resolver, (struct label){ match.name, JIT_NAME, match.name ? KNOWN : UNKNOWN_REUSED });
+		*ret = add_function(resolver,
+				    (struct label){ match.name, JIT_NAME,
+						    match.name ? KNOWN : UNKNOWN_REUSED });
 	return table->more;
 }
 
@@ -278,18 +287,20 @@ static const char *find_name(const struct symbols *symbols, uint64_t offset, boo
 static const struct name_table *embedded_image(const struct resolver *resolver,
 					       const struct mapping *mapping)
 {
-	struct image_ref ref = image_ref_make(mapping->file->path, mapping->misc, &mapping->file->identity);
+	struct image_ref ref =
+		image_ref_make(mapping->file->path, mapping->misc, &mapping->file->identity);
 
-	return resolver->embedded.tables.count
-		       ? embedded_table(&resolver->embedded, NAMES_OF_IMAGE, section_image_key(&ref))
-		       : NULL;
+	return resolver->embedded.tables.count ? embedded_table(&resolver->embedded, NAMES_OF_IMAGE,
+								section_image_key(&ref))
+					       : NULL;
 }
 
 /* Some runtimes keep their code in a file. */
 static bool is_embedded_jit_code(const struct resolver *resolver, const struct process *process,
 				 uint64_t address)
 {
-	const struct name_table *table = embedded_table(&resolver->embedded, NAMES_OF_JIT, process->leader.tid);
+	const struct name_table *table =
+		embedded_table(&resolver->embedded, NAMES_OF_JIT, process->leader.tid);
 
 	return table && code_list_find(&table->code, address, UINT64_MAX).name;
 }
@@ -299,7 +310,8 @@ static uint32_t add_in_file(struct resolver *resolver, const char *name, const c
 	AUTO_FREE char *file = strndup(path, image_path_length(path));
 
 	resolver->failed |= !file;
-	return add_function(resolver, (struct label){ name, file, name ? KNOWN : UNKNOWN_STRIPPED });
+	return add_function(resolver,
+			    (struct label){ name, file, name ? KNOWN : UNKNOWN_STRIPPED });
 }
 
 uint32_t resolve_user(struct resolver *resolver, const struct process *process, uint64_t address,
@@ -365,8 +377,10 @@ static bool resolve_embedded_kernel(struct resolver *resolver, uint64_t address,
 {
 	const struct name_table *core = embedded_table(&resolver->embedded, NAMES_OF_KERNEL, 0);
 	const struct name_table *modules = embedded_table(&resolver->embedded, NAMES_OF_MODULES, 0);
-	struct label label = { core ? symbols_find(&core->symbols, address) : NULL, KERNEL_NAME, .kernel = true };
-	struct code_match match = modules && !label.name ? find_timed(resolver, modules, address) : (struct code_match){ 0 };
+	struct label label = { core ? symbols_find(&core->symbols, address) : NULL, KERNEL_NAME,
+			       .kernel = true };
+	struct code_match match = modules && !label.name ? find_timed(resolver, modules, address)
+							 : (struct code_match){ 0 };
 	AUTO_FREE char *both = match.name ? strdup(match.name) : NULL;
 	char *module = both;
 
@@ -413,4 +427,40 @@ uint32_t resolve_kernel(struct resolver *resolver, uint64_t address)
 		warn_other_build(resolver, label.detail,
 				 mapping ? &module.id : &resolver->kernel.id);
 	return add_function(resolver, label);
+}
+
+static uint32_t add_place(struct resolver *resolver, const struct image_ref *ref, uint64_t offset,
+			  uint32_t function)
+{
+	uint32_t place = places_add(&resolver->places, resolver->profile, ref, offset, function);
+
+	resolver->failed |= resolver->places.failed;
+	return place;
+}
+
+uint32_t resolve_user_place(struct resolver *resolver, const struct process *process,
+			    uint64_t address, uint32_t function)
+{
+	const struct mapping *mapping = process ? space_find(process->space, address) : NULL;
+
+	if (!mapping)
+		return function;
+
+	struct image_ref ref = image_of(resolver, mapping);
+
+	return add_place(resolver, &ref, address - mapping->start + mapping->offset, function);
+}
+
+/* By offset, which is the same in every boot and does not give away where the kernel lies. */
+uint32_t resolve_kernel_place(struct resolver *resolver, uint64_t address, uint32_t function)
+{
+	const struct mapping *module = space_find(resolver->modules, address);
+	uint64_t start = module ? module->start : resolver->kernel.text;
+	struct image_ref ref = { label_at(resolver->labels, function)->detail,
+				 module ? image_of(resolver, module).id : resolver->kernel.id };
+
+	if (!start || address < start || space_find(resolver->kernel_code, address) ||
+	    resolver->places.use != PLACES_ALL)
+		return function;
+	return add_place(resolver, &ref, address - start, function);
 }

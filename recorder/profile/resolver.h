@@ -5,7 +5,7 @@
 #include "recorder/images/catalog.h"
 #include "recorder/profile/jit_maps.h"
 #include "recorder/profile/kernel_symbols.h"
-#include "recorder/profile/profile.h"
+#include "recorder/profile/places.h"
 #include "recorder/symbols/section.h"
 #include "recorder/tasks/task_table.h"
 
@@ -15,6 +15,7 @@ struct resolver {
 	struct hashmap images;
 	struct kernel_symbols kernel_symbols;
 	struct jit_maps jit_maps;
+	struct places places; /* the caller may set what it uses them for */
 	struct buf name;
 	bool failed; /* memory ran out */
 
@@ -30,8 +31,8 @@ struct resolver {
 	struct space *kernel_code; /* BPF and trampolines, each with its name for a path */
 
 	/* An address of a JIT or a module may have had several embedded names. */
-	uint64_t time;      /* of the sample at hand; the caller sets it */
-	bool went_by_time;  /* so the name is not to be reused; the caller clears it */
+	uint64_t time;     /* of the sample at hand; the caller sets it */
+	bool went_by_time; /* so the name is not to be reused; the caller clears it */
 };
 
 /* A NULL `cache` means ~/.debug. The labels are borrowed. */
@@ -53,6 +54,11 @@ bool resolver_apply(struct resolver *resolver, const struct schema_event *event,
 uint32_t resolve_user(struct resolver *resolver, const struct process *process, uint64_t address,
 		      bool is_return);
 uint32_t resolve_kernel(struct resolver *resolver, uint64_t address);
+
+/* The place of an address that those gave `function` for, or that again if it has none. */
+uint32_t resolve_user_place(struct resolver *resolver, const struct process *process,
+			    uint64_t address, uint32_t function);
+uint32_t resolve_kernel_place(struct resolver *resolver, uint64_t address, uint32_t function);
 
 /* These are for an address that resolve_user() gave UNKNOWN_NO_JIT_MAP. The first returns whether
  * the capture's own names settle it, and the second whether this host's map of `pid` lists it.

@@ -73,8 +73,8 @@ static uint32_t find_place(struct tabulation *table, enum match_side side, uint3
 	if (!place || ARRAY_RESERVE(rows->items, rows->capacity, rows->count + 1) < 0)
 		return 0;
 	if (!*place) {
-		rows->items[rows->count++].label = label_at(
-			labels, table->by == BY_SYMBOL ? renamed(labels, shown, key) : key);
+		rows->items[rows->count++].label =
+			label_at(labels, table->by <= BY_LINE ? renamed(labels, shown, key) : key);
 		*place = (uint32_t)rows->count;
 	}
 	return *place;

@@ -9,4 +9,5 @@
  * that starts in another. It is cut down to the innermost frame that is that function, or that
  * calls it in any chain of the two events. Failing that, it loses only its first. Returns 0 or
  * -ENOMEM. */
-int skid_mend(struct profile_event *event, const struct profile_event *skidded);
+int skid_mend(const struct labels *labels, struct profile_event *event,
+	      const struct profile_event *skidded);

@@ -17,6 +17,7 @@ static const struct {
 	const char *name, *detail;
 } headings[BY_COUNT] = {
 	[BY_SYMBOL] = { "Function", "File" },
+	[BY_LINE] = { "Line", "File" },
 	[BY_FILE] = { "File" },
 	[BY_PROCESS] = { "Process", "PID" },
 	[BY_THREAD] = { "Thread", "TID" },
@@ -60,7 +61,7 @@ static void add_trouble(const struct profile *profile, const char *side, struct 
 static void add_unknowns(const struct view *view, const struct profile *profile, const char *side,
 			 struct buf *out)
 {
-	for (size_t i = 0; i < profile->event_count && view->by == BY_SYMBOL; i++) {
+	for (size_t i = 0; i < profile->event_count && view->by <= BY_LINE; i++) {
 		const struct profile_event *event = profile->events[i];
 		struct unknowns unknowns;
 
@@ -121,7 +122,13 @@ static void add_names(const struct table_layout *layout, const char *detail, uin
 	buf_printf(out, "  %*s", 2 * (int)MIN(depth, INDENT_MAX), "");
 	if (depth > INDENT_MAX)
 		buf_printf(out, "[%u] ", depth);
-	add_fitted(out, name, room_for_name(layout->view, out));
+
+	size_t room = room_for_name(layout->view, out);
+
+	/* It is the end of a line's path that tells. */
+	while (layout->view->by == BY_LINE && strlen(name) > room && *name && strchr(name + 1, '/'))
+		name = strchr(name + 1, '/') + 1;
+	add_fitted(out, name, room);
 	buf_printf(out, "\n");
 }
 

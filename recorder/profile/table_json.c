@@ -1,4 +1,6 @@
 /* The table as JSON. docs/profile.md lists the members. */
+#include <string.h>
+
 #include "common/json_edit.h"
 #include "recorder/profile/event_names.h"
 #include "recorder/profile/slices.h"
@@ -25,8 +27,12 @@ static json_t *describe_row(const struct view *view, const struct event_pair *pa
 	const struct label *label = row->label;
 	uint64_t whole = pair->now->weight;
 	bool has_self = view->form != FORM_CALLERS;
-	json_t *object = JSON_OBJECT({ "name", json_text(label->name) }, );
+	size_t length = by <= BY_LINE ? unmarked_length(label->name) : strlen(label->name);
+	AUTO_FREE char *name = strndup(label->name, length);
+	json_t *object = name ? JSON_OBJECT({ "name", json_text(name) }, ) : NULL;
 
+	if (label->name[length])
+		json_set(&object, "inlined", json_true());
 	if (by <= BY_FILE)
 		json_set(&object, "file", json_text(*label->detail ? label->detail : NULL));
 	else if (by == BY_CONTAINER)

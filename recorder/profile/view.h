@@ -61,6 +61,7 @@ struct pprof_limits {
 struct pprof_merge {
 	uint64_t stacks, weight;
 	const char *loss; /* what they lost, in words */
+	bool lost_places; /* before that, all stacks lost their addresses and lines */
 };
 
 struct pprof_merge view_pprof(const struct profile *profile, const struct profile_event *event,

@@ -4,6 +4,7 @@
 
 #include "common/shortage.h"
 #include "recorder/images/elf_file.h"
+#include "recorder/images/go_table.h"
 #include "recorder/symbols/xz.h"
 
 #define TABLES_SIZE_MAX (2 * GIB)
@@ -140,6 +141,25 @@ static void add_packed_image(Elf *elf, struct symbols *table)
 		add_section(packed, SHT_SYMTAB, table);
 }
 
+static int add_go_function(void *table, const char *name, uint64_t address, uint64_t size)
+{
+	struct symbols *symbols = table;
+
+	symbols_add(symbols, (struct symbol){ address, symbol_size(size) }, name);
+	/* Any number of functions can share one long name. */
+	return symbols->failed ? -ENOMEM : symbols->names.size > GO_TABLE_BYTES_MAX ? -EFBIG : 0;
+}
+
+/* A table that is damaged further on cannot be trusted before that either. */
+static void add_go_table(int fd, struct symbols *table)
+{
+	size_t before = table->count;
+
+	note_shortage();
+	if (shortage_note(go_table_each(fd, add_go_function, table)) < 0)
+		table->count = before;
+}
+
 /* Mappings give offsets in the file. A symbol outside the segments of code is dropped. */
 static void move_to_offsets(Elf *elf, struct symbols *table)
 {
@@ -175,8 +195,10 @@ int elf_symbols_parse(struct symbols *table, int fd, int debug_fd)
 	AUTO(elf_release) Elf *elf = NULL;
 
 	TRY(open_elf(fd, &elf));
-	if (!add_section(elf, SHT_SYMTAB, table) && !add_debug_file(debug_fd, table))
+	if (!add_section(elf, SHT_SYMTAB, table) && !add_debug_file(debug_fd, table)) {
 		add_packed_image(elf, table);
+		add_go_table(fd, table);
+	}
 	add_section(elf, SHT_DYNSYM, table);
 	symbols_sort(table);
 	elf_add_plt_stubs(elf, table);

@@ -31,14 +31,16 @@ static int limit_memory(uint64_t allowed)
 
 	if (!used || getrlimit(RLIMIT_DATA, &limit) < 0)
 		return -EINVAL;
-	limit.rlim_cur = MIN(limit.rlim_cur, strtoull(strchr(used, ':') + 1, NULL, 10) * KIB + MIN(allowed, INT64_MAX));
+	limit.rlim_cur = MIN(limit.rlim_cur, strtoull(strchr(used, ':') + 1, NULL, 10) * KIB +
+						     MIN(allowed, INT64_MAX));
 	return setrlimit(RLIMIT_DATA, &limit) < 0 ? -errno : 0;
 }
 
 /* By the clock, since a path of split DWARF may lead to a FIFO. */
 static int limit_time(uint64_t ns)
 {
-	struct itimerval timer = { .it_value = { (time_t)(ns / NS_PER_SEC), (suseconds_t)(ns % NS_PER_SEC / 1000) | 1 } };
+	struct itimerval timer = { .it_value = { (time_t)(ns / NS_PER_SEC),
+						 (suseconds_t)(ns % NS_PER_SEC / 1000) | 1 } };
 	sigset_t alarm;
 
 	sigemptyset(&alarm);
@@ -49,7 +51,8 @@ static int limit_time(uint64_t ns)
 	return 0;
 }
 
-static _Noreturn void answer_query(const struct source_query *query, struct source_limits limits, int out)
+static _Noreturn void answer_query(const struct source_query *query, struct source_limits limits,
+				   int out)
 {
 	struct source_answer answer = { 0 };
 	struct source_table table = { 0 };
@@ -64,8 +67,11 @@ static _Noreturn void answer_query(const struct source_query *query, struct sour
 	if (rc == -ENOMEM || table.lines.size + table.names.size > ANSWER_SIZE_MAX)
 		_exit(ENOMEM);
 	if (rc == 0)
-		answer = (struct source_answer){ { 0 }, table.lines.size, table.names.size, table.missing };
-	_exit(file_write(out, &answer, sizeof(answer)) || file_write(out, table.lines.data, answer.lines_size) ||
+		answer = (struct source_answer){
+			{ 0 }, table.lines.size, table.names.size, table.missing
+		};
+	_exit(file_write(out, &answer, sizeof(answer)) ||
+	      file_write(out, table.lines.data, answer.lines_size) ||
 	      file_write(out, table.names.data, answer.names_size));
 }
 
@@ -78,14 +84,17 @@ bool source_table_is_sound(const struct source_table *table, size_t count)
 	for (size_t i = 0; i < lines; i++) {
 		const struct source_line *line = source_line_at(table, i);
 
-		if (line->file >= size || line->function >= size || !line->function != !line->caller ||
-		    (line->caller && (line->caller < count || line->caller >= (i < count ? lines : i))))
+		if (line->file >= size || line->function >= size ||
+		    !line->function != !line->caller ||
+		    (line->caller &&
+		     (line->caller < count || line->caller >= (i < count ? lines : i))))
 			return false;
 	}
 	return true;
 }
 
-static int take_answer(const struct buf *bytes, size_t count, struct source_table *ret, struct error *err)
+static int take_answer(const struct buf *bytes, size_t count, struct source_table *ret,
+		       struct error *err)
 {
 	const struct source_answer *answer = (const void *)bytes->data;
 	size_t size = bytes->size - sizeof(*answer);
@@ -94,26 +103,35 @@ static int take_answer(const struct buf *bytes, size_t count, struct source_tabl
 		return error_plain(err, answer->error.code, "%.500s", answer->error.message);
 	if (answer->lines_size <= size && answer->names_size == size - answer->lines_size) {
 		buf_add(&ret->lines, answer + 1, answer->lines_size);
-		buf_add(&ret->names, (const char *)(answer + 1) + answer->lines_size, answer->names_size);
+		buf_add(&ret->names, (const char *)(answer + 1) + answer->lines_size,
+			answer->names_size);
 		ret->missing = (uint32_t)answer->missing;
 	}
 	if (ret->lines.failed || ret->names.failed)
 		return error_no_memory(err);
-	return source_table_is_sound(ret, count) ? 0 : error_plain(err, EBADMSG, "its reader gave no sound answer");
+	return source_table_is_sound(ret, count)
+		       ? 0
+		       : error_plain(err, EBADMSG, "its reader gave no sound answer");
 }
 
 static int explain_end(int status, struct source_limits limits, struct error *err)
 {
 	if (WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM)
-		return error_plain(err, ETIMEDOUT, "reading its DWARF takes over %s", format_duration(limits.ns).text);
+		return error_plain(err, ETIMEDOUT, "reading its DWARF takes over %s",
+				   format_duration(limits.ns).text);
 	if (WIFEXITED(status) && WEXITSTATUS(status) == ENOMEM)
-		return error_plain(err, EFBIG, "reading its DWARF takes over %s of memory, or more than there is", format_size(limits.memory).text);
+		return error_plain(
+			err, EFBIG,
+			"reading its DWARF takes over %s of memory, or more than there is",
+			format_size(limits.memory).text);
 	if (WIFSIGNALED(status))
-		return error_plain(err, EBADMSG, "its reader was ended (%s)", strsignal(WTERMSIG(status)));
+		return error_plain(err, EBADMSG, "its reader was ended (%s)",
+				   strsignal(WTERMSIG(status)));
 	return error_plain(err, EBADMSG, "its reader gave no answer");
 }
 
-int source_read(const struct source_query *query, struct source_limits limits, struct source_table *ret, struct error *err)
+int source_read(const struct source_query *query, struct source_limits limits,
+		struct source_table *ret, struct error *err)
 {
 	AUTO(buf_done) struct buf bytes = { 0 };
 	int ends[2], status = 0;
@@ -135,7 +153,8 @@ int source_read(const struct source_query *query, struct source_limits limits, s
 	if (pid > 0)
 		TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
 	if (rc < 0)
-		return error_set(err, -rc, "its reader cannot be %s", pid < 0 ? "started" : "heard");
+		return error_set(err, -rc, "its reader cannot be %s",
+				 pid < 0 ? "started" : "heard");
 	if (status || bytes.size < sizeof(struct source_answer))
 		return explain_end(status, limits, err);
 	return take_answer(&bytes, query->count, ret, err);

@@ -22,23 +22,27 @@ struct source_line {
 /* The first lines are those of the addresses, and their callers follow. A zeroed one is empty. */
 struct source_table {
 	struct buf lines, names;
-	uint32_t missing; /* a file of split DWARF that was not found, so its units have only lines */
+	uint32_t missing; /* a file of split DWARF that was not found, so its units have only lines
+			   */
 };
 
 struct source_query {
-	int fd, supplement_fd; /* the second may be negative */
+	int fd, supplement_fd;     /* the second may be negative */
 	const uint64_t *addresses; /* ascending */
 	size_t count;
 };
 
 /* Call libdw_load() first. It blocks. A failure's message can follow "since". Gives -ETIMEDOUT or
  * -EFBIG past a limit, and -EBADMSG for damage. */
-int source_read(const struct source_query *query, struct source_limits limits, struct source_table *ret, struct error *err);
+int source_read(const struct source_query *query, struct source_limits limits,
+		struct source_table *ret, struct error *err);
 
 /* The fork's work. It frees nothing but what is in `table`. */
-int source_parse_dwarf(const struct source_query *query, struct source_table *table, struct error *err);
+int source_parse_dwarf(const struct source_query *query, struct source_table *table,
+		       struct error *err);
 
-/* Whether every index of a table for `count` addresses is in range, and no callers form a circle. */
+/* Whether every index of a table for `count` addresses is in range, and no callers form a circle.
+ */
 bool source_table_is_sound(const struct source_table *table, size_t count);
 void source_table_done(struct source_table *table);
 

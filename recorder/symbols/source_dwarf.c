@@ -55,7 +55,9 @@ static uint32_t number_of(Dwarf_Die *die, unsigned name, uint32_t otherwise)
 	Dwarf_Attribute attribute;
 	Dwarf_Word value;
 
-	return libdw.dwarf_formudata(libdw.dwarf_attr_integrate(die, name, &attribute), &value) ? otherwise : (uint32_t)value;
+	return libdw.dwarf_formudata(libdw.dwarf_attr_integrate(die, name, &attribute), &value)
+		       ? otherwise
+		       : (uint32_t)value;
 }
 
 /* Returns whether the text is new. If so, the caller appends it and its NUL. */
@@ -79,7 +81,8 @@ static uint32_t add_path(struct reading *reading, const char *path)
 
 	if (!path || !begin_text(reading, path, &offset))
 		return offset;
-	if (*path != '/' && length && (strncmp(path, reading->folder, length) != 0 || path[length] != '/'))
+	if (*path != '/' && length &&
+	    (strncmp(path, reading->folder, length) != 0 || path[length] != '/'))
 		buf_printf(names, "%s/", reading->folder);
 	buf_add(names, path, strlen(path) + 1);
 	return offset;
@@ -101,18 +104,24 @@ static void add_qualifiers(struct buf *out, Dwarf_Die *declaration)
 		int tag = libdw.dwarf_tag(&die);
 
 		if (tag != DW_TAG_lexical_block)
-			buf_printf(out, "%s::", libdw.dwarf_diename(&die) ?: tag == DW_TAG_namespace ? "(anonymous namespace)" : "{unnamed}");
+			buf_printf(out, "%s::",
+				   libdw.dwarf_diename(&die)
+					   ?: tag == DW_TAG_namespace ? "(anonymous namespace)"
+								      : "{unnamed}");
 	}
 }
 
 /* GCC gives no linkage name to a function that is local to its unit. */
 static int add_function(struct reading *reading, Dwarf_Die *call, uint32_t *ret)
 {
-	const char *linked = text_of(call, DW_AT_linkage_name) ?: text_of(call, DW_AT_MIPS_linkage_name);
+	const char *linked =
+		text_of(call, DW_AT_linkage_name) ?: text_of(call, DW_AT_MIPS_linkage_name);
 	Dwarf_Die die = *call;
 	Dwarf_Attribute link;
 
-	for (int i = 0; i < ORIGINS_MAX && (libdw.dwarf_attr(&die, DW_AT_abstract_origin, &link) || libdw.dwarf_attr(&die, DW_AT_specification, &link)); i++)
+	for (int i = 0; i < ORIGINS_MAX && (libdw.dwarf_attr(&die, DW_AT_abstract_origin, &link) ||
+					    libdw.dwarf_attr(&die, DW_AT_specification, &link));
+	     i++)
 		if (!libdw.dwarf_formref_die(&link, &die))
 			return -EBADMSG;
 	if (!begin_text(reading, linked ?: die.addr, ret))
@@ -139,7 +148,10 @@ static int describe(struct reading *reading, struct scope *scope)
 
 	struct source_line call = scope->outer->line;
 
-	call.file = add_path(reading, libdw.dwarf_filesrc(reading->files, number_of(scope->die, DW_AT_call_file, UINT32_MAX), NULL, NULL));
+	call.file = add_path(reading,
+			     libdw.dwarf_filesrc(reading->files,
+						 number_of(scope->die, DW_AT_call_file, UINT32_MAX),
+						 NULL, NULL));
 	call.line = number_of(scope->die, DW_AT_call_line, 0);
 	scope->line.caller = (uint32_t)source_line_count(reading->table);
 	buf_add(&reading->table->lines, &call, sizeof(call));
@@ -178,7 +190,8 @@ static int take_address(struct reading *reading, struct scope *scope, size_t ind
 
 	struct source_line *line = source_line_at(reading->table, index);
 
-	*line = (struct source_line){ line->file, line->line, scope->line.function, scope->line.first_line, scope->line.caller };
+	*line = (struct source_line){ line->file, line->line, scope->line.function,
+				      scope->line.first_line, scope->line.caller };
 	return 0;
 }
 
@@ -191,7 +204,8 @@ static int take_ranges(struct reading *reading, Dwarf_Die *die, struct scope *sc
 	ptrdiff_t at = 0;
 
 	while ((at = libdw.dwarf_ranges(die, at, &base, &start, &end)) > 0)
-		for (size_t i = first_from(query, start); start > 1 && i < query->count && query->addresses[i] < end; i++)
+		for (size_t i = first_from(query, start);
+		     start > 1 && i < query->count && query->addresses[i] < end; i++)
 			TRY(take_address(reading, scope, i));
 	return at < 0 ? -EBADMSG : 0;
 }
@@ -255,14 +269,19 @@ static int read_lines(struct reading *reading, Dwarf_Die *unit)
 	reading->files = NULL;
 	if (!libdw.dwarf_attr(unit, DW_AT_stmt_list, &attribute))
 		return 0;
-	if (libdw.dwarf_getsrclines(unit, &lines, &count) || libdw.dwarf_getsrcfiles(unit, &reading->files, &count))
+	if (libdw.dwarf_getsrclines(unit, &lines, &count) ||
+	    libdw.dwarf_getsrcfiles(unit, &reading->files, &count))
 		return -EBADMSG;
 	for (size_t i = 0; i < reading->unowned; i++) {
-		Dwarf_Line *row = libdw.dwarf_getsrc_die(unit, reading->query->addresses[indexes[i]]);
+		Dwarf_Line *row =
+			libdw.dwarf_getsrc_die(unit, reading->query->addresses[indexes[i]]);
 		int number;
 
 		if (row && libdw.dwarf_lineno(row, &number) == 0)
-			*source_line_at(reading->table, indexes[i]) = (struct source_line){ add_path(reading, libdw.dwarf_linesrc(row, NULL, NULL)), (uint32_t)number };
+			*source_line_at(reading->table, indexes[i]) = (struct source_line){
+				add_path(reading, libdw.dwarf_linesrc(row, NULL, NULL)),
+				(uint32_t)number
+			};
 	}
 	return 0;
 }
@@ -279,7 +298,8 @@ static int read_unit(struct reading *reading, Dwarf_CU *handle, Dwarf_Die *unit,
 		return reading->indexes.failed ? -ENOMEM : 0;
 	reading->folder = text_of(unit, DW_AT_comp_dir) ?: "";
 	TRY(read_lines(reading, unit));
-	if (type == DW_UT_skeleton && libdw.dwarf_cu_info(handle, NULL, NULL, NULL, &root, NULL, NULL, NULL))
+	if (type == DW_UT_skeleton &&
+	    libdw.dwarf_cu_info(handle, NULL, NULL, NULL, &root, NULL, NULL, NULL))
 		return -EBADMSG;
 	if (!root.addr)
 		reading->table->missing = add_path(reading, text_of(unit, DW_AT_dwo_name) ?: text_of(unit, DW_AT_GNU_dwo_name) ?: "a .dwo file");
@@ -299,7 +319,8 @@ static _Noreturn void end_for_memory(void)
 
 static bool is_needless(const char *section)
 {
-	static const char *const kinds[] = { "debug_loc", "debug_mac", "debug_pub", "debug_frame", "debug_aranges" };
+	static const char *const kinds[] = { "debug_loc", "debug_mac", "debug_pub", "debug_frame",
+					     "debug_aranges" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
 		if (strstr(section, kinds[i]))
@@ -313,14 +334,17 @@ static int open_dwarf(int fd, Dwarf **ret, struct error *err)
 	Elf *elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
 	GElf_Shdr header;
 
-	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section)) && gelf_getshdr(section, &header);) {
+	for (Elf_Scn *section = NULL;
+	     (section = elf_nextscn(elf, section)) && gelf_getshdr(section, &header);) {
 		const char *name = elf_section_name(elf, &header);
 
 		if (is_needless(name)) {
 			header.sh_type = SHT_NOBITS;
 			gelf_update_shdr(section, &header);
-		} else if (strstr(name, ".debug_") && (header.sh_flags & SHF_COMPRESSED) && elf_compress(section, 0, 0) < 0) {
-			return error_plain(err, EBADMSG, "libelf cannot unpack its %s: %s", name, elf_errmsg(-1));
+		} else if (strstr(name, ".debug_") && (header.sh_flags & SHF_COMPRESSED) &&
+			   elf_compress(section, 0, 0) < 0) {
+			return error_plain(err, EBADMSG, "libelf cannot unpack its %s: %s", name,
+					   elf_errmsg(-1));
 		}
 	}
 	*ret = libdw.dwarf_begin_elf(elf, DWARF_C_READ, NULL);
@@ -343,7 +367,8 @@ static int read_units(struct reading *reading, struct error *err)
 		TRY(open_dwarf(reading->query->supplement_fd, &supplement, err));
 		libdw.dwarf_setalt(dwarf, supplement);
 	}
-	while ((rc = libdw.dwarf_get_units(dwarf, handle, &handle, NULL, &type, &unit, NULL)) == 0) {
+	while ((rc = libdw.dwarf_get_units(dwarf, handle, &handle, NULL, &type, &unit, NULL)) ==
+	       0) {
 		if (!unit.addr)
 			return -EBADMSG;
 		if (type == DW_UT_compile || type == DW_UT_skeleton)
@@ -352,10 +377,12 @@ static int read_units(struct reading *reading, struct error *err)
 	return rc < 0 ? -EBADMSG : 0;
 }
 
-int source_parse_dwarf(const struct source_query *query, struct source_table *table, struct error *err)
+int source_parse_dwarf(const struct source_query *query, struct source_table *table,
+		       struct error *err)
 {
 	AUTO_FREE uint32_t *owners = calloc(query->count + 1, sizeof(*owners));
-	struct reading reading = { query, table, .owners = owners, .last_function = OWNER_FIRST_FUNCTION };
+	struct reading reading = { query, table, .owners = owners,
+				   .last_function = OWNER_FIRST_FUNCTION };
 
 	buf_add_zeros(&table->lines, query->count * sizeof(struct source_line));
 	buf_add_zeros(&table->names, 1);
@@ -371,6 +398,7 @@ int source_parse_dwarf(const struct source_query *query, struct source_table *ta
 	hashmap_done_with_values(&reading.texts);
 	buf_done(&reading.indexes);
 	if (rc == -EBADMSG && !err->code)
-		return error_plain(err, EBADMSG, "its DWARF is damaged: %s", libdw.dwarf_errmsg(0) ?: "it cannot be followed");
+		return error_plain(err, EBADMSG, "its DWARF is damaged: %s",
+				   libdw.dwarf_errmsg(0) ?: "it cannot be followed");
 	return rc;
 }

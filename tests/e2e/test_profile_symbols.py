@@ -57,7 +57,7 @@ def test_nothing_is_fetched(lrec, shell, workload, scratch):
     lrec("profile", via=[needs.program("strace"), "-f", "-o", "calls", "-e", "%network,openat"],
          env={"DEBUGINFOD_URLS": f"file://{scratch}/store"})
     calls = (scratch / "calls").read_text()
-    assert "/app" in calls and not re.search(r"debuginfod|/store|socket\(|connect\(", calls)
+    assert "/app" in calls and not re.search(r"libdebuginfod|/store|socket\(|connect\(", calls)
 
 
 def test_the_packed_symbols_of_a_stripped_file(lrec, shell, workload, scratch):

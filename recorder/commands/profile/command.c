@@ -4,8 +4,9 @@
 #include <sys/ioctl.h>
 
 #include "common/notice.h"
-#include "recorder/commands/profile/options.h"
+#include "recorder/commands/profile/source.h"
 #include "recorder/profile/advice.h"
+#include "recorder/profile/listing.h"
 #include "recorder/profile/slices.h"
 
 static int find_files(struct capture_set *set, const struct text_list *paths,
@@ -78,11 +79,42 @@ static int pick_event(const struct view *view, bool exporting, const struct prof
 	return 0;
 }
 
+/* A view whose frames are in the form that one output shows. */
+struct formed_view {
+	struct view view;
+	struct formed_profile profile, base;
+};
+
+static void formed_view_done(struct formed_view *formed)
+{
+	formed_profile_done(&formed->profile);
+	formed_profile_done(&formed->base);
+}
+
+static int form_view(const struct places *places, const struct view *view, enum frame_form form,
+		     struct formed_view *ret, struct error *err)
+{
+	ret->view = *view;
+	ret->view.profile = &ret->profile.profile;
+	ret->view.base = view->base ? &ret->base.profile : NULL;
+	if (profile_in_form(places, view->profile, form, &ret->profile) < 0 ||
+	    (view->base && profile_in_form(places, view->base, form, &ret->base) < 0))
+		return error_no_memory(err);
+	return 0;
+}
+
 static int export(enum export_kind kind, const struct profile_options *options,
-		  const struct view *view, const struct profile_event *event, struct error *err)
+		  const struct places *places, const struct view *gathered, const char *event_name,
+		  struct error *err)
 {
 	AUTO(outfile_done) struct outfile file = OUTFILE_INIT;
 	AUTO(stream_done) struct stream out = { 0 };
+	AUTO(formed_view_done) struct formed_view formed = { 0 };
+
+	TRY(form_view(places, gathered, form_of_export(options, kind), &formed, err));
+
+	const struct view *view = &formed.view;
+	const struct profile_event *event = profile_find_event(view->profile, event_name);
 	struct event_pair pair = pair_event(view, event);
 	const char *path = options->exports[kind];
 	struct pprof_merge merge = { 0 };
@@ -97,6 +129,8 @@ static int export(enum export_kind kind, const struct profile_options *options,
 		(kind == EXPORT_FOLDED ? view_folded : view_speedscope)(&pair, &out);
 	if (out.rc < 0)
 		return error_set(err, -out.rc, "cannot write %s", path);
+	if (merge.lost_places && !out.text.failed)
+		notice("to fit --pprof-limit, addresses and lines are left out");
 	if (merge.stacks && !out.text.failed)
 		notice("to fit --pprof-limit, the %s lightest stacks, %.1f%% of the weight, have "
 		       "[merged] in place of %s",
@@ -112,9 +146,30 @@ static void say_warnings(const struct profile *profile, const char *side)
 		notice("%s%s", side, text);
 }
 
-static int show(const struct profile_options *options, const struct view *view, struct error *err)
+static int print_table(const struct profile_options *options, struct places *places,
+		       const struct view *gathered, const struct profile_event *event,
+		       struct error *err)
 {
 	AUTO(buf_done) struct buf table = { 0 };
+	AUTO(formed_view_done) struct formed_view formed = { 0 };
+
+	TRY(form_view(places, gathered, form_of_table(options), &formed, err));
+	if (options->json)
+		return json_save("-", view_as_json(&formed.view), err);
+	if (options->source.function)
+		TRY(listing_add(places, event, options->source.function, &table, err));
+	else
+		view_table(&formed.view, &table);
+	TRY(table.failed ? error_no_memory(err)
+			 : outfile_replace("-", 0666, table.data, table.size, err));
+	return places_suggest(places, profile_find_event(formed.view.profile, event->name)) < 0
+		       ? error_no_memory(err)
+		       : 0;
+}
+
+static int show(const struct profile_options *options, struct places *places,
+		const struct view *view, struct error *err)
+{
 	const struct profile_event *event = NULL;
 	bool exporting = false, displaced = options->quiet;
 
@@ -128,16 +183,12 @@ static int show(const struct profile_options *options, const struct view *view, 
 		say_warnings(view->base, "in the base, ");
 	for (enum export_kind kind = 0; kind < EXPORT_COUNT; kind++)
 		if (options->exports[kind])
-			TRY(export(kind, options, view, event, err));
-	if (options->json)
-		return json_save("-", view_as_json(view), err);
-	if (displaced && view->profile->lost)
+			TRY(export(kind, options, places, view, event->name, err));
+	if (options->json || !displaced)
+		return print_table(options, places, view, event, err);
+	if (view->profile->lost)
 		notice("the capture lost %s records", format_count(view->profile->lost).text);
-	if (displaced)
-		return 0;
-	view_table(view, &table);
-	return table.failed ? error_no_memory(err)
-			    : outfile_replace("-", 0666, table.data, table.size, err);
+	return 0;
 }
 
 static size_t terminal_width(void)
@@ -197,15 +248,17 @@ static int run(const struct profile_options *options, struct error *err)
 	TRY(find_files(&files, &options->inputs, options, err));
 	TRY(find_files(&base_files, &options->bases, options, err));
 	resolver_init(&resolver, &labels, options->cache);
+	TRY(source_prepare(options, &resolver.places, err));
 	TRY(gather_all(&profile, &files, &options->choice, &resolver, err));
 	if (view.base) {
 		TRY(gather_all(&base, &base_files, &options->choice, &resolver, err));
 		warn_of_unpaired(&profile, &base, view.event, "base");
 		warn_of_unpaired(&base, &profile, view.event, "capture");
 	}
+	TRY(source_read_all(options, &resolver.places, &profile, &base, err));
 	TRY(narrow_profile(&profile, view.base ? &base : NULL, &options->narrowing, err));
 	TRY(choose_slice(&view, &profile, options->choice.slice, err));
-	return show(options, &view, err);
+	return show(options, &resolver.places, &view, err);
 }
 
 int profile_main(int argc, char **argv, struct error *err)

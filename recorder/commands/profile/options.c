@@ -4,6 +4,7 @@
 
 #include "common/text.h"
 #include "common/units.h"
+#include "recorder/commands/profile/source.h"
 #include "recorder/options/file_options.h"
 
 #define TOP_DEFAULT 20
@@ -19,7 +20,8 @@ static const char *own_spelling(const char *key)
 	static const char *const spellings[][2] = {
 		{ "sym", "symbol" },     { "dso,sym", "symbol" },    { "dso,symbol", "symbol" },
 		{ "sym,dso", "symbol" }, { "symbol,dso", "symbol" }, { "dso", "file" },
-		{ "pid", "thread" },     { "tid", "thread" },        { "tgid", "process" },
+		{ "srcline", "line" },   { "pid", "thread" },        { "tid", "thread" },
+		{ "tgid", "process" },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(spellings); i++)
@@ -166,8 +168,8 @@ static const struct option_spec stack_specs[] = {
 
 static const struct option_spec output_specs[] = {
 	{ 0, "by", "KEY", parse_grouping, FIELD(choice.by),
-	  "a row for each symbol (the default), file, process, thread, comm, cpu, cgroup, "
-	  "container, pod or host" },
+	  "a row for each symbol (the default), line, file, process, thread, comm, cpu, "
+	  "cgroup, container, pod or host" },
 	{ 0, "sort", "COLUMN", parse_ordering, 0,
 	  "by self (the default) or total; or as in perf, a key of --by" },
 	{ 0, "top", "N", option_number, FIELD(top),
@@ -204,7 +206,8 @@ static const struct option_group groups[] = {
 static const struct option_section sections[] = { { &file_option_group, FIELD(files) },
 						  { &groups[0], 0 },
 						  { &groups[1], 0 },
-						  { &groups[2], 0 } };
+						  { &groups[2], 0 },
+						  { &source_option_group, FIELD(source) } };
 
 /* Scripts may have --ti, --fo, --s or --h for these. */
 static bool keeps_its_prefixes(const char *name)
@@ -322,6 +325,10 @@ int profile_options_parse(struct profile_options *options, int argc, char **argv
 	options->files.to_cut = true;
 	if (options->pprof_limits.samples && !options->exports[EXPORT_PPROF])
 		return error_usage(err, "--pprof-limit needs --pprof");
+	if (options->source.function &&
+	    (options->json || options->bases.count || options->choice.by || options->form))
+		return error_usage(err, "--source takes the table's place, so not with --json, "
+					"--versus, --by, a tree or --timeline");
 	if (options->normalize && !options->bases.count)
 		return error_usage(err, "--normalize needs --versus");
 	if (options->bases.count &&

@@ -15,6 +15,13 @@ enum export_kind {
 	EXPORT_COUNT
 };
 
+struct source_options {
+	enum choice inlined;
+	const char *function;
+	const char *servers;         /* or NULL */
+	struct source_limits limits; /* 0 for the default */
+};
+
 struct profile_options {
 	struct text_list inputs, bases;
 	struct sample_choice choice;
@@ -28,6 +35,7 @@ struct profile_options {
 	uint64_t top;
 	bool json, quiet, normalize;
 	const char *cache;
+	struct source_options source;
 	const char *exports[EXPORT_COUNT];
 };
 
