@@ -1,5 +1,7 @@
 #include "recorder/engine/drain.h"
 
+#include <string.h>
+
 #include "common/record.h"
 
 /* Small enough to stay in the CPU's nearest cache on its way through the stages. The writer's copy
@@ -9,6 +11,10 @@
 /* A round that finds nothing shows that time has moved on from the newest record, by this at least.
  * Stages can then let go of that record too. */
 #define SILENCE_NS 100
+
+/* What mostly holds a sample's fields before its stack, and after it. */
+#define SAMPLE_HEAD (2 * KIB)
+#define SAMPLE_TAIL 64
 
 /* Times rise along a ring, bar an interrupt inside a write, so the last of a row of samples stands
  * for it. A horizon that is too low is safe. */
@@ -56,6 +62,47 @@ static size_t measure_batch(struct drain *drain, const void *data, size_t room)
 	return size;
 }
 
+static void copy_out(struct drain *drain, const struct ring *ring, uint64_t position, size_t from,
+		     size_t to)
+{
+	size_t offset = (position + from) & (ring->size - 1);
+	size_t first = MIN(to - from, ring->size - offset);
+
+	memcpy(mempcpy((char *)&drain->scratch + from, ring->data + offset, first), ring->data,
+	       to - from - first);
+}
+
+/* As ring_record(). A sample that will be unwound is mostly padding, which nothing then reads, and
+ * in the rings of a large machine one in 16 wraps. */
+static const struct perf_event_header *join_wrapped(struct drain *drain, const struct ring *ring,
+						    uint64_t tail, uint64_t head)
+{
+	const struct perf_event_header *record = record_at(ring->data, tail & (ring->size - 1));
+	const struct perf_event_header *joined = record_at(&drain->scratch, 0);
+	size_t size = record->size;
+	struct sample sample;
+
+	if (!drain->lends || record->type != PERF_RECORD_SAMPLE || size < 2 * SAMPLE_HEAD ||
+	    size % 8 || size > MIN(head - tail, ring->size))
+		return ring_record(ring, tail, head, &drain->scratch);
+	copy_out(drain, ring, tail, 0, SAMPLE_HEAD);
+	copy_out(drain, ring, tail, size - SAMPLE_TAIL, size);
+
+	const struct schema_event *event = record_event(drain->schema, joined);
+
+	if (!event || sample_parse(event, joined, &sample) < 0 || sample.stack_at >= SAMPLE_HEAD ||
+	    sample.rest_at < size - SAMPLE_TAIL + 8)
+		return ring_record(ring, tail, head, &drain->scratch);
+	copy_out(drain, ring, tail, SAMPLE_HEAD,
+		 MAX(sample.stack_at + 8 + sample.stack_copied, SAMPLE_HEAD));
+	return joined;
+}
+
+static uint64_t charged(const struct drain *drain)
+{
+	return drain->bytes - drain->spared;
+}
+
 static int drain_ring(struct drain *drain, struct ring *ring, uint64_t stop_at, struct error *err)
 {
 	uint64_t head = ring_head(ring);
@@ -63,14 +110,14 @@ static int drain_ring(struct drain *drain, struct ring *ring, uint64_t stop_at, 
 	uint64_t loss_reports = drain->loss_reports;
 
 	drain->lent = (struct iovec){ (void *)ring->data, drain->lends ? ring->size : 0 };
-	while (tail != head && drain->bytes < stop_at) {
+	while (tail != head && charged(drain) < stop_at) {
 		size_t offset = tail & (ring->size - 1);
 		const void *batch = ring->data + offset;
 		size_t size = measure_batch(drain, batch, MIN(head - tail, ring->size - offset));
 
 		if (!size) {
 			const struct perf_event_header *wrapped =
-				ring_record(ring, tail, head, &drain->scratch);
+				join_wrapped(drain, ring, tail, head);
 
 			if (!wrapped)
 				return error_plain(
@@ -104,7 +151,7 @@ static int drain_pass(struct drain *drain, struct ring *rings, size_t count, uin
 		if (ring_head(&rings[at]) == ring_tail(&rings[at]) + rings[at].lent)
 			continue;
 		TRY(drain_ring(drain, &rings[at], stop_at, err));
-		if (drain->bytes >= stop_at) {
+		if (charged(drain) >= stop_at) {
 			drain->first_ring = at + 1; /* so that no ring always goes short */
 			break;
 		}
@@ -118,15 +165,15 @@ int drain_round(struct drain *drain, struct ring *rings, size_t count, uint64_t 
 		struct error *err)
 {
 	uint64_t start = drain->bytes;
-	uint64_t stop_at = start + MIN(budget, UINT64_MAX - start);
+	uint64_t stop_at = charged(drain) + MIN(budget, UINT64_MAX - charged(drain));
 
 	TRY(drain_pass(drain, rings, count, stop_at, err));
 
 	uint64_t seen = drain->newest_time;
 
-	if (drain->bytes != start && drain->bytes < stop_at)
+	if (drain->bytes != start && charged(drain) < stop_at)
 		TRY(drain_pass(drain, rings, count, stop_at, err));
-	if (drain->bytes < stop_at && seen)
+	if (charged(drain) < stop_at && seen)
 		drain->horizon =
 			MAX(drain->horizon, seen + (drain->bytes == start ? SILENCE_NS : 0));
 	TRY(stage_round(drain->first, drain->horizon, err));

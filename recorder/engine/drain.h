@@ -18,6 +18,9 @@ struct drain {
 	bool lends;
 	struct iovec lent;
 
+	/* Stages add to this the bytes that they will surely not pass on, which use no budget. */
+	uint64_t spared;
+
 	uint64_t newest_time;
 	uint64_t horizon; /* as last passed on */
 	uint64_t bytes;

@@ -119,6 +119,7 @@ static int build_stages(struct pipeline *pipeline, const struct target *target, 
 		.rings_are_filling = rings_are_filling,
 		.context = pipeline->counters,
 		.lent = &drain->lent,
+		.spared = &drain->spared,
 	};
 
 	counters_rings(pipeline->counters, &stacks.ring_count);

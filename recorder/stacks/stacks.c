@@ -33,6 +33,7 @@ static int add_unwinder(struct stacks *stacks, struct error *err)
 		.context = stacks->setup.context,
 		.ring_count = stacks->setup.ring_count,
 		.lent = stacks->setup.lent,
+		.spared = stacks->setup.spared,
 		.workers = stacks->setup.options->workers,
 	};
 

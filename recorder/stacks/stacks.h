@@ -23,7 +23,10 @@ struct stacks_setup {
 	bool (*rings_are_filling)(void *context); /* unwinding then gives way */
 	void *context;
 	size_t ring_count;
-	const struct iovec *lent; /* as in struct drain */
+
+	/* As in struct drain. */
+	const struct iovec *lent;
+	uint64_t *spared;
 };
 
 struct stacks;

@@ -15,6 +15,7 @@
 
 /* A round of perf's holds up to two loads of every ring. */
 #define OFFLINE_QUEUE_CAP (256 * MIB)
+#define OFFLINE_ALONE 1000 /* stacks, before a file is worth workers */
 #define ABANDON_AFTER_MS 200
 
 #define OUT_BATCH (32 * KIB)
@@ -105,14 +106,14 @@ static int ms_until_stuck(struct unwinder *unwinder)
 
 /* Returns as unwind_sample() does. */
 static int take_sample(struct unwinder *unwinder, const struct replay_pass *pass,
-		       const struct perf_event_header *record, const struct early_walk *early)
+		       const struct perf_event_header *record)
 {
 	enum unwind_effort effort = EFFORT_FULL;
 
 	if (pass->mode == REPLAY_OVERFLOW)
 		effort = pass->filling ? EFFORT_LEAST : EFFORT_NO_WAITING;
 	for (;;) {
-		int rc = unwind_sample(&unwinder->samples, record, effort, early, &unwinder->out);
+		int rc = unwind_sample(&unwinder->samples, record, effort, &unwinder->out);
 
 		if (rc)
 			return rc;
@@ -146,27 +147,36 @@ static bool rings_are_filling(const struct unwinder *unwinder)
 	       unwinder->setup.rings_are_filling(unwinder->setup.context);
 }
 
-/* Returns 1, or 0 if the pass ends before this entry. */
-static int replay_one(struct unwinder *unwinder, struct replay_pass *pass, size_t index,
-		      struct error *err)
+/* Returns 1, or 0 if the pass ends before this record. */
+static int take_record(struct unwinder *unwinder, const struct replay_pass *pass,
+		       const struct perf_event_header *record, struct error *err)
 {
-	const struct perf_event_header *record = unwind_queue_record(&unwinder->queue, index);
-
 	if (record->type != PERF_RECORD_SAMPLE) {
 		TRY(unwind_tasks_apply(&unwinder->tasks, record, err));
 		return 1;
 	}
+	if (pass->filling && pass->mode == REPLAY_ROUND)
+		return 0;
 
+	int rc = take_sample(unwinder, pass, record);
+
+	return rc < 0 ? refuse_sample(unwinder, record, err) : rc;
+}
+
+/* Returns as take_record() does. */
+static int replay_one(struct unwinder *unwinder, struct replay_pass *pass, size_t index,
+		      struct error *err)
+{
 	const struct early_walk *early = unwind_ahead_walk(&unwinder->ahead, index);
 	uint64_t frames = unwinder->samples.stats.frames;
 
-	if (pass->filling && pass->mode == REPLAY_ROUND && !early)
-		return 0;
+	if (!early || !unwind_sample_finish(&unwinder->samples, early, &unwinder->out)) {
+		int rc = take_record(unwinder, pass, unwind_queue_record(&unwinder->queue, index),
+				     err);
 
-	int rc = take_sample(unwinder, pass, record, early);
-
-	if (rc <= 0)
-		return rc ? refuse_sample(unwinder, record, err) : 0;
+		if (rc <= 0)
+			return rc;
+	}
 	pass->work += unwinder->samples.stats.frames - frames + SAMPLE_WEIGHT;
 	if (pass->work >= MAX(CHECK_RINGS_EVERY, CHECK_PER_RING * unwinder->setup.ring_count)) {
 		pass->work = 0;
@@ -186,6 +196,9 @@ static int look_ahead(struct unwinder *unwinder, const struct replay_pass *pass,
 	struct unwind_ahead *ahead = &unwinder->ahead;
 	struct unwind_stats *stats = &unwinder->samples.stats;
 
+	/* A file always has more to give. */
+	if (!unwinder->setup.live && !unwinder->setup.workers && stats->stacks == OFFLINE_ALONE)
+		ahead->workers = unwind_workers_allowed();
 	if (ahead->workers > 1 && !pass->filling && unwind_ahead_start(ahead, index, end)) {
 		int rc = stage_pass(unwinder->stage.next, &unwinder->out, err);
 
@@ -264,9 +277,17 @@ static int hold_sample(struct unwinder *unwinder, const struct schema_event *eve
 		       const struct perf_event_header *record, struct error *err)
 {
 	const struct iovec *lent = unwinder->setup.lent;
+	size_t room = event->attr.perf.sample_stack_user;
 
+	/* A sample that is this large has the room for a stack, and the longest chain takes less.
+	 */
+	if (unwinder->setup.spared && record->size > room)
+		*unwinder->setup.spared += room - MIN(room, sizeof(uint64_t) * UNWIND_DEPTH_MAX);
 	if (!lent || (uintptr_t)record - (uintptr_t)lent->iov_base >= lent->iov_len)
 		return copy_sample(unwinder, record, err);
+	/* Only the length of its chain sets a sample's size apart from this one's. */
+	for (ptrdiff_t at = -128; at <= 128; at += 64)
+		__builtin_prefetch((const char *)record + 2 * (ptrdiff_t)record->size + at);
 	return unwind_queue_borrow(&unwinder->queue, record, record_time(event, record)) < 0
 		       ? error_no_memory(err)
 		       : 0;

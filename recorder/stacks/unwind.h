@@ -43,8 +43,9 @@ struct unwind_setup {
 
 	/* What stays in place until the next round has ended, as each batch comes. May be NULL. */
 	const struct iovec *lent;
+	uint64_t *spared; /* counts bytes that have come and will not go on. May be NULL. */
 
-	size_t workers; /* threads to unwind on; 0 has a live stage start as many as it needs */
+	size_t workers; /* threads to unwind on; 0 for as many as are needed */
 };
 
 int unwind_stage_open(const struct unwind_setup *setup, struct stage **ret, struct error *err);

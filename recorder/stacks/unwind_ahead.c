@@ -11,6 +11,7 @@
 #define SHARES_MAX 64  /* in a batch */
 #define BATCH_LEAST 48 /* fewer are done before a worker is awake */
 #define SPIN_NS 50000  /* about what a share takes, and what sleeping would */
+#define PREFETCH_AHEAD 4
 #define WINDOW_NS (50 * NS_PER_MS)
 
 struct share {
@@ -92,11 +93,15 @@ static int make_batch(struct unwind_ahead *ahead)
 bool unwind_ahead_start(struct unwind_ahead *ahead, size_t first, size_t end)
 {
 	unwind_ahead_forget(ahead);
-	if (end - first < BATCH_LEAST || (!ahead->batch && shortage_note(make_batch(ahead)) < 0))
+	if (end - first < BATCH_LEAST)
 		return false;
+	if (!ahead->batch)
+		shortage_note(make_batch(ahead));
 
 	struct unwind_batch *batch = ahead->batch;
 
+	if (!batch)
+		return false;
 	ahead->first = first;
 	ahead->end = MIN(end, first + (size_t)SHARES_MAX * SHARE_SIZE);
 	batch->count = (long)((ahead->end - first + SHARE_SIZE - 1) / SHARE_SIZE);
@@ -135,6 +140,12 @@ void unwind_ahead_join(struct unwind_ahead *ahead)
 
 const struct early_walk *unwind_ahead_walk(const struct unwind_ahead *ahead, size_t index)
 {
+	if (index + PREFETCH_AHEAD < ahead->end) {
+		const struct early_walk *later = walk_at(ahead, index + PREFETCH_AHEAD);
+
+		for (size_t at = 0; later->space && at < 256; at += 64)
+			__builtin_prefetch(later->out->data + later->at + at);
+	}
 	return index < ahead->end && walk_at(ahead, index)->space ? walk_at(ahead, index) : NULL;
 }
 
@@ -145,7 +156,7 @@ void unwind_ahead_forget(struct unwind_ahead *ahead)
 	ahead->first = ahead->end = 0;
 }
 
-static size_t workers_allowed(void)
+size_t unwind_workers_allowed(void)
 {
 	cpu_set_t cpus;
 
@@ -169,7 +180,7 @@ void unwind_ahead_pace(struct unwind_ahead *ahead, uint64_t start_ns, bool behin
 	if (window < WINDOW_NS && !behind)
 		return;
 	if (behind || ahead->busy_ns > window / 2)
-		ahead->workers += ahead->workers < workers_allowed();
+		ahead->workers += ahead->workers < unwind_workers_allowed();
 	else if (ahead->busy_ns < window / 5)
 		ahead->workers -= ahead->workers > 1;
 	ahead->window_start = now;

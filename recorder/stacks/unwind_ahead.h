@@ -24,6 +24,9 @@ struct unwind_ahead {
 
 void unwind_ahead_done(struct unwind_ahead *ahead);
 
+/* One for each CPU that lrec may use, up to the most. */
+size_t unwind_workers_allowed(void);
+
 /* Has `workers` follow the load. The owner has been unwinding since `start_ns`, on CLOCK_MONOTONIC,
  * and is `behind` if it had to give up. */
 void unwind_ahead_pace(struct unwind_ahead *ahead, uint64_t start_ns, bool behind);

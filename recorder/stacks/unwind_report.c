@@ -80,6 +80,8 @@ void unwind_report(const struct unwind_stats *stats, const char *mode)
 		notice("  %s are of a precise event, so they may end early or have wrong "
 		       "callers: record with -e cycles, without :p or :P",
 		       format_count(stats->precise).text);
+	if (stats->workers > 1)
+		notice("  up to %zu threads shared the unwinding", stats->workers);
 	notice_verbose("read the CFI of %s files, and dropped that of %s to stay within %s",
 		       format_count(stats->files->files_read).text,
 		       format_count(stats->files->evictions).text, format_size(CFI_STORE_CAP).text);

@@ -195,6 +195,8 @@ static enum walk_end walk_in(struct process *process, struct sample_walk *own)
 
 	enum walk_end end = walk_stack(walk);
 
+	if (end == WALK_SHORT && (own->record->misc & MISC_TOP_ONLY))
+		end = WALK_OVERLOAD;
 	return refusal == WALK_GOES_ON ? end : refusal;
 }
 
@@ -241,8 +243,6 @@ static void count(struct unwind_stats *stats, const struct perf_event_attr *attr
 {
 	if (end == WALK_UNMAPPED && process && process->partial)
 		end = WALK_MAPPINGS_DROPPED;
-	if (end == WALK_SHORT && (record->misc & MISC_TOP_ONLY))
-		end = WALK_OVERLOAD;
 	stats->stacks++;
 	stats->frames += frames;
 	stats->ends[end]++;
@@ -282,35 +282,43 @@ static bool must_rescan(struct sample_unwinder *unwinder, const struct record_or
 	       unwind_tasks_rescan(unwinder->tasks, origin, unwinder->store->worker);
 }
 
+/* The original is by now in another CPU's cache or in none, so this looks only at the result. */
+bool unwind_sample_finish(struct sample_unwinder *unwinder, const struct early_walk *early,
+			  struct buf *out)
+{
+	const struct perf_event_header *done = record_at(early->out->data, early->at);
+	const struct schema_event *event = record_event(unwinder->schema, done);
+	struct record_origin origin = record_origin(event, done);
+
+	if (must_rescan(unwinder, &origin))
+		return false;
+
+	const struct process *process = task_table_process(&unwinder->tasks->table, origin.pid);
+
+	if (!process || process->space != early->space || unwind_notes(process)->in_exec)
+		return false;
+	buf_add(out, done, done->size);
+	count(&unwinder->stats, &event->attr.perf, done, process, early->frames, early->end);
+	return true;
+}
+
 int unwind_sample(struct sample_unwinder *unwinder, const struct perf_event_header *record,
-		  enum unwind_effort effort, const struct early_walk *early, struct buf *out)
+		  enum unwind_effort effort, struct buf *out)
 {
 	const struct schema_event *event = record_event(unwinder->schema, record);
-	struct record_origin origin = record_origin(event, record);
 	struct sample_walk own;
 
-	if (!early)
-		TRY(prepare_walk(unwinder, event, record, &own));
-	if (!early && !own.sample.regs) {
+	TRY(prepare_walk(unwinder, event, record, &own));
+	if (!own.sample.regs) {
 		unwinder->stats.without_registers++;
 		write_sample(out, record, &own.sample, &own.walk);
 		return 1;
 	}
-	if (effort == EFFORT_FULL && must_rescan(unwinder, &origin))
+	if (effort == EFFORT_FULL && must_rescan(unwinder, &own.sample.origin))
 		return 0;
 
-	struct process *process = task_table_process(&unwinder->tasks->table, origin.pid);
+	struct process *process = task_table_process(&unwinder->tasks->table, own.finder.pid);
 
-	if (early && process && process->space == early->space && !unwind_notes(process)->in_exec) {
-		const struct perf_event_header *done = record_at(early->out->data, early->at);
-
-		buf_add(out, done, done->size);
-		count(&unwinder->stats, &event->attr.perf, record, process, early->frames,
-		      early->end);
-		return 1;
-	}
-	if (early)
-		TRY(prepare_walk(unwinder, event, record, &own));
 	if (effort == EFFORT_LEAST)
 		own.walk.capacity = MIN(own.walk.capacity, DEPTH_UNDER_OVERLOAD);
 

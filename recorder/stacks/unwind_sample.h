@@ -49,10 +49,14 @@ struct early_walk {
 struct early_walk unwind_sample_early(const struct sample_unwinder *unwinder,
 				      const struct perf_event_header *record, struct buf *out);
 
-/* Adds the sample to `out` with a call chain for its stack. `early` may be NULL. Returns 1, 0 if it
- * has to wait for the store's worker, or -EBADMSG. */
+/* In its turn: adds that sample to `out`, or gives false if it must be unwound after all. */
+bool unwind_sample_finish(struct sample_unwinder *unwinder, const struct early_walk *early,
+			  struct buf *out);
+
+/* Adds the sample to `out` with a call chain for its stack. Returns 1, 0 if it has to wait for the
+ * store's worker, or -EBADMSG. */
 int unwind_sample(struct sample_unwinder *unwinder, const struct perf_event_header *record,
-		  enum unwind_effort effort, const struct early_walk *early, struct buf *out);
+		  enum unwind_effort effort, struct buf *out);
 
 /* Asks the CPU for a sample's fields, which lie at its two ends. */
 static inline void unwind_sample_prefetch(const struct perf_event_header *record)

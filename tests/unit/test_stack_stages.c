@@ -10,6 +10,7 @@
 #include "made_image.h"
 #include "recorder/stacks/trim.h"
 #include "recorder/stacks/unwind.h"
+#include "recorder/stacks/unwind_ahead.h"
 #include "recorder/tasks/task_table.h"
 #include "unit.h"
 
@@ -422,6 +423,79 @@ UNIT(a_backlog_under_pressure_keeps_only_the_top_of_new_stacks)
 		assert_int_equal(record->misc, PERF_RECORD_MISC_KERNEL);
 }
 
+UNIT(what_is_still_borrowed_at_the_end_of_a_round_is_copied)
+{
+	open_unwinder(false, MIB, MIB);
+	add_mapping(1, 8);
+	add_sample(30);
+	add_sample(10);
+	add_sample(20);
+	rig.lent = (struct iovec){ rig.in.data, rig.in.size };
+	end_round(10);
+	memset(rig.lent.iov_base, 0, rig.lent.iov_len);
+	expect_out("10:10");
+	flush();
+	expect_out("20:10 30:10");
+}
+
+/* The mappings change among the samples that workers walk at one time. */
+static void unwind_among_changes(size_t workers)
+{
+	uint64_t seed = 1, time = 0;
+
+	rig.workers = workers;
+	open_unwinder(false, 64 * MIB, MIB);
+	for (int round = 0; round < 8; round++) {
+		for (int i = 0; i < 1500; i++) {
+			if (!time || !random_below(&seed, 400))
+				add_mapping(++time, (uint8_t)(8 << random_below(&seed, 3)));
+			rig.leaf_words = random_below(&seed, 40);
+			add_sample_as(++time, i % 50 ? PERF_SAMPLE_REGS_ABI_64 : i / 50 % 2,
+				      8 * random_below(&seed, 60));
+		}
+		end_round(time - 20);
+	}
+	flush();
+	assert_int_equal(unwind_stage_stats(rig.stage)->workers, workers);
+}
+
+UNIT(workers_give_the_bytes_and_the_counts_that_one_thread_does)
+{
+	unwind_among_changes(1);
+
+	struct unwind_stats alone = *unwind_stage_stats(rig.stage);
+	AUTO(buf_done) struct buf expected = rig.out;
+
+	rig.out = (struct buf){ 0 };
+	rig.stage->ops->free(rig.stage);
+	unwind_among_changes(4);
+	assert_int_equal(rig.out.size, expected.size);
+	assert_true(memcmp(rig.out.data, expected.data, expected.size) == 0);
+	assert_memory_equal(unwind_stage_stats(rig.stage), &alone,
+			    offsetof(struct unwind_stats, precise));
+}
+
+UNIT(workers_start_once_one_thread_has_fallen_behind)
+{
+	uint64_t time = 0;
+
+	rig.workers = 0;
+	open_unwinder(true, 64 * MIB, MIB);
+	add_mapping(0, 8);
+	add_sample(++time);
+	end_round(time);
+	await_worker();
+	rig.filling = true;
+	assert_int_equal(unwind_stage_stats(rig.stage)->workers, 1);
+	for (int i = 0; i < 200; i++)
+		add_sample(++time);
+	end_round(time);
+	end_round(time);
+	assert_int_equal(unwind_stage_stats(rig.stage)->workers > 1, unwind_workers_allowed() > 1);
+	flush();
+	assert_int_equal(ends(WALK_ROOT), time);
+}
+
 UNIT(files_past_the_memory_cap_are_dropped_and_read_again)
 {
 	open_unwinder(false, MIB, 1);
@@ -509,6 +583,9 @@ int main(void)
 		TEST(a_backlog_under_pressure_keeps_only_the_top_of_new_stacks),
 		TEST(a_program_that_starts_after_the_table_was_full_gets_its_stacks),
 		TEST(a_process_whose_mappings_were_dropped_has_that_for_its_reason),
+		TEST(what_is_still_borrowed_at_the_end_of_a_round_is_copied),
+		TEST(workers_give_the_bytes_and_the_counts_that_one_thread_does),
+		TEST(workers_start_once_one_thread_has_fallen_behind),
 		TEST(files_past_the_memory_cap_are_dropped_and_read_again),
 	};
 
