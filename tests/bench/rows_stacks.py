@@ -1,6 +1,7 @@
 """Whole stacks without frame pointers, beside perf record --call-graph dwarf,64000."""
 import json
 import os
+import re
 import sys
 from functools import partial
 from pathlib import Path
@@ -94,17 +95,49 @@ def counted(recorder: Sequence[str], options: Sequence[str], seconds: float) -> 
     return {**record(recorder, *options, "--", *python(seconds)), "samples": count_samples(CAPTURE)}
 
 
+def per_sample(recorder: Sequence[str]) -> Figures:
+    """What the samples after the first second add."""
+    brief, whole = (counted(recorder, UNWIND, seconds) for seconds in (1, 10))
+    return {**whole, "us a sample": 1000 * (whole["CPU ms"] - brief["CPU ms"])
+            / (whole["samples"] - brief["samples"])}
+
+
 @row("unwind-cpu")
 def cpu(bench: Bench) -> None:
     """the recorder's CPU for 10 s of Python"""
     counted([LREC], UNWIND, 0.5)  # fills the build-id cache
-    ours, brief, theirs = bench.compare({
-        "lrec": partial(counted, [LREC], UNWIND, 10),
-        "lrec, 1 s": partial(counted, [LREC], UNWIND, 1),
+    ours, theirs = bench.compare({
+        "lrec": partial(per_sample, [LREC]),
         "tuned perf": partial(counted, [*TUNED_PERF, "-m", "2048"], DWARF, 10)}, runs=1).values()
     bench.at_most("CPU / tuned perf's", ours["CPU ms"] / theirs["CPU ms"], 1 / 2)
-    bench.at_most("µs a sample after the first second", 1000 * (ours["CPU ms"] - brief["CPU ms"])
-                  / (ours["samples"] - brief["samples"]), 15)
+    bench.at_most("µs a sample after the first second", ours["us a sample"], 4)
+
+
+GO_ROOTS = re.compile(r"runtime\.(goexit|mstart|rt0_go)\b")
+
+
+def go_profile(mode: str) -> Figures:
+    """The shares, in %, of the samples in user code."""
+    record([LREC], "-e", "cpu-clock:u", "-F", "3000", "--call-graph", mode, "./go_work", 1000)
+    measure([LREC, "profile", CAPTURE, "--folded", "folded"])
+    total = named = whole = 0
+    for line in Path("folded").read_text().splitlines():
+        stack, weight = line.rsplit(" ", 1)
+        _, *names = stack.split(";")
+        total += int(weight)
+        named += int(weight) * ("[unknown]" not in names[-1])
+        whole += int(weight) * bool(GO_ROOTS.match(names[0]))
+    return {"% named": 100 * named / total, "% whole": 100 * whole / total}
+
+
+@row("unwind-go")
+def go(bench: Bench) -> None:
+    """a stripped Go program that keeps its runtime busy"""
+    measure(["go", "build", "-ldflags=-s -w", ROOT / "tests/workloads/go_work.go"])
+    ours, pointers = bench.compare({"unwind": partial(go_profile, "unwind"),
+                                    "-g": partial(go_profile, "fp")}, runs=3).values()
+    bench.at_least("% named", ours["% named"], 99)
+    bench.at_least("% of stacks that are whole, beside -g's", ours["% whole"], pointers["% whole"])
 
 
 def to_script(recorder: Sequence[str], options: Sequence[str]) -> Figures:

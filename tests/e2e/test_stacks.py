@@ -417,6 +417,25 @@ def test_a_short_copy_suggests_a_size_that_is_enough(lrec, shapes):
     assert depths() == [206]
 
 
+def test_frame_pointers_go_on_where_the_copy_ends(lrec, built):
+    lrec(*FAULTS, "--call-graph", "unwind,1024", *faulting(built("_no_cfi"), "deep", 100))
+    assert depths()[0] > 100
+
+
+@pytest.mark.threads
+def test_workers_write_the_file_that_one_thread_does(lrec):
+    needs.cpus(2)
+    lrec(*FAULTS[:4], "-m", "64M", "--call-graph", "dwarf,8192", "sh", "-c",
+         'for i in 1 2 3; do "$@"; done', "-", *PYTHON)
+    one_cpu = ["taskset", "-c", min(os.sched_getaffinity(0))]
+    chains_by = {}
+    for via in (one_cpu, []):
+        done = lrec("prune", "--unwind", "perf.data", "-o", f"{len(via)}.data", via=via)
+        chains_by["threads shared the unwinding" in done.stderr] = [
+            (sample.time, sample.callchain) for sample in perfdata.load(f"{len(via)}.data").samples]
+    assert chains_by[True] == chains_by[False]
+
+
 def test_the_depth_is_bounded(lrec, shapes):
     _, counts = unwound(lrec, *FAULTS, "--call-graph", "unwind", *faulting(shapes, "deep", 1200))
     assert depths() == [1024] and counts["ended_by"]["too_deep"] >= COUNT

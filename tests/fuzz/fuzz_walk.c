@@ -18,7 +18,13 @@ enum flags {
 
 static enum walk_end find(void *cfi, uint64_t address, const struct rule **ret)
 {
+	static const struct rule go = { RULE_GO, .cfa = { .base = 7, .offset = 24 },
+					.return_address = { RECIPE_LOADS, .base = REGISTER_CFA,
+							    .offset = -8 } };
+
 	*ret = address < MADE_END ? cfi_rule(cfi, address) : NULL;
+	if (*ret && (*ret)->kind == RULE_ABSENT && address % 8 < 4)
+		*ret = &go;
 	return *ret ? WALK_GOES_ON : WALK_UNMAPPED;
 }
 
@@ -82,6 +88,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 			     .stack = (const uint8_t *)stack,
 			     .stack_size = sizeof(stack) - data[0] / 16,
 			     .stack_is_cut = data[0] & CUT,
+			     .fp_chain = stack,
+			     .fp_chain_length = STACK_WORDS / 4,
 			     .frames = frames,
 			     .capacity = DEPTH };
 	struct cfi *cfi;

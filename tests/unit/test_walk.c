@@ -136,6 +136,34 @@ UNIT(a_call_that_ends_its_function)
 	EXPECT(WALK_ROOT, AT(2, 5), AT(1, MADE_FUNCTION_SIZE - 1), AT(0, 7));
 }
 
+/* Three frames of function 1, of which the copy has the first. */
+static void cut_after_one_record(const uint64_t *chain, size_t length)
+{
+	X86(X86_FRAMED, BARE);
+	set(RBP, SLOT(0));
+	made.stack[0] = SLOT(9);
+	made.stack[1] = AT(1, 20);
+	made.walk.stack_size = 32;
+	made.walk.stack_is_cut = true;
+	made.walk.fp_chain = chain;
+	made.walk.fp_chain_length = length;
+}
+
+#define CUT(...) \
+	cut_after_one_record((uint64_t[]){ __VA_ARGS__ }, ARRAY_SIZE(((uint64_t[]){ __VA_ARGS__ })))
+
+UNIT(the_kernels_chain_goes_on_past_the_copy_only_as_far_as_it_is_exact)
+{
+	CUT(AT(1, 20), AT(1, 30), AT(0, 8), AT(1, 9));
+	EXPECT(WALK_ROOT, AT(1, 4), AT(1, 19), AT(1, 29), AT(0, 7));
+	CUT(AT(1, 20), AT(1, 30)); /* at the kernel's limit */
+	EXPECT(WALK_SHORT, AT(1, 4), AT(1, 19), AT(1, 29));
+	CUT(AT(1, 20), AT(2, 30), AT(0, 8)); /* which would skip the caller of function 2 */
+	EXPECT(WALK_SHORT, AT(1, 4), AT(1, 19), AT(2, 29));
+	CUT(AT(1, 21), AT(1, 30), AT(0, 8)); /* not this stack's */
+	EXPECT(WALK_SHORT, AT(1, 4), AT(1, 19));
+}
+
 UNIT(a_register_that_the_cfi_does_not_mention_is_kept_only_if_the_abi_says_so)
 {
 	X86(BARE, MADE_FUNCTION(DW_CFA_def_cfa, RBX, 8), MADE_FUNCTION(DW_CFA_def_cfa, R10, 8));
@@ -426,6 +454,8 @@ UNIT(sampled_registers_get_dwarfs_numbers)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(
+			the_kernels_chain_goes_on_past_the_copy_only_as_far_as_it_is_exact),
 		cmocka_unit_test(each_instruction_of_a_prologue_and_an_epilogue),
 		cmocka_unit_test(a_call_that_ends_its_function),
 		cmocka_unit_test(

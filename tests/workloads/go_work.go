@@ -1,4 +1,4 @@
-// go_work MS: keeps the Go runtime busy on every kind of stack that it has.
+// go_work TURNS: keeps the Go runtime busy on every kind of stack that it has.
 package main
 
 import (
@@ -6,7 +6,6 @@ import (
 	"runtime"
 	"strconv"
 	"syscall"
-	"time"
 )
 
 var kept [][]byte
@@ -71,8 +70,8 @@ func compute() int {
 }
 
 func main() {
-	ms, _ := strconv.Atoi(os.Args[1])
-	for end := time.Now().Add(time.Duration(ms) * time.Millisecond); time.Now().Before(end); {
+	turns, _ := strconv.Atoi(os.Args[1])
+	for i := 0; i < turns; i++ {
 		allocate()
 		grow()
 		signal()
