@@ -56,7 +56,8 @@ def main() -> int:
     options = parser.parse_args()
     if options.list:
         for name, function in ROWS.items():
-            print(f"{name:18}{function.__doc__}{' (only when named)' * (name in ON_REQUEST)}")
+            print(name.ljust(max(map(len, ROWS)) + 1),
+                  f"{function.__doc__}{' (only when named)' * (name in ON_REQUEST)}")
         return 0
     if options.runs < 1:
         parser.error("--runs must be at least 1")
