@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import time
+from collections import Counter
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Iterator
@@ -100,6 +101,9 @@ def read_elsewhere(path: str, *args: str) -> str:
 @row("names-containers")
 def containers(bench: Bench) -> None:
     """Native, Node and Python containers, most living 200 ms, read elsewhere when they are gone"""
+    if subprocess.call([PYTHON, "-c", "import sys; sys.activate_stack_trampoline"],
+                       stderr=subprocess.DEVNULL):
+        raise BenchError(f"{PYTHON} has no -X perf; name Python 3.12 or later in LREC_BENCH_PYTHON")
     commands = [command_of(number, 1500 if number < 4 else 200) for number in range(16)]
     # Python's own functions show only as callers, and few builds of it have frame pointers.
     with recording("--embed-symbols", "--call-graph", "unwind", "-F", "499", "-o", "fleet.data"):
@@ -109,19 +113,20 @@ def containers(bench: Bench) -> None:
             with container(number, command) as process:
                 if process.wait():
                     raise BenchError(f"a {KINDS[number % len(KINDS)]} container failed")
-    total = unnamed = stripped = wrong = found = 0
+    total = wrong = found = 0
+    unnamed: Counter[str] = Counter()
     for number in range(len(commands)):
         (event,) = json.loads(read_elsewhere("fleet.data", "--json", "--top", "0", "--container",
                                              container_id(number)))["events"]
         names = [entry["name"] for entry in event["rows"]]
         owners = {int(owner) for owner in re.findall(r"work_(\d+)_", " ".join(names))}
         total += sum(entry["self"] for entry in event["rows"])
-        unnamed += sum(event["unknown"].values())
-        stripped += event["unknown"].get("no_symbol", 0)
+        unnamed.update(event["unknown"])
         wrong += len(owners - {number})
         found += number in owners
-    bench.at_least("% of samples named", 100 - 100 * unnamed / total, 99)
-    bench.note("% in code that no file on the host has a symbol for", 100 * stripped / total)
+    bench.at_least("% of samples named", 100 - 100 * unnamed.total() / total, 99)
+    for reason, weight in (+unnamed).most_common():
+        bench.note(f"% unnamed for {reason}", 100 * weight / total)
     bench.at_most("functions under another container than their own", wrong, 0)
     bench.at_least("containers that show their own function", found, len(commands))
 
