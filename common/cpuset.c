@@ -5,6 +5,12 @@
 
 #include "common/file.h"
 
+void cpuset_keep(struct cpuset *set, const struct cpuset *other)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(set->words); i++)
+		set->words[i] &= other->words[i];
+}
+
 int cpuset_count(const struct cpuset *set)
 {
 	int count = 0;

@@ -19,6 +19,9 @@ static inline void cpuset_add(struct cpuset *set, int cpu)
 	set->words[cpu / 64] |= UINT64_C(1) << (cpu % 64);
 }
 
+/* Removes the CPUs that `other` lacks. */
+void cpuset_keep(struct cpuset *set, const struct cpuset *other);
+
 int cpuset_count(const struct cpuset *set);
 
 /* The lowest CPU above `cpu`, or -1. */

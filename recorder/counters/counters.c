@@ -5,12 +5,14 @@
 #include "common/notice.h"
 #include "recorder/counters/attach.h"
 #include "recorder/counters/ids.h"
+#include "recorder/counters/readers.h"
 #include "recorder/counters/watch.h"
 
 /* Each part knows only those above it. */
 struct counters {
 	struct sources sources;
 	struct ring_set rings;
+	struct readers *readers; /* or NULL */
 	struct sites sites;
 	struct watch *watch;
 	struct attach *attach; /* for TARGET_TASKS */
@@ -52,6 +54,19 @@ static int open_sites(struct counters *counters, struct target *target,
 	return watch_set_timer(counters->watch, attach_next_look(counters->attach), err);
 }
 
+static int add_readers(struct counters *counters, const struct ring_request *request,
+		       struct error *err)
+{
+	if (!request->readers || !request->readers->count)
+		return 0;
+	if (!plan_unwinds(counters->rings.plan))
+		return readers_new(&counters->rings, request->readers, request->priority,
+				   &counters->readers, err);
+	notice("--threads starts no readers with --call-graph unwind, whose own workers read the "
+	       "rings");
+	return 0;
+}
+
 static int open_all(struct counters *counters, struct plan *plan, struct target *target,
 		    const struct ring_request *request, bool start_disabled, struct error *err)
 {
@@ -69,6 +84,7 @@ static int open_all(struct counters *counters, struct plan *plan, struct target 
 	TRY(watch_new(&counters->sites, &counters->watch, err));
 	TRY(ring_set_map(&counters->rings, request->size, &threads, err));
 	TRY(open_sites(counters, target, &threads, err));
+	TRY(add_readers(counters, request, err));
 	TRY(ids_new(&counters->sites, &counters->ids, err));
 	sources_close_probes(&counters->sources);
 	counter_give_notices(plan->events, counters->sources.fallbacks, plan->count);
@@ -100,6 +116,7 @@ void counters_free(struct counters *counters)
 	attach_free(counters->attach);
 	watch_free(counters->watch);
 	sites_done(&counters->sites);
+	readers_free(counters->readers);
 	ring_set_done(&counters->rings);
 	sources_done(&counters->sources);
 	free(counters);
@@ -128,6 +145,14 @@ struct ring *counters_rings(struct counters *counters, size_t *ret_count)
 {
 	*ret_count = counters->rings.count;
 	return counters->rings.items;
+}
+
+/* An attach that is incomplete reads ahead in the kernel's rings. */
+int counters_start_readers(struct counters *counters)
+{
+	if (!counters->readers || (counters->attach && attach_next_look(counters->attach)))
+		return -1;
+	return readers_start(counters->readers);
 }
 
 static int switch_source(struct counters *counters, size_t index, bool on)

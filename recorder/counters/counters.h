@@ -5,10 +5,13 @@
 #include "recorder/counters/ring.h"
 #include "recorder/counters/totals.h"
 #include "recorder/events/plan.h"
+#include "recorder/host/thread_spec.h"
 
 struct ring_request {
 	uint64_t size; /* -m, as a power of two of bytes; 0 for the default, which may shrink */
 	bool wake_per_sample; /* --no-buffering; otherwise the reader wakes at half full */
+	const struct thread_spec *readers; /* --threads; NULL or empty for none */
+	int priority;                      /* theirs, for SCHED_FIFO, or 0 */
 };
 
 struct counters;
@@ -38,6 +41,11 @@ uint64_t counters_record_time(const struct counters *counters,
 
 /* The rings, as an array that is valid until counters_refresh(). */
 struct ring *counters_rings(struct counters *counters, size_t *ret_count);
+
+/* Hands the rings to the readers of --threads. Call it between rounds, at first and after each
+ * counters_refresh(). When it does so, it returns an eventfd to poll in place of the rings that now
+ * have a copy. Otherwise it returns -1. */
+int counters_start_readers(struct counters *counters);
 
 /* `name` is an event's, or NULL for all but sideband. An unknown name gives -ENOENT. */
 int counters_enable(struct counters *counters, const char *name, struct error *err);

@@ -12,7 +12,15 @@ struct ring {
 	int cpu;         /* or -1 */
 	bool overflowed; /* whoever drains it sets this at a LOST record */
 	size_t lent;     /* and keeps here how much it has read and not yet released */
+
+	/* With --threads, all but `fd` may stand for a copy of the kernel's ring. Only its reader
+	 * then polls `fd`. */
+	struct ring_copy *copy;
 };
+
+/* Brings a copy up to the kernel's head, unless it lacks the room. This alone may wait: for the
+ * ring's reader, while that is doing the same. */
+bool ring_fetch(struct ring_copy *copy);
 
 /* Positions count bytes from the ring's birth, and never wrap. */
 

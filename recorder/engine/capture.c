@@ -211,7 +211,8 @@ static int check_settings(struct session *session, struct error *err)
 static int open_all(struct session *session, struct error *err)
 {
 	const struct capture_options *options = &session->settings->capture;
-	struct ring_request rings = { options->ring_size, options->no_buffering };
+	struct ring_request rings = { options->ring_size, options->no_buffering, &options->threads,
+				      (int)options->realtime_priority };
 
 	TRY(signals_take(&session->requests.signals, err));
 	/* The command is forked before lrec changes its own limits or starts a thread. */

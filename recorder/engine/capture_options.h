@@ -2,6 +2,7 @@
 #pragma once
 #include "common/error.h"
 #include "common/loop.h"
+#include "recorder/host/thread_spec.h"
 
 /* -D */
 struct delay {
@@ -22,6 +23,7 @@ struct capture_options {
 	uint64_t ring_size;
 	bool no_buffering;
 	uint64_t realtime_priority;
+	struct thread_spec threads;
 
 	const char *summary;
 	const char *metrics;

@@ -148,6 +148,11 @@ static int drain_pass(struct drain *drain, struct ring *rings, size_t count, uin
 {
 	for (size_t i = 0, at = drain->first_ring; i < count; i++, at++) {
 		at = at < count ? at : 0;
+		/* Once the copy is empty, a fetch fails only if the reader has made a later one. */
+		if (rings[at].copy && !ring_fetch(rings[at].copy)) {
+			TRY(drain_ring(drain, &rings[at], stop_at, err));
+			ring_fetch(rings[at].copy);
+		}
 		if (ring_head(&rings[at]) == ring_tail(&rings[at]) + rings[at].lent)
 			continue;
 		TRY(drain_ring(drain, &rings[at], stop_at, err));

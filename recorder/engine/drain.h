@@ -1,5 +1,5 @@
 /* recorder/engine/drain.h: moving records from the rings into the stages, a round at a time.
- * Nothing here allocates, blocks or makes a system call. */
+ * Nothing here allocates, and only ring_fetch() blocks or makes a system call. */
 #pragma once
 #include "common/schema.h"
 #include "common/stage.h"

@@ -1,5 +1,7 @@
 #include "recorder/engine/run.h"
 
+#include <sys/eventfd.h>
+
 #include "common/notice.h"
 #include "common/units.h"
 #include "recorder/images/identify.h"
@@ -44,6 +46,11 @@ static void on_ring(void *context UNUSED, int fd UNUSED, unsigned events UNUSED)
 {
 }
 
+static void on_readers(void *context UNUSED, int fd, unsigned events UNUSED)
+{
+	eventfd_read(fd, &(eventfd_t){ 0 });
+}
+
 static void on_host_change(void *context, int fd UNUSED, unsigned events UNUSED)
 {
 	((struct run *)context)->refresh_wanted = true;
@@ -51,13 +58,20 @@ static void on_host_change(void *context, int fd UNUSED, unsigned events UNUSED)
 
 static int watch_rings(struct run *run, struct error *err)
 {
+	struct loop *loop = run->pipeline->loop;
+	int readers_fd = counters_start_readers(run->pipeline->counters);
 	size_t count;
 	const struct ring *rings = counters_rings(run->pipeline->counters, &count);
 
 	for (; run->rings_watched < count; run->rings_watched++)
-		TRY(loop_watch(run->pipeline->loop, rings[run->rings_watched].fd, on_ring, NULL,
-			       err));
-	return 0;
+		if (!rings[run->rings_watched].copy)
+			TRY(loop_watch(loop, rings[run->rings_watched].fd, on_ring, NULL, err));
+	if (readers_fd < 0)
+		return 0;
+	for (size_t i = 0; i < count; i++)
+		if (rings[i].copy)
+			loop_unwatch(loop, rings[i].fd);
+	return loop_watch(loop, readers_fd, on_readers, NULL, err);
 }
 
 static int follow_host(struct run *run, struct error *err)

@@ -21,4 +21,5 @@ void capture_settings_done(struct capture_settings *settings)
 {
 	event_options_done(&settings->events);
 	free(settings->capture.delay.toggles);
+	thread_spec_done(&settings->capture.threads);
 }

@@ -100,6 +100,12 @@ static int parse_ring_size(void *field, const struct option_use *use, struct err
 	return 0;
 }
 
+static int parse_threads(void *field, const struct option_use *use, struct error *err)
+{
+	thread_spec_done(field);
+	return use->negated ? 0 : thread_spec_parse(use->text ?: "", field, err);
+}
+
 #define FIELD(member) offsetof(struct capture_options, member)
 
 static const struct option_spec control_specs[] = {
@@ -127,6 +133,10 @@ static const struct option_spec draining_specs[] = {
 	  "wake for every sample, not at half a ring" },
 	{ 'r', "realtime", "PRIORITY", option_number, FIELD(realtime_priority),
 	  "drain under SCHED_FIFO", OPTION_NEGATABLE },
+	{ 0, "threads", "[SPEC]", parse_threads, FIELD(threads),
+	  "read the rings and compress on N threads, or one for each cpu (default), core, package "
+	  "or numa node; the output is still one file",
+	  OPTION_NEGATABLE },
 };
 
 static const struct option_spec report_specs[] = {

@@ -6,7 +6,6 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "recorder/cli/option.h"
-#include "recorder/options/thread_spec.h"
 
 /* The values are checked, so that a line which lrec takes is one that perf takes too. */
 static int accept_number(void *field, const struct option_use *use, struct error *err)
@@ -33,45 +32,32 @@ static int accept_affinity(void *field, const struct option_use *use, struct err
 	return use->text ? text_pick(use->text, names, ARRAY_SIZE(names), err) : 0;
 }
 
-static int take_threads(void *field, const struct option_use *use, struct error *err)
-{
-	*(unsigned *)field = 0;
-	return use->negated ? 0 : thread_spec_count(use->text, field, err);
-}
-
 #define FIELD(member) offsetof(struct perf_options, member)
 
 static const struct option_spec accepted_specs[] = {
 	{ 0, "aio", "[N]", accept_number, FIELD(aio), "writes are always asynchronous",
 	  OPTION_NEGATABLE },
 	{ 0, "affinity", "node|cpu", accept_affinity, FIELD(affinity),
-	  "one thread drains every ring, wherever the scheduler puts it", OPTION_NEGATABLE },
+	  "--threads keeps each ring's reader on its CPU or node", OPTION_NEGATABLE },
 	{ 0, "mmap-flush", "SIZE", accept_size, FIELD(mmap_flush),
 	  "each drain empties the rings, and writes are batched after it", OPTION_NEGATABLE },
 	{ 0, "num-thread-synthesize", "N", accept_number, FIELD(synthesis_threads),
 	  "one thread reads /proc", OPTION_NEGATABLE },
 	{ 0, "proc-map-timeout", "MS", accept_number, FIELD(map_timeout),
 	  "a process's mappings are always read to their end", OPTION_NEGATABLE },
-	{ 0, "threads", "[SPEC]", take_threads, FIELD(threads),
-	  "compress on N workers, or one for each cpu (default), core, package or numa node; the "
-	  "output is still one file",
-	  OPTION_NEGATABLE },
 };
 
 const struct option_group accepted_option_group = { "Accepted, for perf's callers", accepted_specs,
 						    ARRAY_SIZE(accepted_specs) };
 
-void perf_options_say(const struct perf_options *options, bool compressing)
+void perf_options_say(const struct perf_options *options)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(accepted_specs); i++) {
 		const struct option_spec *spec = &accepted_specs[i];
 
-		if (spec->parse != take_threads && *((const bool *)options + spec->offset))
+		if (*((const bool *)options + spec->offset))
 			notice("--%s changes nothing: %s", spec->name, spec->help);
 	}
-	if (options->threads && !compressing)
-		notice("--threads changes nothing without -z: only compression has several "
-		       "workers");
 }
 
 /* The help is the reason, a newline, and what to use instead. */

@@ -6,7 +6,6 @@
 /* Zeroed means nothing was given. */
 struct perf_options {
 	bool aio, affinity, mmap_flush, synthesis_threads, map_timeout;
-	unsigned threads; /* the workers that --threads asks for */
 };
 
 extern const struct option_group accepted_option_group;
@@ -14,7 +13,7 @@ extern const struct option_group accepted_option_group;
 extern const struct option_group refused_option_group;
 
 /* Says what lrec does in place of each accepted option that was given. */
-void perf_options_say(const struct perf_options *options, bool compressing);
+void perf_options_say(const struct perf_options *options);
 
 /* Whether perf record has a long option of this name, in both 6.1 and 6.12. */
 bool perf_has_option(const char *name);

@@ -125,13 +125,13 @@ int record_options_settle(struct record_options *options, char **argv, int first
 	options->settings.command = argv[first] ? argv + first : NULL;
 	options->settings.output.triggers.on_event =
 		event_steps_have(&options->settings.events.steps, STEP_SWITCH_EVENTS);
-	options->settings.output.workers = options->perf.threads;
+	options->settings.output.workers = thread_spec_workers(&options->settings.capture.threads);
 	say_set_level(options->general.quiet ? SAY_QUIET : (int)options->general.verbose);
 	say_release();
 	bare_root_say();
 	compression_follow_compact(&options->settings.output.compression,
 				   options->settings.output.compact_ns);
-	perf_options_say(&options->perf, options->settings.output.compression.level);
+	perf_options_say(&options->perf);
 	if (argv[0] && strcmp(argv[0], "record") == 0)
 		follow_piped_output(&options->settings.output);
 	options->settings.output.measures_disk = options->settings.capture.metrics;

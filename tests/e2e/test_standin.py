@@ -195,9 +195,7 @@ def test_a_refusal_gives_a_reason_and_a_way(lrec):
 @pytest.mark.parametrize("option, bad", [
     ("--aio=2", "--aio=x"), ("--affinity=node", "--affinity=rack"),
     ("--mmap-flush=16K", "--mmap-flush=x"), ("--proc-map-timeout=9", "--proc-map-timeout=-1"),
-    ("--num-thread-synthesize=2", "--num-thread-synthesize=x"), ("--threads", "--threads=0"),
-    ("--threads=core", "--threads=cores"), ("--threads=package", "--threads=0/"),
-    ("--threads=numa", "--threads=0/x"), ("--threads=0/0:1/1", "--threads=0/0:"),
+    ("--num-thread-synthesize=2", "--num-thread-synthesize=x"),
 ])
 def test_an_accepted_option_is_checked_and_said(lrec, option, bad):
     name = option.partition("=")[0]

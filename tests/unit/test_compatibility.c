@@ -178,7 +178,7 @@ UNIT(an_optional_value_must_be_attached)
 	assert_int_equal(options.settings.output.compression.level, 5);
 	assert_int_equal(parse(&options, "-z=3", "--threads=0/0:1-2/1:3/3", &err), 0);
 	assert_int_equal(options.settings.output.compression.level, 3);
-	assert_int_equal(options.perf.threads, 3);
+	assert_int_equal(thread_spec_workers(&options.settings.capture.threads), 3);
 }
 
 int main(void)
