@@ -22,8 +22,6 @@ static const struct {
 	{ FALLBACK_NO_BRANCH_INDEX, false, "this kernel gives branch stacks no hardware index" },
 	{ FALLBACK_NO_BPF, false, "this kernel does not report BPF programs as they are loaded" },
 	{ FALLBACK_NO_BUILD_ID, false, "this kernel cannot put build ids in mapping records" },
-	{ FALLBACK_NO_LOST_COUNT, false,
-	  "this kernel does not count lost records for each event, so loss is a lower bound" },
 };
 
 /* Returns how many events took the fallback. */
@@ -65,6 +63,8 @@ static void say_fallbacks(const struct event *events, const unsigned *taken, siz
 		notice("recording user space only (%s): the kernel needs CAP_PERFMON, or "
 		       "kernel.perf_event_paranoid at 1 or less (it is %d); see 'lrec doctor'",
 		       buf_text(&names), access_paranoid());
+	if (list_names(events, taken, count, FALLBACK_NO_LOST_COUNT, &names))
+		notice_verbose("this kernel counts lost records for each ring, not for each event");
 	for (size_t i = 0; i < ARRAY_SIZE(notes); i++) {
 		if (!list_names(events, taken, count, notes[i].fallback, &names))
 			continue;

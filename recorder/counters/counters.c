@@ -6,6 +6,7 @@
 #include "recorder/counters/attach.h"
 #include "recorder/counters/ids.h"
 #include "recorder/counters/readers.h"
+#include "recorder/counters/untold_loss.h"
 #include "recorder/counters/watch.h"
 
 /* Each part knows only those above it. */
@@ -315,6 +316,20 @@ int counters_read(struct counters *counters, size_t index, struct event_totals *
 	return totals_read(&counters->sites, index, ret, err);
 }
 
+static bool kernel_counts_loss(const struct counters *counters)
+{
+	const struct plan *plan = counters->sources.plan;
+
+	return plan->events[plan->count - 1].attr.perf.read_format & PERF_FORMAT_LOST;
+}
+
+bool counters_untold_loss(struct counters *counters, uint64_t *sum)
+{
+	return !kernel_counts_loss(counters) &&
+	       untold_loss_collect(counters->rings.items, counters->rings.count,
+				   &counters->sources.plan->events[0].attr.perf, sum);
+}
+
 /* A LOST record does not say what was lost, but the tracking event's own count does. That is read
  * only where a ring has overflowed, which with -a or a command is one read for each such ring. */
 int counters_missed_sideband(struct counters *counters, struct error *err)
@@ -323,15 +338,15 @@ int counters_missed_sideband(struct counters *counters, struct error *err)
 	size_t last = counters->sources.plan->count - 1;
 	const struct event *event = counters->sources.items[last].event;
 	bool missed = counters->opened_late, overflowed = false;
+	bool counts_loss = kernel_counts_loss(counters);
 
+	if (!counts_loss)
+		untold_loss_watch(counters->rings.items, counters->rings.count);
 	counters->opened_late = false;
 	for (size_t i = 0; i < counters->rings.count; i++)
 		overflowed |= counters->rings.items[i].overflowed;
 	if (!overflowed || !event->tracking)
 		return missed;
-
-	bool counts_loss = event->attr.perf.read_format & PERF_FORMAT_LOST;
-
 	for (size_t i = 0; counts_loss && i < sites->count; i++) {
 		struct site *site = sites->items[i];
 		const struct ring *ring = ring_set_find(&counters->rings, site->tid, site->cpu);

@@ -70,6 +70,10 @@ int counters_refresh(struct counters *counters, struct error *err);
 int counters_read(struct counters *counters, size_t index, struct event_totals *ret,
 		  struct error *err);
 
+/* For a kernel whose totals lack the loss, once, after the last round: adds to `sum` what no LOST
+ * record has told. Returns whether, with that, LOST records account for all loss. */
+bool counters_untold_loss(struct counters *counters, uint64_t *sum);
+
 /* Whether the stream has missed some sideband since the last call, so that what is known of the
  * tasks may be stale. Call it after each round. Gives 0, 1 or -errno. */
 int counters_missed_sideband(struct counters *counters, struct error *err);

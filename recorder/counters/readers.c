@@ -81,6 +81,11 @@ bool ring_fetch(struct ring_copy *copy)
 	return fits;
 }
 
+const struct ring *ring_original(const struct ring_copy *copy)
+{
+	return &copy->kernel;
+}
+
 /* The round that follows needs every ring, and would otherwise move the others itself. */
 static void wake_others(const struct reader *reader)
 {

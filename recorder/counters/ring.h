@@ -12,6 +12,7 @@ struct ring {
 	int cpu;         /* or -1 */
 	bool overflowed; /* whoever drains it sets this at a LOST record */
 	size_t lent;     /* and keeps here how much it has read and not yet released */
+	uint64_t watched_tail, loss_told_by; /* positions, for untold_loss.h */
 
 	/* With --threads, all but `fd` may stand for a copy of the kernel's ring. Only its reader
 	 * then polls `fd`. */
@@ -21,6 +22,9 @@ struct ring {
 /* Brings a copy up to the kernel's head, unless it lacks the room. This alone may wait: for the
  * ring's reader, while that is doing the same. */
 bool ring_fetch(struct ring_copy *copy);
+
+/* The ring that it is a copy of. */
+const struct ring *ring_original(const struct ring_copy *copy);
 
 /* Positions count bytes from the ring's birth, and never wrap. */
 

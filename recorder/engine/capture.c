@@ -297,6 +297,9 @@ static int take_figures(struct session *session, struct capture_result *result, 
 	if (session->settings->capture.fail_on_loss && figures->lost)
 		return error_plain(err, ENOBUFS, "--fail-on-loss: %s records were lost",
 				   format_count(figures->lost).text);
+	if (session->settings->capture.fail_on_loss && !figures->loss_is_whole &&
+	    !result->outcome.failure.code)
+		return error_plain(err, ENOBUFS, "--fail-on-loss: loss cannot be ruled out");
 	return 0;
 }
 

@@ -24,9 +24,10 @@ struct figures {
 	struct event_figures *events; /* all but the tracking event */
 	size_t event_count;
 
-	/* Where the kernel cannot tell each event's loss, only `lost` is set, to a lower bound. */
+	/* Where the kernel cannot tell each event's loss, only `lost` is set. */
 	uint64_t lost, lost_samples, lost_sideband;
-	bool loss_is_exact;
+	bool loss_is_exact;    /* all three are known */
+	bool loss_is_whole;    /* `lost` is all of it, not a lower bound */
 	bool rings_overflowed; /* a LOST record says so */
 	uint64_t throttles;
 	uint64_t overwritten;

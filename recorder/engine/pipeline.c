@@ -385,11 +385,29 @@ int pipeline_switch(struct pipeline *pipeline, struct outcome *outcome, struct e
 	return writer_checkpoint(output_writer(pipeline->output), err);
 }
 
+/* The same as write_losses(), for a kernel whose totals lack the loss. */
+static int write_untold_loss(struct pipeline *pipeline, struct error *err)
+{
+	const struct schema_event *event = file_schema(pipeline)->events[0];
+	struct lost_record record = { { PERF_RECORD_LOST }, event->id_count ? event->ids[0] : 0 };
+	AUTO(buf_done) struct buf records = { 0 };
+
+	pipeline->all_loss_told = counters_untold_loss(pipeline->counters, &record.count);
+	if (!record.count)
+		return 0;
+	pipeline->drain.loss_reports++;
+	pipeline->drain.lost_records += record.count;
+	record_add(&records, event, &record, sizeof(record), NULL,
+		   &(struct record_origin){ .id = record.id });
+	return stage_pass(output_stage(pipeline->output), &records, err);
+}
+
 /* The rings hold a bounded amount, so the last round has no budget. */
 int pipeline_flush(struct pipeline *pipeline, struct error *err)
 {
 	TRY(pipeline_drain(pipeline, UINT64_MAX, err));
 	TRY(stage_flush(pipeline->drain.first, err));
+	TRY(write_untold_loss(pipeline, err));
 	return close_file(pipeline, err);
 }
 
@@ -413,6 +431,8 @@ static int event_figures(struct pipeline *pipeline, struct figures *figures, str
 	}
 	figures->lost = figures->loss_is_exact ? figures->lost_samples + figures->lost_sideband
 					       : pipeline->drain.lost_records;
+	figures->loss_is_whole = figures->loss_is_exact || pipeline->all_loss_told;
+	figures->loss_is_exact |= figures->loss_is_whole && !figures->lost;
 	return 0;
 }
 

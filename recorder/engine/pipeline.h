@@ -32,6 +32,7 @@ struct pipeline {
 
 	bool switch_wanted;       /* whoever wants a new file sets it, and a switch clears it */
 	uint64_t *losses_written; /* by plan index: what LOST_SAMPLES records have said so far */
+	bool all_loss_told;       /* see counters_untold_loss() */
 };
 
 /* Builds the stages, and starts the output. On failure too, call pipeline_done(). */

@@ -49,7 +49,7 @@ def test_an_event_that_cannot_fire_is_said(lrec):
 
 
 @pytest.mark.parametrize("features, options, said, kept, gone", [
-    ("lost", [], "loss is a lower bound", "ksymbol: 1", "LOST"),
+    ("lost", ["-v"], "not for each event", "ksymbol: 1", "LOST"),
     ("bpf", [], "does not report BPF programs", "LOST", "ksymbol"),
     ("build_id", ["--buildid-mmap"], "cannot put build ids", "LOST", "build_id"),
     ("weights", ["-W"], "one weight", "WEIGHT", "WEIGHT_STRUCT"),
@@ -74,8 +74,8 @@ def test_a_missing_feature_is_dropped_alone_and_said(lacking, perf, workload, fe
 
 
 def test_several_features_are_dropped_together(lacking, workload):
-    done = lacking("lost,bpf", "-e", "cpu-clock", workload("spin"), 20)
-    assert "lower bound" in done.stderr and "BPF" in done.stderr
+    done = lacking("lost,bpf", "-v", "-e", "cpu-clock", workload("spin"), 20)
+    assert "not for each event" in done.stderr and "BPF" in done.stderr
     assert perfdata.load("perf.data").samples
 
 

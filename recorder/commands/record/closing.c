@@ -71,7 +71,7 @@ static void say_costs(const struct figures *figures)
 	const struct tally *tally = &figures->output.tally;
 
 	notice("  %s%s record%s lost, throttled %s time%s",
-	       figures->loss_is_exact ? "" : "at least ", format_count(figures->lost).text,
+	       figures->loss_is_whole ? "" : "at least ", format_count(figures->lost).text,
 	       plural(figures->lost), format_count(figures->throttles).text,
 	       plural(figures->throttles));
 	notice("  %s of samples, %s of sideband%s; lrec used %s of CPU",
@@ -105,9 +105,16 @@ static bool say_multiplexing(const struct figures *figures)
 
 static void say_what_is_missing(const struct figures *figures)
 {
-	if (!say_multiplexing(figures) && !figures->loss_is_exact)
-		notice("this kernel cannot report loss at the very end, so that figure is a lower "
-		       "bound");
+	bool evicted = say_multiplexing(figures);
+
+	if (!evicted && !figures->loss_is_whole)
+		notice("that figure is a lower bound: a ring may have been full at the end, and "
+		       "this "
+		       "kernel tells of that only if lrec can run on its CPU; -m makes rings "
+		       "larger");
+	if (!evicted && figures->lost && !figures->loss_is_exact)
+		notice("this kernel does not say what kind of records it lost, so some names or "
+		       "symbols may be missing too");
 	if (figures->lost_sideband)
 		notice("%s of the lost records were sideband, so some names or symbols may be "
 		       "missing",

@@ -20,16 +20,18 @@ def start_waiting(lrec, *args, before=":", then="exec sleep 3600", **options):
     return recorder, int(pid.read_text())
 
 
-def run_while_stopped(lrec, *args, command):
+def run_while_stopped(lrec, *args, command, status=0, **options):
     """The whole of `command` runs while lrec is stopped, so nothing drains the rings."""
     os.mkfifo("go")
-    recorder, pid = start_waiting(lrec, *args, then=f"read line <go; exec {command}")
-    recorder.send_signal(signal.SIGSTOP)
-    wait_until(lambda: state_of(recorder.pid) == "T", "lrec to stop")
+    recorder, pid = start_waiting(lrec, *args, before="echo $PPID >parent",
+                                  then=f"read line <go; exec {command}", **options)
+    parent = int(Path("parent").read_text())  # which is not a launcher
+    os.kill(parent, signal.SIGSTOP)
+    wait_until(lambda: state_of(parent) == "T", "lrec to stop")
     Path("go").write_text("\n")
     wait_until(lambda: not alive(pid), "the command to end")
-    recorder.send_signal(signal.SIGCONT)
-    return recorder.wait()
+    os.kill(parent, signal.SIGCONT)
+    return recorder.wait(status)
 
 
 def summarized(lrec, *args, **options):
