@@ -11,7 +11,7 @@ endmacro()
 
 lrec_level(host)
 lrec_level(events tasks images)
-lrec_level(counters sideband stacks symbols compact)
+lrec_level(counters sideband stacks symbols compact derive)
 lrec_level(output profile embed)
 lrec_level(engine)
 lrec_level(cli)

@@ -52,7 +52,8 @@ int compact_check_event(const struct perf_event_attr *attr, const char *name, ui
 		if (others & unfoldable[i].fields)
 			return refuse(unfoldable[i].name, name, unfoldable[i].fix, err);
 	if (attr->context_switch)
-		return refuse("switch events", name, "record without --switch-events", err);
+		return refuse("switch events", name, "record without --switch-events or --latency",
+			      err);
 	if (attr->namespaces)
 		return refuse("namespaces", name, "record without --namespaces", err);
 	return 0;

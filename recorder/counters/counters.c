@@ -60,6 +60,11 @@ static int add_readers(struct counters *counters, const struct ring_request *req
 {
 	if (!request->readers || !request->readers->count)
 		return 0;
+	if (plan_waits(counters->rings.plan)) {
+		notice("--threads starts no readers with --off-cpu, which must see when a ring is "
+		       "full");
+		return 0;
+	}
 	if (!plan_unwinds(counters->rings.plan))
 		return readers_new(&counters->rings, request->readers, request->priority,
 				   &counters->readers, err);
@@ -73,8 +78,9 @@ static int open_all(struct counters *counters, struct plan *plan, struct target 
 {
 	AUTO(thread_list_done) struct thread_list threads = { 0 };
 
+	/* lrec's own switches would keep it awake. */
 	for (size_t i = 0; i < plan->count; i++)
-		if (request->wake_per_sample && !plan->events[i].tracking)
+		if (request->wake_per_sample && !plan->events[i].tracking && !plan->events[i].waits)
 			plan->events[i].attr.perf.wakeup_events = 1;
 	TRY(sources_init(&counters->sources, plan, target, start_disabled, err));
 	counters->rings = (struct ring_set){ plan, target };

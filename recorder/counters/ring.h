@@ -14,6 +14,9 @@ struct ring {
 	size_t lent;     /* and keeps here how much it has read and not yet released */
 	uint64_t watched_tail, loss_told_by; /* positions, for untold_loss.h */
 
+	/* For drain.watches_room: where it was full, and the time of the latest batch. */
+	uint64_t full_at, batch_time;
+
 	/* With --threads, all but `fd` may stand for a copy of the kernel's ring. Only its reader
 	 * then polls `fd`. */
 	struct ring_copy *copy;
@@ -44,6 +47,13 @@ static inline uint64_t ring_tail(const struct ring *ring)
 static inline void ring_release(struct ring *ring, uint64_t position)
 {
 	__atomic_store_n(&ring->control->data_tail, position, __ATOMIC_RELEASE);
+}
+
+/* The head, read no sooner than the kernel can see the last release. */
+static inline uint64_t ring_head_after_release(struct ring *ring)
+{
+	__atomic_store_n(&ring->control->data_tail, ring_tail(ring), __ATOMIC_SEQ_CST);
+	return __atomic_load_n(&ring->control->data_head, __ATOMIC_SEQ_CST);
 }
 
 /* Room for the largest record. */

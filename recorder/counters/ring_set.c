@@ -17,6 +17,9 @@
 #define STACK_RING_MAX (8 * MIB)
 #define STACK_RINGS_TOTAL_MAX (256 * MIB)
 
+#define SWITCHES_RING (4 * MIB) /* a tenth of a second of the fastest switching */
+#define SWITCH_STACKS_RING (32 * MIB)
+
 #define SMALL_RECORDS_ROOM (4 * KIB)
 #define SAMPLE_FIXED_MAX 160
 #define CHAIN_DEFAULT_MAX 127
@@ -75,10 +78,12 @@ static uint64_t samples_wanted(const struct plan *plan)
 
 static uint64_t default_ring(const struct plan *plan, size_t count)
 {
-	uint64_t wanted = MIN(largest_sample(plan) * samples_wanted(plan),
-			      MIN(STACK_RING_MAX, STACK_RINGS_TOTAL_MAX / MAX(count, (size_t)1)));
+	uint64_t wanted = MIN(largest_sample(plan) * samples_wanted(plan), STACK_RING_MAX);
 	uint64_t size = MAX(RING_DEFAULT, page_size());
 
+	if (plan_waits(plan))
+		wanted = plan_unwinds(plan) ? SWITCH_STACKS_RING : SWITCHES_RING;
+	wanted = MIN(wanted, STACK_RINGS_TOTAL_MAX / MAX(count, (size_t)1));
 	while (size * 2 <= wanted)
 		size *= 2;
 	return size;

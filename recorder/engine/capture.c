@@ -160,6 +160,8 @@ static int check_compact(const struct session *session, struct error *err)
 	for (size_t i = 0; i < session->plan.count; i++) {
 		const struct event *event = &session->plan.events[i];
 
+		if (event->waits)
+			continue;
 		TRY(compact_check_event(
 			&event->attr.perf, event->name,
 			event->unwound ? PERF_SAMPLE_STACK_USER | PERF_SAMPLE_REGS_USER : 0, err));
@@ -208,6 +210,13 @@ static int check_settings(struct session *session, struct error *err)
 	return 0;
 }
 
+/* Switches come too fast to be kept in the rings while /proc is read. */
+static bool is_enabled_at_start(const struct session *session)
+{
+	return session->target.kind == TARGET_CPUS ||
+	       (session->target.kind == TARGET_TASKS && plan_waits(&session->plan));
+}
+
 static int open_all(struct session *session, struct error *err)
 {
 	const struct capture_options *options = &session->settings->capture;
@@ -220,7 +229,8 @@ static int open_all(struct session *session, struct error *err)
 	TRY(become_realtime(options->realtime_priority, err));
 	TRY(open_loop(session, err));
 	TRY(open_outputs(session, err));
-	TRY(counters_open(&session->plan, &session->target, &rings, options->delay.delayed,
+	TRY(counters_open(&session->plan, &session->target, &rings,
+			  options->delay.delayed || is_enabled_at_start(session),
 			  &session->pipeline.counters, err));
 	TRY(pipeline_open(&session->pipeline, &session->target, err));
 	return requests_watch_signals(&session->requests, err);
@@ -271,8 +281,8 @@ static int start(struct session *session, struct outcome *outcome, struct error 
 	}
 	if (outcome->signal || outcome->stalled)
 		return error_plain(err, EINTR, "stopped before the recording began");
-	if (!session->settings->capture.delay.delayed && session->target.kind == TARGET_CPUS)
-		TRY(counters_enable(pipeline->counters, NULL, err));
+	if (!session->settings->capture.delay.delayed && is_enabled_at_start(session))
+		TRY(pipeline_set_enabled(pipeline, NULL, true, err));
 	outcome->started_ns = clock_ns(CLOCK_MONOTONIC);
 	if (session->settings->command)
 		TRY(command_start(session->requests.command, err));
@@ -316,7 +326,8 @@ int capture_run(const struct capture_settings *settings, const struct capture_ob
 	ret->began = start(session, outcome, &err) == 0;
 	if (ret->began) {
 		run_capture(&session->requests, &session->service, session->metrics, observer);
-		counters_stop(session->pipeline.counters);
+		if (pipeline_stop(&session->pipeline, &err) < 0)
+			outcome_fail(outcome, &err);
 		outcome->stopped_ns = clock_ns(CLOCK_MONOTONIC);
 		service_stopping(&session->service);
 		end_capture(&session->requests, observer);

@@ -16,14 +16,41 @@
 #define SAMPLE_HEAD (2 * KIB)
 #define SAMPLE_TAIL 64
 
+#define SWITCH_ROOM 256 /* enough for that record, and for a LOST record before it */
+
+static uint64_t time_of(const struct drain *drain, const struct perf_event_header *record)
+{
+	return drain->counters ? counters_record_time(drain->counters, record)
+			       : record_time(record_event(drain->schema, record), record);
+}
+
 /* Times rise along a ring, bar an interrupt inside a write, so the last of a row of samples stands
  * for it. A horizon that is too low is safe. */
 static void note_time(struct drain *drain, const struct perf_event_header *record)
 {
-	uint64_t time = drain->counters ? counters_record_time(drain->counters, record)
-					: record_time(record_event(drain->schema, record), record);
+	drain->newest_time = MAX(drain->newest_time, time_of(drain, record));
+}
 
-	drain->newest_time = MAX(drain->newest_time, time);
+/* `old_tail` is what the kernel had until just now. */
+static void watch_room(struct drain *drain, struct ring *ring, uint64_t old_tail)
+{
+	uint64_t limit = old_tail + ring->size - SWITCH_ROOM;
+
+	if (!ring->full_at && ring_head_after_release(ring) > limit)
+		ring->full_at = limit;
+	if (ring->full_at && ring_tail(ring) + ring->lent > ring->full_at) {
+		drain->full_since = MIN(drain->full_since ?: UINT64_MAX, ring->batch_time ?: 1);
+		ring->full_at = 0;
+	}
+}
+
+static void release(struct drain *drain, struct ring *ring, size_t size)
+{
+	uint64_t old_tail = ring_tail(ring);
+
+	ring_release(ring, old_tail + size);
+	if (drain->watches_room)
+		watch_room(drain, ring, old_tail);
 }
 
 static void note_trouble(struct drain *drain, const struct perf_event_header *record)
@@ -128,6 +155,9 @@ static int drain_ring(struct drain *drain, struct ring *ring, uint64_t stop_at, 
 			size = measure_batch(drain, wrapped, wrapped->size);
 		}
 
+		if (drain->watches_room)
+			ring->batch_time = time_of(drain, batch);
+
 		int rc = stage_records(drain->first, batch, size, err);
 
 		tail += size;
@@ -136,7 +166,9 @@ static int drain_ring(struct drain *drain, struct ring *ring, uint64_t stop_at, 
 		if (drain->lends || ring->lent)
 			ring->lent += size;
 		else
-			ring_release(ring, tail);
+			release(drain, ring, size);
+		if (ring->lent && drain->watches_room)
+			watch_room(drain, ring, ring_tail(ring));
 		if (rc < 0)
 			return rc;
 	}
@@ -184,8 +216,10 @@ int drain_round(struct drain *drain, struct ring *rings, size_t count, uint64_t 
 	TRY(stage_round(drain->first, drain->horizon, err));
 	for (struct ring *ring = rings; ring < rings + count; ring++)
 		if (ring->lent) {
-			ring_release(ring, ring_tail(ring) + ring->lent);
+			size_t size = ring->lent;
+
 			ring->lent = 0;
+			release(drain, ring, size);
 		}
 	return 0;
 }

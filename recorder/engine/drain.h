@@ -21,6 +21,12 @@ struct drain {
 	/* Stages add to this the bytes that they will surely not pass on, which use no budget. */
 	uint64_t spared;
 
+	/* A LOST record comes only with its ring's next record. So while this is set, `full_since`
+	 * tells from when a ring may have had no room even for a SWITCH record, before a horizon
+	 * passes that time. Its reader clears it. */
+	bool watches_room;
+	uint64_t full_since;
+
 	uint64_t newest_time;
 	uint64_t horizon; /* as last passed on */
 	uint64_t bytes;

@@ -3,6 +3,8 @@
 #pragma once
 #include "recorder/compact/compact.h"
 #include "recorder/counters/counters.h"
+#include "recorder/derive/deferred.h"
+#include "recorder/derive/off_cpu.h"
 #include "recorder/embed/embed.h"
 #include "recorder/engine/outcome.h"
 #include "recorder/output/output.h"
@@ -36,8 +38,10 @@ struct figures {
 	/* These have reports of their own. Both are NULL if the capture never began. */
 	const struct sideband *sideband;
 	const struct stacks *stacks;
-	const struct embed *embed;           /* also NULL without --embed-symbols */
-	const struct compact_stats *compact; /* or NULL */
+	const struct embed *embed;             /* also NULL without --embed-symbols */
+	const struct compact_stats *compact;   /* or NULL */
+	const struct off_cpu *off_cpu;         /* or NULL */
+	const struct deferred_stats *deferred; /* or NULL */
 
 	/* lrec's own, over all its threads. */
 	uint64_t user_ns, system_ns;

@@ -1,7 +1,10 @@
 #include "recorder/engine/pipeline.h"
 
+#include <string.h>
+
 #include "common/notice.h"
 #include "common/units.h"
+#include "recorder/events/off_cpu.h"
 #include "recorder/images/identify.h"
 #include "writer/host_features.h"
 #include "writer/version.h"
@@ -63,6 +66,36 @@ static int add_identifier(struct pipeline *pipeline, struct error *err)
 	return 0;
 }
 
+/* A sample in a long system call holds back the rounds, and so the checkpoints, no longer. */
+#define DEFERRED_PATIENCE NS_PER_SEC
+
+static int make_derivers(struct pipeline *pipeline, const struct target *target, struct error *err)
+{
+	const struct capture_settings *settings = pipeline->settings;
+	struct off_cpu_setup setup = {
+		.options = &settings->events.off_cpu,
+		.plan = pipeline->plan,
+		.target = target,
+		.ring_schema = counters_schema(pipeline->counters),
+		.schema = stacks_schema(pipeline->stacks),
+		.paused = settings->capture.delay.delayed || target->kind != TARGET_COMMAND,
+		.overwritten = settings->output.overwrite,
+		.full_since = &pipeline->drain.full_since,
+	};
+
+	if (plan_defers(pipeline->plan))
+		TRY(deferred_stage_new(setup.schema, DEFERRED_PATIENCE, &pipeline->joiner, err));
+	pipeline->drain.watches_room = plan_waits(pipeline->plan);
+	return plan_waits(pipeline->plan) ? off_cpu_new(&setup, &pipeline->off_cpu, err) : 0;
+}
+
+/* The events once stacks have been unwound and waits derived. */
+static const struct schema *derived_schema(const struct pipeline *pipeline)
+{
+	return pipeline->off_cpu ? off_cpu_schema(pipeline->off_cpu)
+				 : stacks_schema(pipeline->stacks);
+}
+
 /* Rounds can be held back while a file or /proc is read. */
 #define COMPACT_QUEUE_SLACK (8 * MIB)
 #define COMPACT_LAG_NS (2 * NS_PER_SEC) /* so its samples may go into the next file */
@@ -71,7 +104,7 @@ static int add_compactor(struct pipeline *pipeline, struct stage **last, struct 
 {
 	const struct output_options *options = &pipeline->settings->output;
 	struct compact_setup setup = {
-		.schema = stacks_schema(pipeline->stacks),
+		.schema = derived_schema(pipeline),
 		.interval_ns = options->compact_ns,
 		.ended_by_caller = !options->overwrite,
 		.stacks_cap = COMPACT_STACKS_CAP,
@@ -87,7 +120,7 @@ static int add_compactor(struct pipeline *pipeline, struct stage **last, struct 
 static int add_embedder(struct pipeline *pipeline, const struct target *target, struct error *err)
 {
 	const struct sideband_options *options = &pipeline->settings->sideband;
-	struct embed_setup setup = { stacks_schema(pipeline->stacks), target, options->buildid_dir,
+	struct embed_setup setup = { derived_schema(pipeline), target, options->buildid_dir,
 				     options->embed_memory ?: EMBED_MEMORY_DEFAULT,
 				     stacks_are_unwound(pipeline->stacks) };
 
@@ -99,7 +132,7 @@ static int add_embedder(struct pipeline *pipeline, const struct target *target, 
 static const struct schema *file_schema(const struct pipeline *pipeline)
 {
 	return pipeline->compactor ? compact_stage_schema(pipeline->compactor)
-				   : stacks_schema(pipeline->stacks);
+				   : derived_schema(pipeline);
 }
 
 static int switch_file(struct stage *stage, struct error *err);
@@ -124,11 +157,12 @@ static int build_stages(struct pipeline *pipeline, const struct target *target, 
 
 	counters_rings(pipeline->counters, &stacks.ring_count);
 	TRY(stacks_new(&stacks, &pipeline->stacks, err));
+	TRY(make_derivers(pipeline, target, err));
 
 	struct sideband_setup setup = {
 		.options = &settings->sideband,
 		.target = target,
-		.schema = stacks_schema(pipeline->stacks),
+		.schema = derived_schema(pipeline),
 		.pipe = settings->output.pipe,
 		.segmented =
 			output_options_segmented(&settings->output) || settings->output.overwrite,
@@ -161,7 +195,10 @@ static int build_stages(struct pipeline *pipeline, const struct target *target, 
 	}
 	if (settings->sideband.embed_symbols)
 		TRY(add_embedder(pipeline, target, err));
-	drain->first = stacks_link_unwinder(pipeline->stacks, drain->first);
+	prepend(drain, pipeline->joiner);
+	if (pipeline->off_cpu)
+		drain->first = off_cpu_link(pipeline->off_cpu, drain->first);
+	drain->first = pipeline->unwinder = stacks_link_unwinder(pipeline->stacks, drain->first);
 	TRY(add_identifier(pipeline, err));
 	pipeline->switch_watch.ops = &switch_watch_ops;
 	prepend(drain, settings->output.triggers.on_event ? &pipeline->switch_watch : NULL);
@@ -229,6 +266,9 @@ void pipeline_done(struct pipeline *pipeline)
 	output_free(pipeline->output);
 	if (pipeline->compactor)
 		pipeline->compactor->ops->free(pipeline->compactor);
+	if (pipeline->joiner)
+		pipeline->joiner->ops->free(pipeline->joiner);
+	off_cpu_free(pipeline->off_cpu);
 	stacks_free(pipeline->stacks);
 	free(pipeline->losses_written);
 }
@@ -242,13 +282,49 @@ int pipeline_start(struct pipeline *pipeline, struct error *err)
 	return sideband_start(pipeline->sideband, preloader, err);
 }
 
+int pipeline_set_enabled(struct pipeline *pipeline, const char *name, bool enabled,
+			 struct error *err)
+{
+	__auto_type set = enabled ? counters_enable : counters_disable;
+
+	if (!pipeline->off_cpu ||
+	    (name && strcmp(name, OFF_CPU_BLOCKED) != 0 && strcmp(name, OFF_CPU_RUNNABLE) != 0))
+		return set(pipeline->counters, name, err);
+	if (!enabled)
+		TRY(off_cpu_set_enabled(pipeline->off_cpu, false, err));
+	/* Neither of the two is any use alone. */
+	TRY(set(pipeline->counters, name ? OFF_CPU_BLOCKED : NULL, err));
+	if (name)
+		TRY(set(pipeline->counters, OFF_CPU_RUNNABLE, err));
+	pipeline->round_wanted = enabled;
+	return off_cpu_set_enabled(pipeline->off_cpu, enabled, err);
+}
+
+int pipeline_stop(struct pipeline *pipeline, struct error *err)
+{
+	int rc = pipeline->off_cpu ? off_cpu_set_enabled(pipeline->off_cpu, false, err) : 0;
+
+	counters_stop(pipeline->counters);
+	return rc;
+}
+
 int pipeline_drain(struct pipeline *pipeline, uint64_t budget, struct error *err)
 {
 	size_t count;
 	struct ring *rings = counters_rings(pipeline->counters, &count);
 
 	pipeline->drain.lends = stacks_borrow(pipeline->stacks);
+	/* Waits go on while the rings are silent, so the clock moves the horizon too. */
+	if (pipeline->off_cpu)
+		pipeline->drain.newest_time =
+			MAX(pipeline->drain.newest_time, off_cpu_now(pipeline->off_cpu));
 	TRY(drain_round(&pipeline->drain, rings, count, budget, err));
+	if (pipeline->off_cpu) {
+		int more = off_cpu_find_sleepers(pipeline->off_cpu, pipeline->unwinder, err);
+
+		TRY(more);
+		pipeline->round_wanted = more;
+	}
 
 	int missed = counters_missed_sideband(pipeline->counters, err);
 
@@ -372,6 +448,8 @@ int pipeline_switch(struct pipeline *pipeline, struct outcome *outcome, struct e
 	if (pipeline->identifier)
 		TRY(identify_stage_catch_up(pipeline->identifier, err));
 	TRY(stacks_catch_up(pipeline->stacks, err));
+	if (pipeline->off_cpu)
+		TRY(off_cpu_cut(pipeline->off_cpu, err));
 	pipeline->switch_wanted = false;
 	if (pipeline->flight) {
 		TRY(flight_snapshot(pipeline->flight, err));
@@ -422,6 +500,8 @@ static int event_figures(struct pipeline *pipeline, struct figures *figures, str
 		struct event_totals totals;
 
 		TRY(counters_read(pipeline->counters, i, &totals, err));
+		if (event->waits)
+			totals.count = off_cpu_event_ns(pipeline->off_cpu, i);
 		figures->loss_is_exact &= totals.lost_known;
 		*(event->tracking ? &figures->lost_sideband : &figures->lost_samples) +=
 			totals.lost;
@@ -454,6 +534,8 @@ int pipeline_figures(struct pipeline *pipeline, const struct outcome *outcome, s
 		.stacks = pipeline->stacks,
 		.embed = pipeline->embed,
 		.compact = pipeline->compactor ? compact_stage_stats(pipeline->compactor) : NULL,
+		.off_cpu = pipeline->off_cpu,
+		.deferred = pipeline->joiner ? deferred_stage_stats(pipeline->joiner) : NULL,
 		.events = calloc(pipeline->plan->count, sizeof(*ret->events)),
 	};
 	figures_measure_self(ret);

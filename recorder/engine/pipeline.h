@@ -23,8 +23,12 @@ struct pipeline {
 	bool ended_full;          /* the last file had reached --max-size */
 	struct stage *identifier; /* or NULL */
 	struct stacks *stacks;
-	struct embed *embed;  /* or NULL */
-	uint64_t names_since; /* the flight recorder holds no older sample */
+	struct stage *joiner;    /* of deferred call chains, or NULL */
+	struct off_cpu *off_cpu; /* or NULL */
+	struct stage *unwinder;  /* or what stands in its place */
+	bool round_wanted;       /* at once */
+	struct embed *embed;     /* or NULL */
+	uint64_t names_since;    /* the flight recorder holds no older sample */
 	struct flight *flight;
 	struct sideband *sideband;
 	struct pods *pods;       /* NULL unless samples have cgroups */
@@ -41,6 +45,13 @@ void pipeline_done(struct pipeline *pipeline);
 
 /* Describes what existed before the capture. Call it once, before the first drain. It blocks. */
 int pipeline_start(struct pipeline *pipeline, struct error *err);
+
+/* As counters_enable() and counters_disable(), and tells the stages. */
+int pipeline_set_enabled(struct pipeline *pipeline, const char *name, bool enabled,
+			 struct error *err);
+
+/* Stops every event for good. */
+int pipeline_stop(struct pipeline *pipeline, struct error *err);
 
 /* One round, of about `budget` bytes at most. */
 int pipeline_drain(struct pipeline *pipeline, uint64_t budget, struct error *err);

@@ -54,8 +54,7 @@ static void set_enabled(struct requests *requests, const char *name, bool enable
 {
 	const char *state = enabled ? "enabled" : "disabled";
 	struct error err;
-	int rc = (enabled ? counters_enable : counters_disable)(requests->pipeline->counters, name,
-								&err);
+	int rc = pipeline_set_enabled(requests->pipeline, name, enabled, &err);
 
 	if (rc == -ENOENT)
 		notice("--control: there is no event named '%s'", name);

@@ -93,7 +93,7 @@ static int toggle_events(struct run *run, uint64_t now, struct error *err)
 	     run->toggles_done++) {
 		bool on = run->toggles_done % 2 == 0;
 
-		TRY((on ? counters_enable : counters_disable)(run->pipeline->counters, NULL, err));
+		TRY(pipeline_set_enabled(run->pipeline, NULL, on, err));
 		notice("Events %s", on ? "enabled" : "disabled");
 		if (!on && run->toggles_done + 1 == delay->count)
 			outcome_stop(run->outcome, ENDING_DURATION);
@@ -212,7 +212,8 @@ static uint64_t time_to_wait(const struct run *run)
 		due = MIN(due, delay->toggles[run->toggles_done]);
 	if (options->output.triggers.on_event)
 		due = MIN(due, next_multiple(now, SWITCH_EVENT_POLL));
-	return run->requests->control_waiting ? 0 : due - MIN(due, now);
+	return run->requests->control_waiting || run->pipeline->round_wanted ? 0
+									     : due - MIN(due, now);
 }
 
 static void plan_look(struct run *run, uint64_t now, bool had_records)

@@ -35,6 +35,24 @@ int call_graph_parse_depth(const char *text, struct call_graph *graph, struct er
 	return 0;
 }
 
+/* A depth, "defer", or both. */
+static int parse_fp_values(const char *text, struct call_graph *graph, struct error *err)
+{
+	AUTO_FREE char *copy = strdup(text);
+
+	if (!copy)
+		return error_no_memory(err);
+	for (char *rest = copy; rest;) {
+		const char *word = strsep(&rest, ",");
+
+		if (strcmp(word, "defer") == 0)
+			graph->deferred = true;
+		else
+			TRY(call_graph_parse_depth(word, graph, err));
+	}
+	return 0;
+}
+
 int call_graph_parse(const char *text, struct call_graph *graph, struct error *err)
 {
 	static const char *const modes[] = { "no", "fp", "dwarf", "lbr", "unwind" };
@@ -48,19 +66,14 @@ int call_graph_parse(const char *text, struct call_graph *graph, struct error *e
 
 	TRY(index);
 	graph->mode = CALL_GRAPH_NONE + index;
+	graph->deferred = false;
 	if (!*comma)
 		return 0;
 	if (call_graph_copies_stack(graph))
 		return call_graph_parse_size(comma + 1, graph, err);
 	if (graph->mode != CALL_GRAPH_FP)
 		return error_usage(err, "%s takes no value", word);
-	if (strcmp(comma + 1, "defer") != 0)
-		return call_graph_parse_depth(comma + 1, graph, err);
-
-	int rc = error_usage(err, "deferred call chains are records that perf 6.12 cannot read");
-
-	error_hint(err, "use --call-graph fp");
-	return rc;
+	return parse_fp_values(comma + 1, graph, err);
 }
 
 void call_graph_apply(const struct call_graph *graph, struct perf_event_attr *attr)

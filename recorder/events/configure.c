@@ -23,6 +23,7 @@ enum attr_notice {
 	SAID_DEPTH = 2,
 	SAID_LBR = 4,
 	SAID_EVERY_HIT = 8,
+	SAID_NOT_DEFERRED = 16,
 };
 
 struct attr_setup {
@@ -249,12 +250,21 @@ static int note_unwinding(struct attr_setup *setup, const struct call_graph *gra
 	return 0;
 }
 
+static void defer_user_chains(struct attr_setup *setup, struct event *event)
+{
+	if (!setup->scope->cannot_defer || !setup->scope->cannot_defer())
+		ATTR_FLAGS(&event->attr) |= ATTR_DEFER_CALLCHAIN;
+	else if (first_time(setup, SAID_NOT_DEFERRED))
+		notice("this kernel cannot defer call chains, so each is taken with its sample");
+}
+
 static int set_call_graph(struct attr_setup *setup, struct draft *draft)
 {
 	const struct call_graph *own = &draft->overrides.call_graph;
 	struct call_graph graph = setup->options->call_graph;
 	struct perf_event_attr *attr = &draft->event.attr.perf;
 
+	graph.deferred = own->mode ? own->deferred : graph.deferred;
 	graph.mode = own->mode ?: graph.mode;
 	graph.stack_size = own->stack_size ?: graph.stack_size;
 	graph.depth = own->depth ?: graph.depth;
@@ -280,6 +290,8 @@ static int set_call_graph(struct attr_setup *setup, struct draft *draft)
 	}
 	TRY(note_unwinding(setup, &graph, &draft->event));
 	apply_call_graph(setup->options, &graph, attr);
+	if (graph.deferred && graph.mode == CALL_GRAPH_FP)
+		defer_user_chains(setup, &draft->event);
 	/* PEBS and IBS give the IP of an instruction that retired before the interrupt, which is
 	 * when the stack is copied. Unwinding needs both from one instant. */
 	if (draft->event.implied && call_graph_copies_stack(&graph)) {
@@ -367,6 +379,10 @@ static int check_options(const struct event_options *options, const struct plan_
 	if (options->kernel_callchains && options->user_callchains)
 		return error_usage(
 			err, "--kernel-callchains and --user-callchains cannot be used together");
+	if (options->latency && scope->target->kind == TARGET_CPUS && scope->target->every_cpu)
+		return error_usage(err,
+				   "--latency weighs samples by how many of one program's "
+				   "threads run, so it cannot go with -a: give a command or -p");
 	if (options->timestamp == CHOICE_NO && scope->needs_time)
 		return error_usage(err, "--no-timestamp cannot be used here: the other options "
 					"need records in time order");

@@ -19,6 +19,16 @@ bool event_steps_have(const struct event_steps *steps, enum event_step_kind kind
 	return false;
 }
 
+void event_options_use_call_graph(struct event_options *options)
+{
+	struct call_graph *graph = &options->call_graph;
+
+	if (!call_graph_on(graph) && call_graph_on(&options->usual_call_graph))
+		*graph = options->usual_call_graph;
+	if (!call_graph_on(graph))
+		graph->mode = CALL_GRAPH_FP;
+}
+
 void event_options_done(struct event_options *options)
 {
 	free(options->steps.items);

@@ -28,6 +28,14 @@ struct event_clock {
 	clockid_t id;
 };
 
+struct off_cpu_options {
+	bool on, kernel;
+	struct off_cpu_thresh {
+		bool given;
+		uint64_t ns;
+	} thresh;
+};
+
 #define FREQUENCY_MAX UINT64_MAX /* -F max */
 
 /* Zeroed means nothing was given. */
@@ -51,6 +59,8 @@ struct event_options {
 	bool sample_cpu, sample_identifier, raw, weight, transaction;
 	bool stat, running_time;
 
+	struct off_cpu_options off_cpu;
+	bool latency;
 	bool switch_events, namespaces, all_cgroups;
 	bool no_bpf_event;
 	enum choice buildid_mmap;
@@ -60,5 +70,8 @@ struct event_options {
 int event_steps_add(struct event_steps *steps, enum event_step_kind kind, const char *text,
 		    struct error *err);
 bool event_steps_have(const struct event_steps *steps, enum event_step_kind kind);
+
+/* Does what -g does. */
+void event_options_use_call_graph(struct event_options *options);
 
 void event_options_done(struct event_options *options);

@@ -7,6 +7,7 @@
 #include "common/notice.h"
 #include "common/units.h"
 #include "recorder/events/names.h"
+#include "recorder/events/off_cpu.h"
 
 struct input_name_search {
 	const struct perf_event_attr *attr;
@@ -73,6 +74,8 @@ static int derive_name(struct schema_event *event, const struct features *featur
 		 (unsigned long long)search.attr->config);
 	if (search.attr->type == PERF_TYPE_TRACEPOINT)
 		offer_tracepoints(&search, features);
+	else if (off_cpu_derived_name(search.attr))
+		snprintf(search.name, sizeof(search.name), "%s", off_cpu_derived_name(search.attr));
 	else
 		TRY(names_for_each(offer_name, &search));
 	TRY(schema_rename(event, search.name));

@@ -6,6 +6,7 @@
 #include "common/sideband_kinds.h"
 #include "recorder/events/attr_text.h"
 #include "recorder/events/configure.h"
+#include "recorder/events/off_cpu.h"
 #include "recorder/events/select.h"
 
 /* Copies the sideband bits of the given kinds, and those that belong to no kind. */
@@ -26,6 +27,12 @@ static void copy_sideband(struct perf_event_attr *to, const struct perf_event_at
 	to->context_switch = from->context_switch;
 	to->namespaces = from->namespaces;
 	to->cgroup = from->cgroup;
+}
+
+/* Whether a stage follows the tasks, whatever the file is to say of them. */
+static bool needs_all_sideband(const struct plan *plan)
+{
+	return plan_unwinds(plan) || plan_waits(plan) || plan_defers(plan);
 }
 
 static int add_tracking(struct plan *plan, const struct event_options *options,
@@ -66,7 +73,10 @@ static int add_tracking(struct plan *plan, const struct event_options *options,
 		plan->tracking_folded ? &plan->events->attr : &plan->tracking_fields;
 
 	wanted.mmap_data = !!(shown->perf.sample_type & PERF_SAMPLE_ADDR);
-	copy_sideband(attr, &wanted, plan_unwinds(plan) ? SIDEBAND_ALL : scope->sideband_asked);
+	copy_sideband(attr, &wanted,
+		      needs_all_sideband(plan) ? SIDEBAND_ALL : scope->sideband_asked);
+	if (plan_defers(plan))
+		ATTR_FLAGS(&event->attr) |= ATTR_DEFER_OUTPUT;
 	event->unwound = options->call_graph.mode == CALL_GRAPH_UNWIND;
 	event->leader = plan->count++;
 	event->tracking = event->levels_given = true;
@@ -78,7 +88,7 @@ static int add_tracking(struct plan *plan, const struct event_options *options,
 static void unify_trailers(struct plan *plan, const struct event_options *options,
 			   const struct plan_scope *scope)
 {
-	uint64_t trailer = scope->needs_time || plan_unwinds(plan) ? PERF_SAMPLE_TIME : 0;
+	uint64_t trailer = scope->needs_time || needs_all_sideband(plan) ? PERF_SAMPLE_TIME : 0;
 	bool needs_id = scope->pipe;
 
 	for (size_t i = 0; i < plan->count && !plan->events[i].tracking; i++) {
@@ -137,9 +147,20 @@ static bool needs_tracking(const struct event_options *options, const struct pla
 				    options->namespaces || options->all_cgroups);
 }
 
-int plan_make(const struct event_options *options, const struct plan_scope *scope, struct plan *ret,
+static struct event_options with_implied(const struct event_options *given)
+{
+	struct event_options options = *given;
+
+	options.switch_events |= options.latency;
+	if (options.off_cpu.on && !options.call_graph.mode)
+		event_options_use_call_graph(&options);
+	return options;
+}
+
+int plan_make(const struct event_options *given, const struct plan_scope *scope, struct plan *ret,
 	      struct error *err)
 {
+	const struct event_options settled = with_implied(given), *options = &settled;
 	AUTO(drafts_done) struct drafts drafts = { 0 };
 	AUTO(plan_done)
 	struct plan plan = {
@@ -150,6 +171,7 @@ int plan_make(const struct event_options *options, const struct plan_scope *scop
 
 	TRY(select_events(options, scope, &drafts, err));
 	TRY(configure_drafts(&drafts, options, scope, err));
+	TRY(off_cpu_add_events(options, scope, &drafts, err));
 	plan.events = calloc(drafts.count + 1, sizeof(*plan.events));
 	if (!plan.events)
 		return error_no_memory(err);
@@ -157,7 +179,7 @@ int plan_make(const struct event_options *options, const struct plan_scope *scop
 		plan.events[plan.count] = drafts.items[plan.count].event;
 		drafts.items[plan.count].event = (struct event){ 0 };
 	}
-	if (needs_tracking(options, scope) || plan_unwinds(&plan))
+	if (needs_tracking(options, scope) || needs_all_sideband(&plan))
 		TRY(add_tracking(&plan, options, scope, err));
 	if (!scope->counting)
 		unify_trailers(&plan, options, scope);
@@ -205,6 +227,22 @@ bool plan_unwinds(const struct plan *plan)
 	return false;
 }
 
+bool plan_waits(const struct plan *plan)
+{
+	for (size_t i = 0; i < plan->count; i++)
+		if (plan->events[i].waits)
+			return true;
+	return false;
+}
+
+bool plan_defers(const struct plan *plan)
+{
+	for (size_t i = 0; i < plan->count; i++)
+		if (ATTR_FLAGS(&plan->events[i].attr) & ATTR_DEFER_CALLCHAIN)
+			return true;
+	return false;
+}
+
 size_t plan_file_count(const struct plan *plan)
 {
 	return plan->count - plan->tracking_folded;
@@ -227,6 +265,7 @@ union attr plan_file_attr(const struct plan *plan, size_t index)
 	const struct event *last = &plan->events[plan->count - 1];
 	union attr attr = event->attr;
 
+	attr_show_joined(&attr);
 	if (event->tracking)
 		show_tracking_fields(&attr.perf, &plan->tracking_fields.perf);
 	if (event->tracking || (index == 0 && plan->tracking_folded))

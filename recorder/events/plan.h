@@ -24,7 +24,9 @@ struct plan_scope {
 	const char *tracefs;       /* for tests; NULL is wherever it is mounted */
 	const char *sysctls;       /* for tests; NULL is /proc/sys/kernel */
 	bool kernel_build_ids;     /* ask for attr.build_id, unless the options say otherwise */
-	bool needs_time; /* a stage orders records, so --per-thread samples have a time too */
+	bool needs_time;    /* a stage orders records, so --per-thread samples have a time too */
+	bool kernel_barred; /* lrec may not sample the kernel; known only for --off-cpu */
+	bool (*cannot_defer)(void); /* whether the kernel lacks deferred call chains; may be NULL */
 };
 
 /* Events that Intel's PMUs take only in a certain place in a group. */
@@ -35,6 +37,14 @@ enum group_role {
 	ROLE_MEM_LOADS_AUX,  /* counts nothing, but must come before mem-loads */
 };
 
+/* The events of --off-cpu. Files hold these numbers. */
+enum wait_kind {
+	WAIT_NONE,
+	WAIT_BLOCKED,
+	WAIT_RUNNABLE,
+	WAIT_KINDS,
+};
+
 struct event {
 	char *name;
 	union attr attr;    /* what the kernel is given; fallbacks at open change it and the name */
@@ -43,6 +53,7 @@ struct event {
 	char *cgroup;       /* -G, or NULL */
 	struct cpuset cpus; /* the CPUs that its PMU can count on; empty for any */
 	enum group_role role;
+	enum wait_kind waits;
 	bool tracking;     /* the dummy that lrec added to carry all sideband */
 	bool implied;      /* the default, since no -e was given */
 	bool levels_given; /* it has :u, :k or :h, so its levels may not be changed */
@@ -74,7 +85,7 @@ struct plan {
 	const char *sysfs, *tracefs; /* the scope's */
 };
 
-int plan_make(const struct event_options *options, const struct plan_scope *scope, struct plan *ret,
+int plan_make(const struct event_options *given, const struct plan_scope *scope, struct plan *ret,
 	      struct error *err);
 
 /* The same for one -e list and no other option. */
@@ -84,6 +95,11 @@ void plan_done(struct plan *plan);
 
 /* If so, the kernel sends every kind of sideband, with times, whatever the scope asks for. */
 bool plan_unwinds(const struct plan *plan);
+
+/* Whether it has the events of --off-cpu, or samples whose user chains come later. Then too the
+ * kernel sends every kind of sideband. */
+bool plan_waits(const struct plan *plan);
+bool plan_defers(const struct plan *plan);
 
 /* How many events the file lists, and the attr that it shows for each: with the sideband bits of
  * what is written, and any tracking event folded in. Indexes are the plan's. */

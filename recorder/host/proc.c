@@ -104,6 +104,7 @@ static int parse_stat(struct buf *text, struct proc_stat *ret)
 		.thread_count = fields[THREADS],
 		.user_ticks = fields[USER_TICKS],
 		.start_ticks = fields[START_TICKS],
+		.runnable = state == 'R',
 		.busy = state == 'R' || state == 'D',
 		.zombie = state == 'Z',
 		.kernel_thread = fields[FLAGS] & PF_KTHREAD,

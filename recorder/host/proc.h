@@ -32,8 +32,9 @@ struct proc_stat {
 	size_t thread_count;
 	uint64_t user_ticks;
 	uint64_t start_ticks; /* since boot */
-	bool busy;            /* runnable, or in an uninterruptible wait */
-	bool zombie;          /* its leader is, though other threads may run */
+	bool runnable;
+	bool busy;   /* runnable, or in an uninterruptible wait */
+	bool zombie; /* its leader is, though other threads may run */
 	bool kernel_thread;
 };
 

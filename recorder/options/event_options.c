@@ -81,13 +81,7 @@ static int take_frequency(void *field, const struct option_use *use, struct erro
 static int take_default_call_graph(void *field, const struct option_use *use UNUSED,
 				   struct error *err UNUSED)
 {
-	struct event_options *options = field;
-	struct call_graph *graph = &options->call_graph;
-
-	if (!call_graph_on(graph) && call_graph_on(&options->usual_call_graph))
-		*graph = options->usual_call_graph;
-	if (!call_graph_on(graph))
-		graph->mode = CALL_GRAPH_FP;
+	event_options_use_call_graph(field);
 	return 0;
 }
 
@@ -133,7 +127,8 @@ static const struct option_spec sampling_specs[] = {
 	{ 'g', NULL, NULL, take_default_call_graph, 0,
 	  "record call graphs, by frame pointer unless --call-graph says otherwise" },
 	{ 0, "call-graph", "MODE", take_call_graph, FIELD(call_graph),
-	  "fp[,DEPTH], unwind[,SIZE] (needs no frame pointers; default: 64000 bytes of stack), "
+	  "fp[,DEPTH][,defer], unwind[,SIZE] (needs no frame pointers; default: 64000 bytes of "
+	  "stack), "
 	  "dwarf[,SIZE] (default: 8192) or lbr",
 	  OPTION_NEGATABLE },
 	{ 0, "kernel-callchains", NULL, option_flag, FIELD(kernel_callchains),

@@ -1,5 +1,6 @@
 /* The options that add fields to samples, and records beside them. */
 
+#include "common/units.h"
 #include "recorder/events/bit_names.h"
 #include "recorder/events/event_options.h"
 #include "recorder/options/groups.h"
@@ -26,6 +27,18 @@ static int take_registers(void *field, const struct option_use *use, struct erro
 	if (use->text)
 		return registers_parse(use->text, mask, err);
 	*mask = use->negated ? 0 : REGISTERS_ALL;
+	return 0;
+}
+
+static int take_thresh(void *field, const struct option_use *use, struct error *err)
+{
+	uint64_t ms = 0;
+
+	if (!use->negated)
+		TRY(parse_number(use->text, &ms, err));
+	*(struct off_cpu_thresh *)field =
+		(struct off_cpu_thresh){ !use->negated,
+					 MIN(ms, UINT64_MAX / NS_PER_MS) * NS_PER_MS };
 	return 0;
 }
 
@@ -62,6 +75,15 @@ static const struct option_spec specs[] = {
 	  "a record of each thread's counts at its exit" },
 	{ 0, "switch-events", NULL, option_flag, FIELD(switch_events),
 	  "a record of each context switch" },
+	{ 0, "latency", NULL, option_flag, FIELD(latency),
+	  "the same, for perf report --latency; not with -a" },
+	{ 0, "off-cpu", NULL, option_flag, FIELD(off_cpu.on),
+	  "where threads wait, and for how long; implies -g" },
+	{ 0, "off-cpu-thresh", "MS", take_thresh, FIELD(off_cpu.thresh),
+	  "write waits this long one by one, and sum shorter ones (default: 500)",
+	  OPTION_NEGATABLE },
+	{ 0, "off-cpu-kernel", NULL, option_flag, FIELD(off_cpu.kernel),
+	  "the kernel's frames of each wait too" },
 	{ 0, "namespaces", NULL, option_flag, FIELD(namespaces),
 	  "records of the tasks' namespaces" },
 	{ 0, "all-cgroups", NULL, option_flag, FIELD(all_cgroups),

@@ -80,7 +80,6 @@ static int refuse(void *field UNUSED, const struct option_use *use, struct error
 #define NO_BPF "it needs a BPF program, and lrec loads none\n"
 #define TOO_NEW "only a perf newer than 6.12 has it\n"
 #define USE_PERF "use the real perf record"
-#define USE_SWITCHES "use --switch-events -e sched:sched_switch -g, or the real perf record"
 #define USE_FILTER "use --filter on a tracepoint, or the real perf record"
 #define REFUSED(letter, name, value, text)                                             \
 	{                                                                              \
@@ -93,15 +92,12 @@ static const struct option_spec refused_specs[] = {
 	REFUSED(0, "aux-sample", "[OPTIONS]", NO_AUX USE_PERF),
 	REFUSED(0, "kcore", NULL,
 		NO_AUX "use --vmlinux to annotate the kernel, or the real perf record"),
-	REFUSED(0, "off-cpu", NULL, NO_BPF USE_SWITCHES),
-	REFUSED(0, "off-cpu-thresh", "MS", NO_BPF USE_SWITCHES),
 	REFUSED(0, "setup-filter", "ACTION", NO_BPF USE_FILTER),
 	REFUSED(0, "clang-path", "FILE", NO_BPF USE_FILTER),
 	REFUSED(0, "clang-opt", "OPTIONS", NO_BPF USE_FILTER),
 	REFUSED(0, "debuginfod", "[URLS]",
 		"lrec makes no network requests\n"
 		"set DEBUGINFOD_URLS for the reader: the capture holds the build ids"),
-	REFUSED(0, "latency", NULL, TOO_NEW "use --switch-events, which records the same"),
 	REFUSED(0, "sample-mem-info", NULL, TOO_NEW "use -d, which records the address too"),
 	/* Its negation is a request too: to take the data mappings out of -d. */
 	{ 0, "data-mmap", NULL, refuse, 0, TOO_NEW "use -d, which records data mappings",

@@ -11,7 +11,8 @@ struct packed_wait {
 enum task_state state_of_event(const struct schema_event *event)
 {
 	if (event->attr.perf.type != PERF_TYPE_SOFTWARE ||
-	    event->attr.perf.config != PERF_COUNT_SW_BPF_OUTPUT)
+	    (event->attr.perf.config != PERF_COUNT_SW_BPF_OUTPUT &&
+	     event->attr.perf.config != PERF_COUNT_SW_CONTEXT_SWITCHES))
 		return STATE_RUNNING;
 	if (!strcmp(event->name, "offcpu-runnable"))
 		return STATE_RUNNABLE;

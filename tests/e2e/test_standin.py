@@ -51,7 +51,7 @@ def test_probes_need_no_perf(lrec, link):
     vendor = lrec("--dry-run", "--pfm-events", "PERF_COUNT_SW_CPU_CLOCK", "true", status=None)
     assert ("libpfm4: [ on  ]" in abilities) == (vendor.returncode == 0)
     usage = link("record", "--help", env=NO_PERF).stdout
-    assert usage == lrec("help").stdout and "--aio" in usage and "--off-cpu" not in usage
+    assert usage == lrec("help").stdout and "--aio" in usage and "--kcore" not in usage
 
 
 def test_list_has_what_this_host_has(link):
@@ -182,7 +182,7 @@ def test_the_page_has_every_option_of_the_installed_perf(shell):
 
 
 def test_a_refusal_gives_a_reason_and_a_way(lrec):
-    values = {"--off-cpu-thresh", "--setup-filter", "--clang-path", "--clang-opt"}
+    values = {"--setup-filter", "--clang-path", "--clang-opt"}
     for name in [*options_of("refused"), "-S", "-Se", "--no-data-mmap"]:
         said = lrec(name, *["1"] * (name in values), "touch", "ran", status=129).stderr
         reason, way = said.splitlines()

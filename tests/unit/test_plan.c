@@ -175,7 +175,8 @@ UNIT(call_graphs)
 	assert_true(first("-g --kernel-callchains").exclude_callchain_user);
 	assert_refused(host, "--call-graph dwarf,65529", "65528");
 	assert_refused(host, "--call-graph dwarf,0", "from 1");
-	assert_refused(host, "--call-graph fp,defer", "deferred");
+	assert_int_equal(first("--call-graph fp,9,defer").sample_max_stack, 9);
+	assert_refused(host, "--call-graph fp,later", "later");
 }
 
 UNIT(branch_filters_and_registers)

@@ -6,6 +6,8 @@
 #include "recorder/commands/inspect/rewrite.h"
 #include "recorder/compact/compact.h"
 #include "recorder/compact/fields.h"
+#include "recorder/derive/deferred.h"
+#include "recorder/events/call_graph.h"
 #include "recorder/events/input.h"
 #include "recorder/options/groups.h"
 #include "recorder/sideband/prune.h"
@@ -53,7 +55,7 @@ static const struct option_table table = {
 
 /* The stages that are in use, kept for their figures. The rewrite owns them. */
 struct chain {
-	struct stage *unwinder, *trimmer, *pruner, *compactor;
+	struct stage *joiner, *unwinder, *trimmer, *pruner, *compactor;
 	bool was_compact;
 };
 
@@ -138,6 +140,10 @@ static int build_chain(struct rewrite *rewrite, const struct prune_options *opti
 		       struct chain *chain, struct error *err)
 {
 	chain->was_compact = features_version_has(&rewrite->capture->features, "compact");
+	bool defers = schema_defers(&rewrite->capture->schema);
+
+	for (size_t i = 0; i < rewrite->capture->schema.count; i++)
+		attr_show_joined(&rewrite->capture->schema.events[i]->attr);
 	if (options->unwind)
 		TRY(make_unwinder(rewrite->capture, options, chain, err));
 
@@ -148,6 +154,10 @@ static int build_chain(struct rewrite *rewrite, const struct prune_options *opti
 							       err));
 	if (chain->unwinder)
 		join(rewrite, chain->unwinder);
+	if (defers) {
+		TRY(deferred_stage_new(&rewrite->capture->schema, 0, &chain->joiner, err));
+		join(rewrite, chain->joiner);
+	}
 	return 0;
 }
 
@@ -172,6 +182,8 @@ static void report(const struct rewrite *rewrite, const struct chain *chain, con
 	       chain->compactor || chain->was_compact ? "folded " : "", pruned);
 	if (chain->compactor)
 		compact_report(compact_stage_stats(chain->compactor), chain->was_compact);
+	if (chain->joiner)
+		deferred_report(deferred_stage_stats(chain->joiner));
 	if (chain->trimmer)
 		trim_report(trim_stage_stats(chain->trimmer));
 	if (chain->unwinder)

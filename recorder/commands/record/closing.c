@@ -59,8 +59,8 @@ static void say_events(const struct figures *figures)
 		notice("  %-*s  %*s sample%s, count %s%s%s%s%s%s%s", name_width, row->event->name,
 		       samples_width, format_count(row->samples).text, plural(row->samples),
 		       totals->overcounts ? "at most " : "", format_count(totals->count).text,
-		       counter_is_clock(&row->event->attr.perf) ? " ns" : "", share,
-		       totals->lost ? ", " : "",
+		       counter_is_clock(&row->event->attr.perf) || row->event->waits ? " ns" : "",
+		       share, totals->lost ? ", " : "",
 		       totals->lost ? format_count(totals->lost).text : "",
 		       totals->lost ? " lost" : "");
 	}
@@ -168,7 +168,7 @@ static void advise(const struct figures *figures, const struct event_figures *ro
 	bool rare = !counter_is_clock(attr) &&
 		    count <= (figures->duration_ns / NS_PER_SEC + 1) * RARE_PER_SECOND;
 
-	if (!attr->sample_period || count <= taken || row->totals.overcounts)
+	if (!attr->sample_period || row->event->waits || count <= taken || row->totals.overcounts)
 		return;
 	if (rare && !every_time)
 		notice("%s counted %s but gave %s sample%s: -c 1 samples every one",
@@ -187,6 +187,10 @@ void closing_report(const struct figures *figures)
 	say_file(figures);
 	say_events(figures);
 	say_costs(figures);
+	if (figures->off_cpu)
+		off_cpu_report(figures->off_cpu);
+	if (figures->deferred)
+		deferred_report(figures->deferred);
 	if (figures->compact)
 		compact_report(figures->compact, false);
 	sideband_report(figures->sideband);

@@ -84,6 +84,13 @@ static json_t *compact_json(const struct compact_stats *stats)
 			   { "samples_in_doubt", json_count(stats->unsure) }, );
 }
 
+static json_t *deferred_json(const struct deferred_stats *stats)
+{
+	return JSON_OBJECT({ "joined", json_count(stats->joined) },
+			   { "not_joined", json_count(stats->unjoined) },
+			   { "retimed", json_count(stats->late) }, );
+}
+
 static json_t *recorder_json(const struct figures *figures)
 {
 	return JSON_OBJECT({ "version", json_string(LREC_VERSION) },
@@ -123,6 +130,8 @@ int summary_write(const char *path, const struct figures *figures, int exit_stat
 		{ "stacks", figures->stacks ? stacks_summary(figures->stacks) : json_null() },
 		{ "embedded", figures->embed ? embed_summary(figures->embed) : json_null() },
 		{ "compact", figures->compact ? compact_json(figures->compact) : json_null() },
+		{ "off_cpu", figures->off_cpu ? off_cpu_summary(figures->off_cpu) : json_null() },
+		{ "deferred", figures->deferred ? deferred_json(figures->deferred) : json_null() },
 		{ "segments", segments_json(figures) }, { "recorder", recorder_json(figures) }, );
 
 	return json_save(path, document, err) < 0 ? error_prefix(err, "--summary") : 0;

@@ -1,0 +1,12 @@
+/* recorder/derive/sleepers.h: which threads are asleep, and where, as far as /proc tells without
+ * stopping them. Everything here blocks. */
+#pragma once
+#include "recorder/derive/waits.h"
+
+/* Appends the threads of a cgroup, named as for -G, and of those below it; with NULL, all. */
+int sleepers_list(const char *cgroup, struct thread_list *out, struct error *err);
+
+/* Appends a sample of `event`, which may copy stacks, if the thread is asleep. `scratch` is for
+ * reading. Returns 0, or -ESRCH for a thread that has exited, or another -errno. */
+int sleepers_look(struct thread_id thread, const struct schema_event *event, struct buf *scratch,
+		  struct buf *out);
