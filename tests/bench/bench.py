@@ -52,7 +52,7 @@ def record(recorder: Sequence[str], *args: object, rss: bool = False) -> Figures
 
 def program_of(case: Case) -> str:
     """The first word of a partial's arguments, whether they are words or a command line."""
-    first = case.args[0] if isinstance(case, partial) and case.args else ""
+    first = next(iter(getattr(case, "args", ())), "")
     return str(first[0] if isinstance(first, (list, tuple)) and first else first)
 
 
@@ -67,12 +67,12 @@ def print_table(corner: str, lines: Mapping[str, Figures]) -> None:
 
 
 def cpu_of(figures: Figures) -> float:
-    return figures.get("us a sample") or figures.get("CPU ms") or figures.get("wall ms", 0)
+    return figures.get("us a sample") or figures.get("CPU ms") or figures.get("wall ms") or 0
 
 
 def fastest(results: Sequence[Figures]) -> Figures:
     """The figures of the one that took the least CPU, with the shortest wall time of any."""
-    best = dict(min(results, key=cpu_of))
+    best = min(results, key=cpu_of).copy()
     if "wall ms" in best:
         best["wall ms"] = min(figures["wall ms"] for figures in results)
     return best

@@ -94,7 +94,7 @@ def read_elsewhere(path: str, *args: str) -> str:
             Path(shutil.copy(file, root)).chmod(0o755)
     loader = [f"/{Path(name).name}" for name in libraries if "/ld-" in name]
     return subprocess.run(
-        ["chroot", "--userspec=65534:65534", root, *loader, *(["--library-path", "/"] * len(loader)),
+        ["chroot", "--userspec=65534:65534", root, *loader, *["--library-path", "/"] * len(loader),
          "/lrec", "profile", *args, f"/{path}"], capture_output=True, text=True, check=True).stdout
 
 
