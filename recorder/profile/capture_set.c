@@ -9,6 +9,7 @@
 
 #include "common/units.h"
 #include "recorder/events/input.h"
+#include "recorder/profile/waits.h"
 
 #define BAD_FILES_NAMED 10
 #define FOLDER_DEPTH_MOST 64
@@ -148,7 +149,7 @@ static int take_header(struct capture_set *set, struct capture_file *file,
 	if (file->has_wall_clock)
 		file->wall_offset = clock->wall_ns - clock->clock_ns;
 	/* perf leaves zeros there when it has not looked. */
-	if (times && times[0] && times[0] <= times[1] && times[1] < UINT64_MAX) {
+	if (times && times[0] && times[0] <= times[1] && !time_is_made_up(times[1])) {
 		file->has_span = true;
 		file->span = (struct time_span){ times[0], times[1] + 1 };
 	}

@@ -15,6 +15,7 @@ struct gathering {
 	const struct sample_choice *choice;
 	struct resolver *resolver;
 	struct hashmap matched; /* see struct owners */
+	struct renames renames;
 };
 
 static void gatherer_release(struct gatherer **pointer)
@@ -126,6 +127,7 @@ static int gather_file(void *context, const struct capture_file *file, struct re
 	gatherer->capture = reader_capture(reader);
 	gatherer->set = gathering->set;
 	gatherer->file = file;
+	gatherer->renames = &gathering->renames;
 	gatherer->window = capture_set_window(gathering->set, file);
 	gatherer->needs_owners =
 		choice_needs_cgroups(choice) || choice->by == BY_HOST || choice->with_tags;
@@ -257,6 +259,9 @@ int gather_set(struct profile *profile, struct capture_set *set, const struct sa
 		profile_warn(profile, "%s", appendix_take_text(&rest));
 	if (rc == 0 && !profile->event_count)
 		rc = list_events(&gathering, err);
+	if (rc == 0 && renames_apply(&gathering.renames, profile) < 0)
+		rc = error_no_memory(err);
+	renames_done(&gathering.renames);
 	warn_of_owners(&gathering);
 	warn_of_nothing(&gathering);
 	hashmap_done(&gathering.matched);

@@ -38,6 +38,7 @@ static int add_event(struct gatherer *gatherer, size_t index, struct hashmap *us
 			: features_version_has(&gatherer->capture->features, "unwound");
 	gatherer->events[index].number = number;
 	gatherer->events[index].state = state_of_event(source);
+	event->states = 1U << gatherer->events[index].state;
 	event->has_waits = gatherer->events[index].state != STATE_RUNNING;
 	event->in_ns = event->has_waits || counts_time(&source->attr.perf);
 	event->asks_chains |= !!(source->attr.perf.sample_type & PERF_SAMPLE_CALLCHAIN);
@@ -137,10 +138,13 @@ static int join_wall(struct gatherer *gatherer, struct error *err)
 {
 	struct profile *profile = gatherer->profile;
 	size_t index = find_cpu_event(gatherer);
-	size_t cgroups = 0; /* with -G, each has events of its own */
+	size_t by_state[STATE_COUNT] = { 0 };
 
 	for (size_t i = 0; i < gatherer->event_count; i++)
-		cgroups += gatherer->events[i].state == STATE_BLOCKED;
+		by_state[gatherer->events[i].state]++;
+
+	size_t cgroups = by_state[STATE_BLOCKED]; /* with -G, each has events of its own */
+
 	if (!cgroups)
 		return refuse_wall(gatherer, "waits", "--off-cpu", err);
 	if (index == gatherer->event_count)
@@ -165,6 +169,9 @@ static int join_wall(struct gatherer *gatherer, struct error *err)
 			     "%s leaves out CPU time in %s, so a thread's total is less than its "
 			     "lifetime",
 			     cpu->name, attr->exclude_kernel ? "the kernel" : "user code");
+	if (!by_state[STATE_RUNNABLE])
+		profile_warn(profile, "perf records no time spent waiting for a CPU, so a thread's "
+				      "total may be less than its lifetime");
 	for (size_t i = 0; i < gatherer->event_count; i++) {
 		struct gathered_event *event = &gatherer->events[i];
 		bool is_cpu =

@@ -1,6 +1,8 @@
 /* A capture's records are put in time order. The sideband goes to the task table and the resolver,
  * and samples to gather_samples.c. */
 #include "common/tally.h"
+#include "common/units.h"
+#include "recorder/derive/deferred.h"
 #include "recorder/profile/advice.h"
 #include "recorder/profile/gatherer.h"
 
@@ -37,7 +39,8 @@ static int apply(struct gatherer *gatherer, const struct schema_event *event,
 static void note_trouble(struct gatherer *gatherer, const struct schema_event *event,
 			 const struct perf_event_header *record)
 {
-	if (!record_is_whole(event, record))
+	/* A deferred chain gets this far only if no event asks for them. */
+	if (!record_is_whole(event, record) || record->type == PERF_RECORD_CALLCHAIN_DEFERRED)
 		gatherer->profile->malformed++;
 	else if (record->type == PERF_RECORD_LOST)
 		gatherer->lost_records += ((const struct lost_record *)record)->count;
@@ -45,9 +48,6 @@ static void note_trouble(struct gatherer *gatherer, const struct schema_event *e
 		gatherer->lost_samples += ((const struct lost_samples_record *)record)->count;
 	else if (record->type == PERF_RECORD_THROTTLE)
 		gatherer->profile->throttles++;
-	else if (record->type == PERF_RECORD_CALLCHAIN_DEFERRED)
-		profile_warn(gatherer->profile, "deferred user call chains are left out; record "
-						"without 'defer', or use a perf that knows them");
 }
 
 static int take(struct gatherer *gatherer, const struct perf_event_header *record)
@@ -109,6 +109,29 @@ static int feed(struct reader *reader, struct stage *first, struct error *err)
 	return rc;
 }
 
+/* perf leaves deferred call chains apart from their samples. */
+static int feed_joined(struct gatherer *gatherer, struct reader *reader, struct stage *next,
+		       struct error *err)
+{
+	struct stage *joiner = NULL;
+
+	if (!schema_defers(&gatherer->capture->schema))
+		return feed(reader, next, err);
+	TRY(deferred_stage_new(&gatherer->capture->schema, 0, &joiner, err));
+	joiner->next = next;
+
+	int rc = feed(reader, joiner, err);
+	uint64_t unjoined = deferred_stage_stats(joiner)->unjoined;
+
+	if (unjoined)
+		profile_warn(gatherer->profile,
+			     "%s samples of %s have only kernel frames, since their deferred call "
+			     "chains never came",
+			     format_count(unjoined).text, gatherer->capture->name);
+	joiner->ops->free(joiner);
+	return rc;
+}
+
 int gatherer_replay(struct gatherer *gatherer, struct reader *reader, struct error *err)
 {
 	static const struct stage_ops ops = { gatherer_records, gatherer_round, gatherer_flush };
@@ -117,13 +140,13 @@ int gatherer_replay(struct gatherer *gatherer, struct reader *reader, struct err
 	gatherer->stage.ops = &ops;
 	gatherer->schema = &gatherer->capture->schema;
 	if (!schema_can_unwind(gatherer->schema))
-		return feed(reader, &gatherer->stage, err);
+		return feed_joined(gatherer, reader, &gatherer->stage, err);
 	TRY(unwind_stage_new(gatherer->capture, resolver_cache(gatherer->resolver), &unwinder,
 			     err));
 	unwinder->next = &gatherer->stage;
 	gatherer->schema = unwind_stage_schema(unwinder);
 
-	int rc = feed(reader, unwinder, err);
+	int rc = feed_joined(gatherer, reader, unwinder, err);
 
 	advise_on_unwinding(gatherer->profile, gatherer->capture->name,
 			    unwind_stage_stats(unwinder));

@@ -61,6 +61,27 @@ static int name_thread(struct gatherer *gatherer, uint32_t tid, const char *comm
 		       : hashmap_put(&gatherer->threads, key, labels->items[gatherer->thread]);
 }
 
+/* In the views of its lifetime, a thread is one under all its names. */
+static int follow_thread(struct gatherer *gatherer, const struct task *task, uint32_t tid,
+			 const char *comm)
+{
+	const struct sample_choice *choice = gatherer->choice;
+	bool is_row = choice->wall && choice->by == BY_THREAD;
+
+	if (!is_row && choice->history != HISTORY_THREADS)
+		return 0;
+
+	const char *host = gatherer->file->host;
+	uint64_t key = hash_mix(hash_bytes(host, strlen(host)) + tid) + (task ? task->born_at : 0);
+
+	if (is_row)
+		TRY(renames_note(gatherer->renames, ~key, gatherer->stack->group));
+	if (choice->history != HISTORY_THREADS)
+		return 0;
+	TRY(name_thread(gatherer, tid, comm));
+	return renames_note(gatherer->renames, key, gatherer->thread);
+}
+
 static bool is_listed(const struct id_list *ids, uint32_t id)
 {
 	for (size_t i = 0; i < ids->count; i++)
@@ -248,7 +269,7 @@ int gatherer_take_sample(struct gatherer *gatherer, const struct schema_event *e
 	}
 	profile->seen++;
 	gatherer->stack->state = waits ? known->state : STATE_RUNNING;
-	gatherer->time = waits && wait_is_timeless(&sample) ? 0 : sample.origin.time;
+	gatherer->time = waits && time_is_made_up(sample.origin.time) ? 0 : sample.origin.time;
 	if (gatherer->time == sample.origin.time)
 		note_time(&profile->first_seen, &profile->last_seen, sample.origin.time);
 	else if (known->counted && !takes_timeless(gatherer, &sample))
@@ -272,8 +293,8 @@ int gatherer_take_sample(struct gatherer *gatherer, const struct schema_event *e
 	}
 	if (wanted)
 		name_sample(gatherer, event, record, &sample, comm);
-	if (wanted && gatherer->choice->history == HISTORY_THREADS)
-		TRY(name_thread(gatherer, sample.origin.tid, comm));
+	if (wanted)
+		TRY(follow_thread(gatherer, task, sample.origin.tid, comm));
 	if (reads)
 		return count_readings(gatherer, attr, &sample, wanted);
 	return wanted ? count(gatherer, event, sample.period) : 0;

@@ -2,6 +2,7 @@
 #pragma once
 #include "recorder/profile/frames.h"
 #include "recorder/profile/gather.h"
+#include "recorder/profile/renames.h"
 #include "recorder/tasks/timeline.h"
 
 struct gathered_event {
@@ -41,7 +42,8 @@ struct gatherer {
 	uint64_t time;          /* for the history, or 0 */
 	uint32_t thread;        /* likewise */
 	struct hashmap threads; /* their labels, by id and name */
-	struct buf chain;       /* of a wait that had it packed */
+	struct renames *renames;
+	struct buf chain; /* of a wait that had it packed */
 };
 
 bool choice_filters_owners(const struct sample_choice *choice);

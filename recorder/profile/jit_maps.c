@@ -5,6 +5,7 @@
 #include <sys/utsname.h>
 
 #include "common/shortage.h"
+#include "recorder/profile/waits.h"
 
 #define MAP_SIZE_MAX (2 * GIB)
 #define CLOCK_SLACK (2 * NS_PER_SEC)
@@ -44,8 +45,10 @@ void jit_maps_begin(struct jit_maps *maps, struct profile *profile, const struct
 	maps->ended_at = written_at ?: clock_ns(CLOCK_REALTIME);
 	if (times_body)
 		memcpy(times, times_body, sizeof(times));
-	/* The default clock counts from about the boot, but drifts. The file's time is late if it is
-	 * a copy. */
+	if (time_is_made_up(times[1]))
+		times[1] = 0;
+	/* The default clock counts from about the boot, but drifts. The file's time is late if it
+	 * is a copy. */
 	maps->began_at = MIN(booted_at(), maps->ended_at - MIN(times[1], maps->ended_at));
 	if (!clock_body)
 		return;
@@ -120,7 +123,8 @@ static const struct code_list *choose(struct jit_maps *maps, const struct maps_o
 		return NULL;
 	if (maps->host)
 		profile_warn(maps->profile,
-			     "/tmp/perf-%" PRIu32 ".map is not used, since the capture is from the host %s; record with --embed-symbols",
+			     "/tmp/perf-%" PRIu32 ".map is not used, since the capture is from the "
+			     "host %s; record with --embed-symbols",
 			     pid, maps->host);
 	else if (local->rc || misfit)
 		profile_warn(maps->profile, "/tmp/perf-%" PRIu32 ".map%s is not %s, since %s", pid,
@@ -129,7 +133,9 @@ static const struct code_list *choose(struct jit_maps *maps, const struct maps_o
 		return &unused;
 	if (local->map.bad_lines)
 		profile_warn(maps->profile,
-			     "line %zu of /tmp/perf-%" PRIu32 ".map%s is not START SIZE NAME, in hexadecimal and UTF-8; such lines are left out (%zu in all)",
+			     "line %zu of /tmp/perf-%" PRIu32
+			     ".map%s is not START SIZE NAME, in hexadecimal and UTF-8; such lines "
+			     "are left out (%zu in all)",
 			     local->map.first_bad_line, pid, where, local->map.bad_lines);
 	return &local->map.code;
 }

@@ -46,15 +46,18 @@ static void narrower_done(struct narrower *narrower)
 	buf_done(&narrower->brief);
 }
 
-/* The name, or what is left of it without some of its namespaces, packages or return type. */
+/* What is left of a name without one more of its namespaces, packages or return type. */
+static const char *next_tail(const char *name)
+{
+	name += strcspn(name, ":./ ");
+	return name + strspn(name, ":./ ");
+}
+
 static bool matches_a_tail(const char *pattern, const char *name)
 {
-	for (const char *tail = name; *tail; tail++) {
-		if (tail > name && !strchr(":./ ", tail[-1]))
-			continue;
+	for (const char *tail = name; *tail; tail = next_tail(tail))
 		if (!strcmp(pattern, tail) || !fnmatch(pattern, tail, FNM_NOESCAPE))
 			return true;
-	}
 	return false;
 }
 
@@ -91,6 +94,7 @@ static bool is_managed(const struct label *label)
 		return true;
 	return label_is_generated(label) &&
 	       (label->unknown || function_is_of_script(name) || !strcmp(name, "Interpreter") ||
+		strstr(name, ";::") ||
 		(parameters && parameters > name && parameters[-1] != ' ' &&
 		 memchr(name, '.', (size_t)(parameters - name))));
 }
@@ -128,20 +132,27 @@ static uint8_t judge_frame(struct narrower *narrower, uint32_t id)
 	return (uint8_t)verdict;
 }
 
-/* Returns whether the stack has the pivot. */
+/* Returns whether the stack has the pivot. Callers start at its innermost frame and callees at its
+ * outermost, so that none is hidden. A function that calls itself would fill the tree. */
 static bool cut_at_pivot(const struct narrower *narrower, struct stack *stack)
 {
-	uint32_t end = stack->depth;
+	uint32_t first = 0, end = stack->depth;
 
-	while (end && !(narrower->verdicts[stack->frames[end - 1]] & PIVOT))
-		end--;
-	if (end && narrower->wanted->callers) {
-		stack->depth -= end - 1;
-		memmove(stack->frames, stack->frames + end - 1, stack->depth * sizeof(uint32_t));
-	} else {
-		stack->depth = end;
+	if (narrower->wanted->callers)
+		while (first < end && !(narrower->verdicts[stack->frames[first]] & PIVOT))
+			first++;
+	else
+		while (end && !(narrower->verdicts[stack->frames[end - 1]] & PIVOT))
+			end--;
+	stack->depth = 0;
+	for (uint32_t i = first, callee = UINT32_MAX; i < end; i++) {
+		uint32_t function = label_at(narrower->labels, stack->frames[i])->function;
+
+		if (function != callee)
+			stack->frames[stack->depth++] = stack->frames[i];
+		callee = function;
 	}
-	return end;
+	return stack->depth;
 }
 
 static bool edit(void *context, const struct stack *stack, struct stack *ret)
@@ -246,9 +257,12 @@ static int refuse_pivot(struct narrower *narrower, size_t label_count, struct er
 	for (uint32_t id = 0; id < label_count; id++) {
 		const char *name = label_at(narrower->labels, id)->name;
 
-		if (narrower->verdicts[id] &&
-		    nearest_offer(&nearest, short_name(&narrower->brief, name, NAME_SHORT)))
-			error_hint(err, "did you mean %s?", nearest.best);
+		if (!narrower->verdicts[id] || function_name_split(&narrower->parts, name) < 0)
+			continue;
+		name = short_name(&narrower->brief, buf_text(&narrower->parts.stem), NAME_SHORT);
+		for (const char *tail = name; *tail; tail = next_tail(tail))
+			if (nearest_offer(&nearest, tail))
+				error_hint(err, "did you mean %s?", tail);
 	}
 	return rc;
 }
@@ -271,6 +285,23 @@ bool narrowing_is_asked(const struct narrowing *narrowing)
 	       narrowing->merge_threads;
 }
 
+/* Without this, a state that was not recorded would read as one that no thread was in. */
+static int check_states(const struct profile *profile, unsigned wanted, struct error *err)
+{
+	unsigned recorded = 1U << STATE_RUNNING;
+
+	for (size_t i = 0; i < profile->event_count; i++)
+		recorded |= profile->events[i]->states;
+	if (!(wanted & ~recorded))
+		return 0;
+
+	int rc = error_plain(err, ENODATA, "--state asks for %s time, which was not recorded",
+			     state_names[__builtin_ctz(wanted & ~recorded)]);
+
+	error_hint(err, "lrec record --off-cpu has it");
+	return rc;
+}
+
 int narrow_profile(struct profile *profile, struct profile *base, const struct narrowing *narrowing,
 		   struct error *err)
 {
@@ -281,6 +312,7 @@ int narrow_profile(struct profile *profile, struct profile *base, const struct n
 
 	if (!narrowing_is_asked(narrowing))
 		return 0;
+	TRY(check_states(profile, narrowing->states, err));
 	if (rewrite(&narrower, (struct profile *[]){ profile, base, NULL }) < 0)
 		return error_no_memory(err);
 	if (!narrower.seen)

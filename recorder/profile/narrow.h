@@ -12,8 +12,8 @@ struct text_list {
 struct narrowing {
 	struct text_list focus;  /* some frame must match one of these */
 	struct text_list ignore; /* and none may match one of these */
-	const char *callers;     /* stacks end at the outermost frame that matches */
-	const char *callees;     /* or they begin there */
+	const char *callers;     /* stacks end at the innermost frame that matches */
+	const char *callees;     /* or they begin at the outermost */
 	unsigned states;         /* a bit for each that is kept */
 	bool no_native;          /* a stack with frames of a script or of Java has only those */
 	bool merge_threads;      /* names that differ only in their last number are one */

@@ -58,7 +58,8 @@ struct encoder {
 	struct labels *labels;
 	struct labels strings;              /* a label's id is its index in the string table */
 	struct hashmap mappings, functions; /* to their ids */
-	bool *located;                      /* by label */
+	bool has_states;
+	bool *located; /* by label */
 	struct buf profile, message, inner;
 };
 
@@ -201,6 +202,9 @@ static void add_sample(struct encoder *encoder, const uint32_t *tags, const stru
 	add_body(&encoder->message, SAMPLE_VALUES, &encoder->inner);
 	add_pair(encoder, &encoder->message, SAMPLE_LABEL, string(encoder, "comm"),
 		 string(encoder, label_at(encoder->labels, stack->comm)->name));
+	if (encoder->has_states)
+		add_pair(encoder, &encoder->message, SAMPLE_LABEL, string(encoder, "state"),
+			 string(encoder, state_names[stack->state]));
 	for (uint32_t i = 0; stack->tags && i < tags[stack->tags - 1]; i++) {
 		const struct label *tag = label_at(encoder->labels, tags[stack->tags + i]);
 		uint32_t key = string(encoder, tag->name);
@@ -216,8 +220,9 @@ static void add_sample(struct encoder *encoder, const uint32_t *tags, const stru
 static uint32_t type_of(struct encoder *encoder, const struct profile_event *event)
 {
 	AUTO(buf_done) struct buf name = { 0 };
+	bool is_cpu = event->in_ns && !event->has_waits;
 
-	for (const char *at = event->in_ns ? "cpu" : event->name; *at; at++)
+	for (const char *at = is_cpu ? "cpu" : event->is_wall ? "wall" : event->name; *at; at++)
 		buf_add(&name, isalnum((unsigned char)*at) ? at : "_", 1);
 	encoder->profile.failed |= name.failed;
 	return string(encoder, buf_text(&name));
@@ -234,7 +239,7 @@ static void encode(struct encoder *encoder, const struct profile *profile,
 
 	uint32_t type = type_of(encoder, event);
 	uint32_t unit = string(encoder, event->in_ns ? "nanoseconds" : "count");
-	bool counted = !profile->compact;
+	bool counted = !profile->compact && !event->has_waits;
 
 	if (counted)
 		add_pair(encoder, out, PROFILE_SAMPLE_TYPE, string(encoder, "samples"),
@@ -280,7 +285,8 @@ static void add_gzipped(struct buf *out, const struct buf *plain)
 void pprof_encode(const struct profile *profile, const struct profile_event *event, struct buf *out)
 {
 	AUTO_FREE bool *located = calloc(profile->labels->count + 1, sizeof(*located));
-	struct encoder encoder = { profile->labels, .located = located };
+	struct encoder encoder = { profile->labels, .has_states = event->has_waits,
+				   .located = located };
 
 	encoder.profile.failed = !located;
 	if (located)

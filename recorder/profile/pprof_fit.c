@@ -9,8 +9,8 @@
 enum remnant {
 	REMNANT_LEAF, /* with its labels, so that Self stays right too */
 	REMNANT_LABELS,
-	REMNANT_TAGS, /* all labels but comm */
-	REMNANT_WEIGHT,
+	REMNANT_TAGS,   /* all labels but comm */
+	REMNANT_WEIGHT, /* and the state */
 };
 
 struct fitting {
@@ -50,9 +50,7 @@ static const struct stack *shorten(const struct fitting *fitting, const struct s
 /* Encodes the profile with only its first `whole` stacks whole, and returns whether that fits. */
 static bool fits(struct fitting *fitting, size_t whole, struct pprof_limits limits)
 {
-	AUTO(profile_event_done)
-	struct profile_event smaller = { .name = fitting->event->name,
-					 .in_ns = fitting->event->in_ns };
+	AUTO(profile_event_done) struct profile_event smaller = profile_event_like(fitting->event);
 	struct buf *out = fitting->out;
 	bool failed = out->failed;
 

@@ -63,6 +63,7 @@ struct profile_event {
 	bool in_ns;       /* its weights are time */
 	bool has_waits;   /* and some or all of that is off the CPU, where samples are sums */
 	bool is_wall;     /* the rest is on it */
+	unsigned states;  /* a bit for each that it records */
 	bool asks_chains; /* as -g does */
 	bool has_chains;  /* some sample has a caller */
 	uint64_t weight, samples;

@@ -47,11 +47,13 @@ static const char *after_brackets(const char *at)
 	return NULL;
 }
 
-/* The standard libraries' versions, and tags. */
+/* The standard libraries' versions, symbols' versions, and tags. */
 static const char *after_noise(const char *at)
 {
 	if (starts(at, "__cxx11::") || starts(at, "__1::"))
 		return strchr(at, ':') + 2;
+	if (at[0] == '@' && (at[1] == '@' || isupper((unsigned char)at[1])))
+		return at + strcspn(at, " ");
 	return starts(at, "[abi:") && strchr(at, ']') ? strchr(at, ']') + 1 : at;
 }
 

@@ -19,8 +19,9 @@ static inline bool waits_are_packed(const struct perf_event_attr *attr)
  */
 int wait_unpack(struct sample *sample, const struct task_table *tasks, struct buf *room);
 
-/* perf sums short waits over the whole capture, and gives the sums times that no clock reaches. */
-static inline bool wait_is_timeless(const struct sample *sample)
+/* perf sums short waits over the whole capture, and gives the sums times that no clock reaches. Its
+ * header may have one as that of the last sample. */
+static inline bool time_is_made_up(uint64_t time)
 {
-	return sample->origin.time >= UINT64_MAX << 32;
+	return time >= UINT64_MAX << 32;
 }

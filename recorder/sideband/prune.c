@@ -56,6 +56,9 @@ const char *prune_refusal(const struct schema *schema)
 			return "its records have no timestamps";
 		if (!event->tid_at)
 			return "its samples have no process ids";
+		if (event->attr.perf.sample_type & PERF_SAMPLE_RAW &&
+		    !strcmp(event->name, "offcpu-time"))
+			return "its waits have their tasks and stacks in raw data";
 		sampling |= event->attr.perf.sample_period && !schema_event_is_dummy(event);
 	}
 	return sampling ? NULL : "it has no sampling event";

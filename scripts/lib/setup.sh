@@ -128,17 +128,19 @@ install_packages() {
 	((${#required[@]} == 0)) || die "install your distribution's equivalents, then run this again"
 }
 
-# 0x is a real caller of perf record, for one test, which skips without it.
-install_0x() {
-	local version=6.0.0 folder=$ROOT/build-npm
-	[[ ! -e $folder/0x-$version ]] && have node && have npm || return 0
-	say "installing 0x $version"
+# 0x is a real caller of perf record, and speedscope a real reader of an export. Each is for one
+# test, which skips without it. npm removes what it is not asked for, so they go in together.
+install_npm_packages() {
+	local packages=(0x@6.0.0 speedscope@1.25.0) folder=$ROOT/build-npm
+	local stamp="$folder/${packages[*]}"
+	[[ ! -e $stamp ]] && have node && have npm || return 0
+	say "installing ${packages[*]}"
 	mkdir -p "$folder"
 	if quietly npm install --prefix "$folder" --no-package-lock --no-save --ignore-scripts \
-		--no-audit --no-fund "0x@$version"; then
-		touch "$folder/0x-$version"
+		--no-audit --no-fund "${packages[@]}"; then
+		touch "$stamp"
 	else
-		say "npm could not install 0x, so its test will be skipped"
+		say "npm could not install ${packages[*]}, so their tests will be skipped"
 	fi
 }
 

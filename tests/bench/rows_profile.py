@@ -7,7 +7,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from bench import LREC, ROOT, TUNED_PERF, Bench, row, workload
+from bench import LREC, RELEASE, ROOT, TUNED_PERF, Bench, print_table, row, workload
 from measure import BenchError, measure
 from rows_reading import cost
 
@@ -108,6 +108,24 @@ def speed(bench: Bench) -> None:
     bench.at_most("RSS / perf's", ours["RSS MB"] / theirs["RSS MB"], 1)
     bench.at_most("CPU for ten times the samples", ours["CPU ms"] / tenth["CPU ms"], 11)
     bench.at_most("RSS for ten times the samples", ours["RSS MB"] / tenth["RSS MB"], 1.25)
+
+
+@row("profile-exports")
+def exports(bench: Bench) -> None:
+    """a flame graph and folded stacks of 300,000 distinct stacks of 21 frames"""
+    path = Path("distinct.data")
+    measure([LREC, "-e", "page-faults:u", "-c", 1, "-m", 4096, "--call-graph", "fp,21", "-o", path,
+             workload("random_calls"), 300000, 21])
+    for option in ("--flamegraph", "--folded"):
+        commands = bench.with_peers(option, [LREC, "profile", "-q", option, "export"])
+        results = {name: cost(argv, path) for name, argv in commands.items()}
+        print_table("one run", results)
+        bench.at_most(f"{option}: RSS MB", results[option]["RSS MB"], 150)
+        if before := results.get(f"{option} ({RELEASE})"):
+            bench.at_most(f"{option}: CPU / the release's",
+                          results[option]["CPU ms"] / before["CPU ms"], 1 / 3)
+    with open("export", "rb") as folded:
+        bench.at_least("distinct stacks", sum(1 for _ in folded), 300000)
 
 
 @row("explain")

@@ -51,21 +51,22 @@ def compressed(data, kind=81, piece=1001):
     return out
 
 
-def file(data, features=None, event=None, header_size=104, magic=b"PERFILE2"):
-    """`features` maps a bit to its body."""
-    event = event or attr()
+def file(data, features=None, event=None, header_size=104, magic=b"PERFILE2", others=()):
+    """`features` maps a bit to its body. `others` are more attrs, with the ids after ID."""
+    events = [event or attr(), *others]
     features = dict(sorted((features or {}).items()))
-    entry = event + struct.pack("=QQ", header_size, 8)
-    data_at = header_size + 8 + len(entry)
-    header = magic + struct.pack("=8Q", header_size, len(entry), header_size + 8, len(entry),
-                                 data_at, len(data), 0, 0)
+    ids = struct.pack(f"={len(events)}Q", *range(ID, ID + len(events)))
+    entries = b"".join(event + struct.pack("=QQ", header_size + 8 * index, 8)
+                       for index, event in enumerate(events))
+    data_at = header_size + len(ids) + len(entries)
+    header = magic + struct.pack("=8Q", header_size, len(entries) // len(events),
+                                 header_size + len(ids), len(entries), data_at, len(data), 0, 0)
     header += sum(1 << bit for bit in features).to_bytes(32, "little")
     table, at = b"", data_at + len(data) + 16 * len(features)
     for body in features.values():
         table += struct.pack("=QQ", at, len(body))
         at += len(body)
-    return b"".join([header[:header_size], struct.pack("=Q", ID), entry, data, table,
-                     *features.values()])
+    return b"".join([header[:header_size], ids, entries, data, table, *features.values()])
 
 
 def appendix(sections, version=1):

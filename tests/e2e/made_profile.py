@@ -50,11 +50,12 @@ def sample(addresses, weight=1, pid=100, time=1000, cpu=0, mode=KERNEL, chain=No
     return record(9, body + struct.pack(f"={len(chain) + 1}Q", len(chain), *chain), mode)
 
 
-def write(path, data, features=None, precise=0):
+def write(path, data, features=None, precise=0, defers=False):
     attr = bytearray(handmade.attr(config=2))
     struct.pack_into("=Q", attr, 24, handmade.SAMPLE_TYPE | CALLCHAIN | CPU)
     attr[42] |= precise >> 1
     attr[41] |= (precise & 1) << 7
+    attr[44] |= 0xc0 * defers
     Path(path).write_bytes(handmade.file(data, features, bytes(attr)))
     return path
 
@@ -67,9 +68,9 @@ def capture(path, stacks, name="app", extra=b""):
     data = comm(100, name) + extra
     for function in names:
         data += ksymbol(address[function], 256, function)
-    for frames, weight, *options in stacks:
-        data += sample([address[function] + 8 for function in reversed(frames)], weight,
-                       **(options[0] if options else {}))
+    data += b"".join(sample([address[function] + 8 for function in reversed(frames)], weight,
+                            **(options[0] if options else {}))
+                     for frames, weight, *options in stacks)
     return write(path, data)
 
 

@@ -1,5 +1,7 @@
-"""Flame graphs, folded stacks and pprof, and that names stay text in every output."""
+"""Flame graphs, folded stacks, speedscope and pprof, and that names stay text in every output."""
+import base64
 import gzip
+import html
 import json
 import os
 import re
@@ -7,7 +9,7 @@ from xml.etree import ElementTree
 
 import made_profile as made
 import pytest
-from harness import needs
+from harness import ROOT, needs
 
 SVG = "{http://www.w3.org/2000/svg}"
 STACKS = [(["main", "parse", "scan"], 30), (["main", "parse"], 10), (["main", "draw", "scan"], 20),
@@ -92,22 +94,46 @@ def test_hostile_names_stay_text(lrec, scratch):
     assert b"\x1b[" not in gzip.decompress((scratch / "out.gz").read_bytes())
 
 
+def browse(shell, address, *options):
+    """The page as its scripts leave it. The browser can reach no host."""
+    return shell.run(needs.program("chromium"), "--headless", "--disable-quic", "--no-first-run",
+                     "--disable-background-networking", "--disable-component-update",
+                     "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server",
+                     f"--user-data-dir={os.getcwd()}/browser", *options,
+                     *(["--no-sandbox"] if os.geteuid() == 0 else []), "--dump-dom", address)
+
+
 @pytest.mark.plain
 def test_the_flame_graph_in_a_browser(lrec, shell, scratch):
-    browser = needs.program("chromium")
     made.capture("perf.data", [*STACKS, *((["other", name], 20) for name in made.HOSTILE[1:]),
                                (["other", made.HOSTILE[0]], 200)])
     lrec("profile", "--flamegraph", "out.svg")
     page = scratch / "driven.svg"
     page.write_bytes((scratch / "out.svg").read_bytes().replace(b"</svg>", DRIVER.encode()))
-    done = shell.run(browser, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run",
-                     "--disable-background-networking", "--disable-component-update",
-                     "--disable-sync", f"--user-data-dir={scratch}/browser",
-                     *(["--no-sandbox"] if os.geteuid() == 0 else []), "--dump-dom", page.as_uri())
+    done = browse(shell, page.as_uri(), "--disable-gpu")
     assert json.loads(ElementTree.fromstring(done.stdout_bytes).get("data-seen")) == {
         "start": 118, "zoomed": [1180, 0, 1180], "search": [2, "Matched 12.50% of the whole."],
         "hover": "Total 60 (15.00%), Self 40 (10.00%)  draw", "reset": [118, 0], "scripts": 2,
         "spills": 0}
+
+
+@pytest.mark.plain
+def test_the_real_speedscope_agrees(lrec, shell, scratch):
+    """It is opened as speedscope's own command does it. Only the sandwich view is text."""
+    page = ROOT / "build-npm/node_modules/speedscope/dist/release/index.html"
+    needs.that(page.exists(), "speedscope is not installed: scripts/test does that, given npm")
+    made.capture("perf.data", [(["light"], 1, {"pid": 7}), *STACKS,
+                               (["main", made.HOSTILE[0]], 7), (["main", "é"], 3)])
+    export = base64.b64encode(lrec("profile", "--speedscope", "-").stdout_bytes).decode()
+    (scratch / "load.js").write_text(f"speedscope.loadFileFromBase64('out.json', '{export}')")
+    shown = browse(shell, f"{page.as_uri()}#localProfilePath={scratch}/load.js&view=sandwich",
+                   "--enable-unsafe-swiftshader", "--virtual-time-budget=20000").stdout
+    cells = [[html.unescape(re.sub("<.*?>", "", cell)) for cell in re.findall("<td.*?</td>", line)]
+             for line in re.findall("<tr.*?</tr>", shown) if "%)" in line]
+    assert {name: (int(total.split()[0]), int(own.split()[0]))
+            for total, own, name in cells} == {
+        name: (row["total"], row["self"]) for name, row in made.rows(lrec, "--pid", 100).items()}
+    assert "app 100" in shown
 
 
 def test_the_real_pprof_agrees(lrec, shell):

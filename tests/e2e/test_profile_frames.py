@@ -1,9 +1,11 @@
 """`lrec profile` on call chains: whose each address is, and the advice on missing frames."""
 import platform
 import re
+import struct
 
 import made_profile as made
 import pytest
+from handmade import ROUND, record
 from harness import needs
 from made_profile import CONTEXT, KERNEL, USER, folded, warnings
 
@@ -135,3 +137,18 @@ def test_a_copy_that_is_too_short_gets_a_size_that_is_enough(lrec, workload):
     lrec(*FAULTS, "--call-graph", "dwarf,64", *program)
     lrec(*FAULTS, "-c", 3, "--call-graph", re.search(r"dwarf,\d{5}", warnings(lrec))[0], *program)
     assert "too short" not in warnings(lrec)
+
+
+def test_deferred_chains_are_joined(lrec):
+    """Two samples share a chain, which is first in the file. The third's never comes."""
+    def sampled(cookie, weight, time):
+        return made.sample([made.CODE], weight, time=time,
+                           chain=[made.CONTEXT[made.KERNEL], made.CODE, 2 ** 64 - 640, cookie])
+
+    chain = record(22, struct.pack("=4Q", 7, 2, 0x1010, 0x2010) + made.trailer(100, 30), made.USER)
+    sideband = (made.ksymbol(made.CODE, 16, "read") + made.mmap(100, 0x1000, 256, "/lib")
+                + made.mmap(100, 0x2000, 256, "/app"))
+    made.write("perf.data", sideband + chain + sampled(7, 1, 10) + ROUND
+               + sampled(7, 2, 20) + ROUND + sampled(8, 4, 40), defers=True)
+    assert folded(lrec) == {"[unknown] app;[unknown] lib;read": 3, "read": 4}
+    assert "1 samples of perf.data have only kernel frames" in warnings(lrec)

@@ -215,6 +215,30 @@ def test_a_script_of_nodes_that_moved_has_not_changed(lrec, record_node):
     assert "/new/v.js:3" in name and row["total"] and row["base_total"]
 
 
+@pytest.mark.parametrize("name, is_managed", [
+    ("py::run:/srv/app.py", True), ("JS:*run /srv/v.js:1:2", True), ("void App.run(int)", True),
+    ("LApp;::run", True), ("Interpreter", True), ("Builtin:ArrayMap", False),
+    ("StubRoutines (2)", False), ("I2C/C2I adapters(0xbb)", False)])
+def test_native_code_is_charged_to_the_nearest_managed_frame(lrec, jit_map, name, is_managed):
+    native = made.mmap(PID, 0x20000, 0x1000, "/no/such/runtime")
+    made.write("perf.data", made.mmap(PID, 0x1000, 0x1000, "//anon") + native
+               + made.sample([0x20008, 0x1108, 0x20008, 0x1008, 0x20008], 5, PID, mode=made.USER)
+               + made.sample([0x20008], 2, PID, mode=made.USER))
+    jit_map().write_text(f"1000 100 py::main:app.py\n1100 100 {name}\n")
+    stack = "py::main:app.py" + (";" + name.replace(";", "\\x3b")) * is_managed
+    assert made.folded(lrec, "--no-native") == {stack: 5, "[unknown] runtime": 2}
+
+
+def test_nodes_native_code_is_charged_to_its_script(lrec, record_node):
+    file = record_node("--perf-basic-prof", "--interpreted-frames-native-stack", prefix="""
+        function dump(list) { return JSON.stringify(list); }
+        for (let i = 0; i < 20; i++) dump(Array(50000).fill(0.1));""")
+    plain, charged = ([sum(row[key] for row in rows(lrec, "--focus=dump", *args, file).values()
+                           if "dump " in row["name"]) for key in ("self", "total")]
+                      for args in ([], ["--no-native"]))
+    assert plain[0] < plain[1] / 2 and charged == [plain[1], plain[1]]
+
+
 def test_a_map_on_another_host_is_not_used(lrec, jit_map):
     made.write("perf.data", made.mmap(PID, 0x1000, 0x1000, "//anon")
                + made.sample([0x1008], pid=PID, mode=made.USER),

@@ -100,6 +100,8 @@ UNIT(short_names_keep_what_names_the_function)
 		{ "A::operator[](int)", "A::operator[]" },
 		{ "A<int>::operator->()", "A::operator->" },
 		{ "operator new(unsigned long)@plt", "operator new@plt" },
+		{ "start@@GLIBC_2.34", "start" },
+		{ "sleep@GLIBC_2.2.5 (inlined)", "sleep (inlined)" },
 		{ "f<((1)>(2))>(int)", "f" },
 		{ "<alloc::vec::Vec<T,A> as core::ops::Drop>::drop",
 		  "<alloc::vec::Vec as core::ops::Drop>::drop" },

@@ -1,6 +1,7 @@
 #include "recorder/commands/inspect/breakdown.h"
 
 #include "common/feature_parse.h"
+#include "recorder/profile/waits.h"
 
 #define LARGE_PARTS                                                           \
 	(PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_RAW | PERF_SAMPLE_BRANCH_STACK | \
@@ -68,6 +69,7 @@ static int count_samples(struct breakdown *breakdown, const struct schema_event 
 		tally->samples[event->index]++;
 		counts->bytes += size;
 		counts->period += period;
+		time = time_is_made_up(time) ? 0 : time;
 		before_first = MIN(before_first, time - 1);
 		last = MAX(last, time);
 		count++;

@@ -198,16 +198,17 @@ static size_t terminal_width(void)
 	return ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 ? window.ws_col : 0;
 }
 
-static int choose_slice(struct view *view, struct profile *profile, uint64_t wanted,
-			struct error *err)
+static int choose_slice(struct view *view, struct profile *profile,
+			const struct sample_choice *choice, struct error *err)
 {
-	view->slice = slice_width(profile, wanted);
+	bool has_waits = false;
+
 	for (size_t i = 0; i < profile->event_count; i++)
-		if (view->form == FORM_TIMELINE && view->slice < NS_PER_SEC &&
-		    profile->events[i]->has_waits && profile->events[i]->history.count)
-			profile_warn(profile,
-				     "waits under --off-cpu-thresh are summed each second, so "
-				     "shorter slices may have them late");
+		has_waits |= profile->events[i]->has_waits && profile->events[i]->history.count;
+	view->slice = choice->slice ?: MAX(slice_width(profile, 0), has_waits ? NS_PER_SEC : 0);
+	if (has_waits && (view->slice < NS_PER_SEC || choice->history == HISTORY_THREADS))
+		profile_warn(profile, "waits under --off-cpu-thresh are summed each second, so "
+				      "their times within it are rough");
 	if (slice_count(view->profile, view->slice) <= SLICES_MAX)
 		return 0;
 
@@ -257,7 +258,7 @@ static int run(const struct profile_options *options, struct error *err)
 	}
 	TRY(source_read_all(options, &resolver.places, &profile, &base, err));
 	TRY(narrow_profile(&profile, view.base ? &base : NULL, &options->narrowing, err));
-	TRY(choose_slice(&view, &profile, options->choice.slice, err));
+	TRY(choose_slice(&view, &profile, &options->choice, err));
 	return show(options, &resolver.places, &view, err);
 }
 
