@@ -52,9 +52,11 @@ def test_a_slow_reader_gets_everything(lrec, workload):
     for _ in range(10):
         time.sleep(0.5)
         taken = [data + read_within(source, 32768) for data, (_, source) in zip(taken, runs)]
-    for io, data, (recorder, source) in zip(IO_MODES, taken, runs):
-        assert recorder.running() and WAITING in recorder.stderr
-        samples = perfdata.load(data + read_the_rest(source)).samples
+    assert all(recorder.running() and WAITING in recorder.stderr for recorder, _ in runs)
+    # Parsing one may take longer than the other would wait.
+    taken = [data + read_the_rest(source) for data, (_, source) in zip(taken, runs)]
+    for io, data, (recorder, _) in zip(IO_MODES, taken, runs):
+        samples = perfdata.load(data).samples
         recorder.wait(-signal.SIGINT)
         os.rename(f"{io}.json", "summary.json")
         assert summary()["valid"] and not summary()["samples_not_written"]
