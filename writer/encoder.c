@@ -4,6 +4,7 @@
 #include <zstd.h>
 
 #include "writer/sample_order.h"
+#include "writer/uncached.h"
 
 /* Whole records are compressed and flushed together, as a unit. A short unit fits in one COMPRESSED
  * record even if it does not compress. A long one is an eighth faster, since zstd makes tables for
@@ -22,6 +23,10 @@
 #define STACKS_WINDOW_LOG 21
 #define FAST_LEVEL_MOST 2
 
+/* Where stack copies shrink this much even so, ENCODER_LEVEL_AUTO gives the next frame half that
+ * window and leaves its few literals as they are, for an eighth less CPU. */
+#define REPETITIVE_RATIO 32
+
 /* ENCODER_LEVEL_AUTO uses this level while records come no faster than so many bytes a second,
  * which then costs under 0.5% of a core. It saves up for bursts, and after one waits for a reserve,
  * since each change of level starts a frame. Its tables are small, for a short start and little
@@ -39,9 +44,10 @@ struct zstd_encoder {
 	const struct schema *schema;
 	ZSTD_CCtx *stream;
 	bool framed;
-	atomic_int level;    /* the only member that another thread reads */
-	atomic_bool hurried; /* and the only one that it sets */
-	uint64_t frame_size; /* of the input so far */
+	atomic_int level;                  /* the only member that another thread reads */
+	atomic_bool hurried;               /* and the only one that it sets */
+	uint64_t frame_size, frame_output; /* so far */
+	bool may_skimp, skimps;
 	uint64_t busy_ns;
 
 	bool adapts;
@@ -63,8 +69,11 @@ static void set_level(struct zstd_encoder *encoder, int level)
 	atomic_store(&encoder->level, level);
 	ZSTD_CCtx_reset(stream, ZSTD_reset_session_and_parameters);
 	ZSTD_CCtx_setParameter(stream, ZSTD_c_compressionLevel, level);
+	if (encoder->skimps)
+		ZSTD_CCtx_setParameter(stream, ZSTD_c_targetLength, 1);
 	if (level <= FAST_LEVEL_MOST && schema_has_stacks(encoder->schema))
-		ZSTD_CCtx_setParameter(stream, ZSTD_c_windowLog, STACKS_WINDOW_LOG);
+		ZSTD_CCtx_setParameter(stream, ZSTD_c_windowLog,
+				       STACKS_WINDOW_LOG - encoder->skimps);
 	if (level == THOROUGH_LEVEL && encoder->adapts) {
 		ZSTD_CCtx_setParameter(stream, ZSTD_c_windowLog, THOROUGH_WINDOW_LOG);
 		ZSTD_CCtx_setParameter(stream, ZSTD_c_hashLog, THOROUGH_HASH_LOG);
@@ -105,6 +114,7 @@ static int set_up(struct zstd_encoder *encoder, const struct encoder_options *op
 	if (level == ENCODER_LEVEL_AUTO) {
 		/* Stack copies, and several workers, mean more than there is time for. */
 		encoder->adapts = !options->framed && !schema_has_stacks(encoder->schema);
+		encoder->may_skimp = !options->framed && !options->offline && !encoder->adapts;
 		encoder->allowance = options->offline ? ALLOWANCE_OFFLINE : THOROUGH_RATE;
 		encoder->allowance_ns = options->offline ? 0 : clock_ns(CLOCK_MONOTONIC);
 		level = encoder->adapts ? THOROUGH_LEVEL : 1;
@@ -171,6 +181,18 @@ static void emit_unit(struct zstd_encoder *encoder, struct buf *out)
 	encoder->taken = encoder->given.pos = 0;
 }
 
+static void begin_frame(struct zstd_encoder *encoder, int level)
+{
+	bool skimps = encoder->may_skimp &&
+		      encoder->frame_size / REPETITIVE_RATIO >= encoder->frame_output;
+
+	encoder->frame_size = encoder->frame_output = 0;
+	if (level == encoder_level(encoder) && skimps == encoder->skimps)
+		return;
+	encoder->skimps = skimps;
+	set_level(encoder, level);
+}
+
 /* Adds to the unit, which zstd only copies until it is told to `end`. */
 static int put(struct zstd_encoder *encoder, const uint8_t *data, size_t size, bool end,
 	       struct buf *out)
@@ -187,13 +209,14 @@ static int put(struct zstd_encoder *encoder, const uint8_t *data, size_t size, b
 
 	uint64_t start_ns = clock_ns(CLOCK_MONOTONIC);
 	int level = next_level(encoder, encoder->taken + size, start_ns);
-	bool changes = level != encoder_level(encoder);
-	bool ends_frame = encoder->framed || changes || encoder->frame_size >= FRAME_SIZE;
+	bool ends_frame = encoder->framed || level != encoder_level(encoder) ||
+			  encoder->frame_size >= FRAME_SIZE;
 
 	TRY(compress(encoder, data, size, ends_frame ? ZSTD_e_end : ZSTD_e_flush));
-	if (changes)
-		set_level(encoder, level);
-	encoder->frame_size = ends_frame ? 0 : encoder->frame_size + encoder->taken;
+	encoder->frame_size += encoder->taken;
+	encoder->frame_output += encoder->given.pos;
+	if (ends_frame)
+		begin_frame(encoder, level);
 	encoder->busy_ns += clock_ns(CLOCK_MONOTONIC) - start_ns;
 	/* A frame whose size zstd knows from the start needs smaller tables. */
 	encoder->unit_most =
@@ -295,6 +318,7 @@ int encoder_add_pieces(struct zstd_encoder *encoder, const struct iovec *pieces,
 	TRY(add_held(encoder, false, out));
 	if (!fits(encoder, sample->size))
 		TRY(end_before(encoder, sample, sample, out));
+	uncached_read_ahead(pieces[1].iov_base, pieces[1].iov_len);
 	for (size_t i = 0; i < count; i++)
 		TRY(put(encoder, pieces[i].iov_base, pieces[i].iov_len, false, out));
 	return 0;

@@ -8,6 +8,7 @@
 #include "writer/uncached.h"
 
 #define DIRECT_LEAST (256 * KIB) /* less than this is not worth a trip to the disk */
+#define LARGE_FILE (512 * MIB)
 #define RESERVE_LEAST (16 * MIB)
 #define RESERVE_MOST (128 * MIB) /* a kill leaves at most half as much again reserved */
 
@@ -59,6 +60,18 @@ static void send_full_chunk(struct file_sink *sink)
 	sink->heavy = true;
 }
 
+/* A page fault for each 4 KiB soon costs more than a huge page does. Clearing a chunk's second huge
+ * page costs as much as a hundred writes, so that waits for a large file or a slow disk. */
+static size_t chunk_limit(const struct file_sink *sink)
+{
+	if (!sink->heavy)
+		return DIRECT_LEAST;
+	return sink->end < LARGE_FILE && sink->chunk_used < HUGE_PAGE_SIZE &&
+			       sink->spool->queued_bytes <= CHUNK_SIZE
+		       ? HUGE_PAGE_SIZE
+		       : sink->write_size;
+}
+
 void file_sink_add(struct file_sink *sink, const void *data, size_t size)
 {
 	const uint8_t *bytes = data;
@@ -76,8 +89,7 @@ void file_sink_add(struct file_sink *sink, const void *data, size_t size)
 		size -= part;
 	}
 	while (size) {
-		/* A page fault for each 4 KiB soon costs more than a huge page does. */
-		size_t full = sink->heavy ? sink->write_size : DIRECT_LEAST;
+		size_t full = chunk_limit(sink);
 		size_t part = MIN(size, full - sink->chunk_used);
 
 		if (!sink->chunk)
@@ -103,13 +115,18 @@ static int sync_if_asked(struct file_commit *commit)
 	return commit->piece.unrepeatable ? -errno : 0;
 }
 
-/* Runs on a worker. Plain calls keep the three writes microseconds apart; through io_uring each
- * would wait for the draining thread to submit it. */
+/* Runs on a worker. Plain calls keep the last three writes microseconds apart; through io_uring
+ * each would wait for the draining thread to submit it. */
 static int commit_run(struct loop_request *request)
 {
 	struct file_commit *commit = CONTAINER_OF(request, struct file_commit, piece.request);
 	int fd = request->fd;
 
+	for (size_t i = 0; i < ARRAY_SIZE(commit->piece.leading); i++) {
+		const struct spool_run *run = &commit->piece.leading[i];
+
+		TRY(file_write_at(fd, run->bytes.data, run->bytes.size, run->offset));
+	}
 	TRY(sync_if_asked(commit));
 	if (request->size) {
 		struct file_header bare = commit->before;
@@ -152,8 +169,7 @@ static void empty_chunk(struct file_sink *sink, struct buf *tail)
 	sink->chunk_used = 0;
 }
 
-/* Writes all that is unwritten, then `ending`: at once where it lies past guard_end, and through
- * the commit where it does not. */
+/* Gives the commit all that is unwritten, then `ending`. What lies past guard_end goes first. */
 static void write_out(struct file_sink *sink, struct file_commit *commit, const struct buf *ending)
 {
 	struct buf *inside = &commit->piece.bytes;
@@ -171,8 +187,10 @@ static void write_out(struct file_sink *sink, struct file_commit *commit, const 
 
 	buf_add(&outside, sink->held.data + guarded, sink->held.size - guarded);
 	outside.failed |= sink->held.failed;
-	spool_write_in_order(sink->spool, &outside, sink->held_at + guarded);
-	spool_write_in_order(sink->spool, &tail, sink->end + ending->size - tail.size);
+	commit->piece.leading[0] = (struct spool_run){ outside, sink->held_at + guarded };
+	commit->piece.leading[1] = (struct spool_run){ tail, sink->end + ending->size - tail.size };
+	if (outside.failed || tail.failed)
+		spool_fail(sink->spool, ENOMEM);
 	buf_add(inside, sink->held.data, guarded);
 	buf_clear(&sink->held);
 }

@@ -26,10 +26,14 @@ static uint64_t rewrite_all(const struct file_sink *sink, uint64_t good_end)
 {
 	const struct spool *spool = sink->spool;
 
-	for (const struct spool_piece *piece = spool->first; piece; piece = piece->next)
+	for (const struct spool_piece *piece = spool->first; piece; piece = piece->next) {
+		for (size_t i = 0; i < ARRAY_SIZE(piece->leading); i++)
+			rewrite(spool->fd, piece->leading[i].bytes.data,
+				piece->leading[i].bytes.size, piece->leading[i].offset, &good_end);
 		if (piece->request.kind != LOOP_RESERVE)
 			rewrite(spool->fd, piece->request.data, piece->request.size,
 				piece->request.offset, &good_end);
+	}
 	rewrite(spool->fd, sink->held.data, sink->held.size, sink->held_at, &good_end);
 	rewrite(spool->fd, sink->chunk, sink->chunk_used, sink->end - sink->chunk_used, &good_end);
 	return good_end;

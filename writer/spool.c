@@ -61,7 +61,10 @@ void spool_trim(struct spool *spool, size_t keep)
 
 static uint64_t memory_of(const struct spool_piece *piece)
 {
-	return piece->chunk ? CHUNK_SIZE : sizeof(*piece) + piece->bytes.capacity;
+	if (piece->chunk)
+		return CHUNK_SIZE;
+	return sizeof(*piece) + piece->bytes.capacity + piece->leading[0].bytes.capacity +
+	       piece->leading[1].bytes.capacity;
 }
 
 static void remove_piece(struct spool *spool, struct spool_piece *piece)
@@ -76,6 +79,8 @@ static void remove_piece(struct spool *spool, struct spool_piece *piece)
 	spool->queued_bytes -= memory_of(piece);
 	spool_return_chunk(spool, piece->chunk);
 	buf_done(&piece->bytes);
+	buf_done(&piece->leading[0].bytes);
+	buf_done(&piece->leading[1].bytes);
 	free(piece);
 }
 
@@ -204,11 +209,11 @@ void spool_write_chunk(struct spool *spool, uint8_t *chunk, size_t size, uint64_
 		spool_return_chunk(spool, chunk);
 }
 
-void spool_write_in_order(struct spool *spool, struct buf *bytes, uint64_t offset)
+void spool_write_in_order(struct spool *spool, struct buf *bytes)
 {
 	struct spool_piece model = {
 		.request = { LOOP_WRITE, .data = bytes->data, .size = bytes->size,
-			     .offset = offset },
+			     .offset = LOOP_NO_OFFSET },
 		.ordered = true,
 		.bytes = *bytes,
 	};
@@ -231,7 +236,8 @@ uint64_t spool_backlog(const struct spool *spool)
 
 	for (const struct spool_piece *piece = spool->first; piece; piece = piece->next)
 		if (piece->request.kind != LOOP_RESERVE)
-			bytes += piece->request.size;
+			bytes += piece->request.size + piece->leading[0].bytes.size +
+				 piece->leading[1].bytes.size;
 	return bytes;
 }
 

@@ -12,6 +12,11 @@
 
 struct spool;
 
+struct spool_run {
+	struct buf bytes;
+	uint64_t offset;
+};
+
 /* One request. An ordered piece starts only when all earlier ones are done. */
 struct spool_piece {
 	struct loop_request request;
@@ -21,6 +26,7 @@ struct spool_piece {
 	bool unrepeatable; /* its failure may have lost data, which a second try would not show */
 	uint8_t *chunk;    /* what it owns: a chunk, or bytes */
 	struct buf bytes;
+	struct spool_run leading[2]; /* which a call writes first, to spare each its wake-ups */
 	void (*succeeded)(struct spool_piece *piece); /* optional */
 };
 
@@ -62,7 +68,7 @@ void spool_trim(struct spool *spool, size_t keep);
 
 /* These take over the memory. Running out of memory is a failure of the spool. */
 void spool_write_chunk(struct spool *spool, uint8_t *chunk, size_t size, uint64_t offset);
-void spool_write_in_order(struct spool *spool, struct buf *bytes, uint64_t offset);
+void spool_write_in_order(struct spool *spool, struct buf *bytes); /* to a pipe */
 
 /* Asks for disk space ahead of the writes. A refusal is no failure. */
 void spool_reserve(struct spool *spool, uint64_t offset, uint64_t size);

@@ -4,13 +4,20 @@
 
 #include "common/base.h"
 
-#ifdef __x86_64__
-#include <emmintrin.h>
-
 #define LINE 64
 /* The source is mostly a ring that another CPU has just written. The hardware's own prefetching
  * stops at the end of each of its pages. */
-#define READ_AHEAD (10 * KIB) /* to the end of the next sample with a default stack copy */
+#define READ_AHEAD \
+	(8 * KIB + 256) /* to the same place in the next sample with a default stack copy */
+
+void uncached_read_ahead(const void *from, size_t size)
+{
+	for (size_t at = 0; at < size; at += LINE)
+		__builtin_prefetch((const char *)from + at + READ_AHEAD, 0, 2);
+}
+
+#ifdef __x86_64__
+#include <emmintrin.h>
 
 static void stream_word(uint8_t *to, const uint8_t *from)
 {

@@ -7,5 +7,8 @@
 /* Like memcpy. */
 void *uncached_copy(void *to, const void *from, size_t size);
 
+/* Fetches what follows in a ring, as uncached_copy() does, for one who copies in another way. */
+void uncached_read_ahead(const void *from, size_t size);
+
 /* Call it before another thread or a device reads what was copied. */
 void uncached_fence(void);

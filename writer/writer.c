@@ -120,7 +120,7 @@ static void gather_features(struct writer *writer)
 
 static void flush_pipe(struct writer *writer)
 {
-	spool_write_in_order(&writer->spool, &writer->pipe_bytes, LOOP_NO_OFFSET);
+	spool_write_in_order(&writer->spool, &writer->pipe_bytes);
 }
 
 /* Takes records as the file will hold them. */

@@ -281,6 +281,51 @@ UNIT(only_a_level_that_was_not_given_falls_under_load)
 	}
 }
 
+/* The log of the second frame's window, which is in the sixth byte of its header. */
+static unsigned second_window(int level, unsigned bits)
+{
+	union attr attr = { .perf = { .sample_type = PERF_SAMPLE_STACK_USER,
+				      .sample_stack_user = 8192 } };
+	struct zstd_encoder *encoder;
+	unsigned frames = 0, window = 0;
+	struct rig rig;
+
+	rig_open(&rig, 0, (struct compressor_options){ .level = 1 });
+	schema_done(&rig.schema);
+	assert_non_null(schema_add(&rig.schema, &attr, "made-up"));
+	assert_int_equal(
+		encoder_new(&rig.schema, &(struct encoder_options){ level }, &encoder, &rig.err),
+		0);
+	while (frames < 2) {
+		size_t from = rig.handed.size;
+
+		make_record(&rig, 4000, bits ?: 1);
+		if (!bits)
+			memset(rig.handed.data + from + 8, 0, rig.handed.size - from - 8);
+		assert_int_equal(encoder_add(encoder, rig.handed.data + from,
+					     rig.handed.size - from, true, &rig.output),
+				 0);
+
+		const uint8_t *payload = rig.output.data + rig.checked + 8;
+
+		if (!memcmp(payload, &(uint32_t){ ZSTD_MAGICNUMBER }, 4)) {
+			frames++;
+			window = 10U + (payload[5] >> 3);
+		}
+		check_output(&rig);
+	}
+	encoder_free(encoder);
+	rig_close(&rig);
+	return window;
+}
+
+UNIT(only_repetitive_stacks_at_no_given_level_get_less_effort)
+{
+	assert_int_equal(second_window(ENCODER_LEVEL_AUTO, 0), 20);
+	assert_int_equal(second_window(ENCODER_LEVEL_AUTO, 64), 21);
+	assert_int_equal(second_window(1, 0), 21);
+}
+
 /* Gives the times of the records as they come out. Each row is a time, then a caller, or 0 for a
  * record that is no sample. */
 static void expect_order(const uint64_t rows[static 4][2], const uint64_t *times)
@@ -320,6 +365,7 @@ int main(void)
 		cmocka_unit_test(each_record_decodes_to_something_and_none_to_too_much),
 		cmocka_unit_test(a_worker_takes_over_under_load_and_hands_back_after_it),
 		cmocka_unit_test(only_a_level_that_was_not_given_falls_under_load),
+		cmocka_unit_test(only_repetitive_stacks_at_no_given_level_get_less_effort),
 		cmocka_unit_test(samples_are_sorted_by_stack_unless_times_are_equal),
 		cmocka_unit_test(a_hurry_leaves_only_the_first_unit_at_the_slow_level),
 	};
