@@ -6,15 +6,18 @@
 
 uint64_t hash_bytes(const void *data, size_t size)
 {
-	uint64_t hash = hash_mix(size);
+	const uint8_t *bytes = data;
+	uint64_t hash = hash_mix(size), word;
 
-	for (size_t at = 0; at < size; at += 8) {
-		uint64_t word = 0;
-
-		memcpy(&word, (const char *)data + at, MIN(size - at, sizeof(word)));
+	for (; size >= sizeof(word); size -= sizeof(word), bytes += sizeof(word)) {
+		memcpy(&word, bytes, sizeof(word));
 		hash = hash_mix(hash + word) + 1;
 	}
-	return hash;
+	if (!size)
+		return hash;
+	for (word = 0; size;)
+		word = word << 8 | bytes[--size];
+	return hash_mix(hash + word) + 1;
 }
 
 uint64_t hash_fixed(uint64_t key, const void *data, size_t size)

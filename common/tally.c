@@ -30,6 +30,8 @@ tally_samples(struct tally *tally, const struct perf_event_header *record, struc
 	do {
 		uint64_t time = time_at ? record_u64(record, time_at) : 0;
 
+		/* This loop leaves the memory idle, which the writer's copy then keeps busy. */
+		__builtin_prefetch((const char *)record + 12 * KIB);
 		before_first = MIN(before_first, time - 1);
 		last = MAX(last, time);
 		record = record_at(record, run.size);

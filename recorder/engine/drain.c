@@ -8,6 +8,10 @@
  * reads further ahead than this, and so fetches the next batch. */
 #define BATCH_SIZE (8 * KIB)
 
+/* Of a sample with a stack copy, most stages read only the two ends. */
+#define LARGE_RECORD (4 * KIB)
+#define LARGE_BATCH_SIZE (32 * KIB)
+
 /* A round that finds nothing shows that time has moved on from the newest record, by this at least.
  * Stages can then let go of that record too. */
 #define SILENCE_NS 100
@@ -63,26 +67,39 @@ static void note_trouble(struct drain *drain, const struct perf_event_header *re
 	}
 }
 
+/* Where two records of this size meet in the next batch. */
+static void prefetch_ends(const struct perf_event_header *record)
+{
+	const char *seam =
+		(const char *)record + (LARGE_BATCH_SIZE / record->size + 2) * record->size;
+
+	for (int at = -64; at < 320; at += 64)
+		__builtin_prefetch(seam + at);
+}
+
 /* The size of a batch of whole records at `data`, within `room` bytes. 0 if the first is not. */
 static size_t measure_batch(struct drain *drain, const void *data, size_t room)
 {
 	size_t size = 0;
+	size_t most =
+		MIN(room, record_at(data, 0)->size < LARGE_RECORD ? BATCH_SIZE : LARGE_BATCH_SIZE);
 
-	while (size < MIN(room, BATCH_SIZE)) {
+	while (size < most) {
 		const struct perf_event_header *record = record_at(data, size);
 
 		if (!record->size || record->size % 8 || record->size > room - size)
 			break;
 		size_t run = record->size;
 
-		if (record->type == PERF_RECORD_SAMPLE)
-			run = (size_t)((const char *)record_run_end(
-					       record, record_at(data, MIN(room, BATCH_SIZE))) -
-				       (const char *)record);
-		else
+		if (record->type != PERF_RECORD_SAMPLE)
 			note_trouble(drain, record);
+		else if (record->size >= LARGE_RECORD)
+			prefetch_ends(record);
+		else
+			run = (size_t)((const char *)record_run_end(record, record_at(data, most)) -
+				       (const char *)record);
 		size += run;
-		if (record->type != PERF_RECORD_SAMPLE || size >= MIN(room, BATCH_SIZE) ||
+		if (record->type != PERF_RECORD_SAMPLE || size >= most ||
 		    record_at(data, size)->type != PERF_RECORD_SAMPLE)
 			note_time(drain, record_at(data, size - record->size));
 	}

@@ -247,8 +247,8 @@ static inline word_pair pair_at(const struct perf_event_header *record, size_t o
 /* Passes over the samples after `first` that repeat its process and addresses, as those of a hot
  * spot do, in quick succession. Moves *latest along, and returns the first that differs.
  */
-static const struct perf_event_header *pass_repeats(const struct perf_event_header *first,
-						    struct sample_run run, uint64_t *latest)
+static __attribute__((noinline)) const struct perf_event_header *
+pass_repeats(const struct perf_event_header *first, struct sample_run run, uint64_t *latest)
 {
 	const struct schema_event *event = run.event;
 	const struct perf_event_header *record = record_at(first, run.size);

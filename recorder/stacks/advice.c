@@ -99,7 +99,14 @@ static int advice_records(struct stage *stage, const void *data, size_t size, st
 {
 	struct adviser *adviser = CONTAINER_OF(stage, struct adviser, stage);
 	uint32_t until_pick = adviser->until_pick;
+	const struct perf_event_header *first = data;
 
+	/* A stride need not be exact, so most batches are not walked. */
+	if (first->type == PERF_RECORD_SAMPLE && adviser->stride > 1 &&
+	    size / first->size < until_pick) {
+		adviser->until_pick -= (uint32_t)(size / first->size);
+		return stage_records(stage->next, data, size, err);
+	}
 	record_for_each(record, data, size) {
 		if (record->type != PERF_RECORD_SAMPLE || --until_pick)
 			continue;

@@ -176,8 +176,25 @@ static struct space *tail_at(struct mapping_pool *pool, const struct space *spac
 	return node_new(pool, &tail);
 }
 
+/* For a node that overlaps no other, as most do. */
+static void insert_apart(struct mapping_pool *pool, struct space **link, struct space *node)
+{
+	while (*link && (*link)->priority > node->priority && (*link = own(pool, *link)))
+		link = (*link)->mapping.start < node->mapping.start ? &(*link)->high
+								    : &(*link)->low;
+	split(pool, *link, node->mapping.start, &node->low, &node->high);
+	*link = node;
+}
+
 static void insert(struct mapping_pool *pool, struct space **space, struct space *node)
 {
+	const struct mapping *next = space_next(*space, node->mapping.start);
+
+	if (!next || next->start >= node->mapping.end) {
+		insert_apart(pool, space, node);
+		return;
+	}
+
 	struct space *tail = tail_at(pool, *space, node->mapping.end), *low, *covered, *high;
 
 	split(pool, *space, node->mapping.start, &low, &high);
