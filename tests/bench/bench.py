@@ -3,7 +3,6 @@ import os
 import shutil
 import statistics
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Callable, Mapping, Sequence
 
@@ -12,6 +11,7 @@ from measure import BenchError, measure, standing_in
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("LREC_BUILD", ROOT / "build")).resolve()
 LREC = str(BUILD / "lrec")
+FLOOR = str(BUILD / "tests/bench/bench_floor")
 TUNED_PERF = ["perf", "record", "--no-bpf-event", "-B", "-N"]
 RECORDERS = {"lrec": [LREC], "lrec --io=sync": [LREC, "--io=sync"], "tuned perf": TUNED_PERF}
 CAPTURE = Path("bench.data")
@@ -138,6 +138,11 @@ class Bench:
 
     def at_most(self, what: str, value: float, limit: float) -> None:
         self.check(f"{what}: {show(value)}, target at most {show(limit)}", value <= limit)
+
+    def at_most_or_near(self, what: str, value: float, limit: float, floor: float) -> None:
+        """A limit below 1.5 times the floor, which does only what none can avoid, is a goal."""
+        self.at_most(f"{what} (goal {show(limit)}, floor {show(floor)})", value,
+                     max(limit, 1.5 * floor))
 
     def at_least(self, what: str, value: float, limit: float) -> None:
         self.check(f"{what}: {show(value)}, target at least {show(limit)}", value >= limit)

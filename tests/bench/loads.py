@@ -29,13 +29,13 @@ all: $(notdir $(SOURCES:.c=.done))
 
 
 @contextmanager
-def running(argv: Sequence[object], executable: str | None = None) -> Iterator[None]:
-    """Runs a program, and all that it starts, for as long as the block does."""
+def running(argv: Sequence[object], executable: str | None = None) -> Iterator[int]:
+    """Runs a program, and all that it starts, for as long as the block does. Gives its pid."""
     process = subprocess.Popen([str(word) for word in argv], executable=executable,
                                stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
                                stderr=subprocess.DEVNULL, start_new_session=True)
     try:
-        yield
+        yield process.pid
         if process.poll() is not None:
             raise BenchError(f"{argv[0]} ended early, with {process.returncode}")
     finally:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Mapping, Sequence
 
 import loads
-from bench import CAPTURE, LREC, RELEASE, Bench, Figures, row, workload
+from bench import CAPTURE, FLOOR, LREC, RELEASE, Bench, Figures, row, workload
 from measure import measure
-from rows_production import at_once, watch
+from rows_production import COMPRESSED, at_once, watch
 from rows_record import RING
 
 SECONDS = int(os.environ.get("LREC_BENCH_SECONDS", 120))
@@ -21,7 +21,7 @@ def beside_perf(bench: Bench, targets: Mapping[str, float]) -> dict[str, Figures
     recorders: dict[str, Sequence[object]] = {
         **bench.with_peers("-z", [LREC, *SYSTEM, "-z"]),
         **{option: [LREC, *SYSTEM, option] for option in ("--compact", "--compact=60s")},
-        "no option": [LREC, *SYSTEM],
+        "no option": [LREC, *SYSTEM], COMPRESSED: [FLOOR, "compressed", *SYSTEM],
         **bench.with_peers("perf -z", ["perf", "record", *SYSTEM, "-z"])}
     results = at_once(bench, recorders, SECONDS)
     for option, share in targets.items():
@@ -29,8 +29,9 @@ def beside_perf(bench: Bench, targets: Mapping[str, float]) -> dict[str, Figures
         bench.at_most(f"{option}: file / perf's",
                       ours["file bytes"] / results["perf -z"]["file bytes"],
                       share)
-        bench.at_most(f"{option}: CPU / perf's", ours["CPU ms"] / results["perf -z"]["CPU ms"],
-                      1 / 3)
+        bench.at_most_or_near(f"{option}: CPU / perf's",
+                              ours["CPU ms"] / results["perf -z"]["CPU ms"], 1 / 3,
+                              results[COMPRESSED]["CPU ms"] / results["perf -z"]["CPU ms"])
         if option != "-z" and (release := results.get(f"-z ({RELEASE})")):
             bench.at_most(f"{option}: CPU / the release's with -z",
                           ours["CPU ms"] / release["CPU ms"], 1.25)

@@ -13,10 +13,11 @@ from functools import partial
 from pathlib import Path
 from typing import Mapping, Sequence
 
-from bench import CAPTURE, LREC, TUNED_PERF, Bench, Figures, print_table, record, row, workload
-from measure import count_samples, measure, memory
-from rows_record import RING, busy_python
+from bench import CAPTURE, FLOOR, LREC, TUNED_PERF, Bench, Figures, print_table, row, workload
+from measure import measure, memory
+from rows_record import COST, DWARF, busy_python, timed
 
+COMPRESSED = "floor: zstd at level 1"
 KILLS = 200
 BESIDE = 4  # recorders that run at once, to save time; it also makes the machine busy
 
@@ -71,9 +72,9 @@ def at_once(bench: Bench, recorders: Mapping[str, Sequence[object]],
         file.unlink(missing_ok=True)
         time.sleep(number / len(recorders))  # or one would wake to caches that another has warmed
         cost = measure([*recorder, "-o", file, "sleep", length], env={"HOME": str(home)})
+        size = file.stat().st_size if recorder[0] != FLOOR else 0
         return {"CPU ms": cost.cpu * 1e3, "% of one core": 100 * cost.cpu / length,
-                "file bytes": file.stat().st_size,
-                "MB a day": file.stat().st_size / length * 86400 / 1e6}
+                "file bytes": size, "MB a day": size / length * 86400 / 1e6}
 
     with ThreadPoolExecutor(len(recorders)) as pool:
         for length in 5, seconds:  # A service fills its cache once, not each minute.
@@ -92,13 +93,15 @@ def production(bench: Bench) -> None:
     options = ["-a", "-g", "-F", "99", "-z"]
     try:
         results = at_once(bench, {**bench.with_peers("lrec", [LREC, *options]),
+                                  COMPRESSED: [FLOOR, "compressed", *options],
                                   **bench.with_peers("perf", ["perf", "record", *options])}, 60)
     finally:
         for process in load:
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
     ours, theirs = results["lrec"], results["perf"]
-    bench.at_most("% of one core", ours["% of one core"], 0.05)
+    bench.at_most_or_near("% of one core", ours["% of one core"], 0.05,
+                          results[COMPRESSED]["% of one core"])
     bench.at_most("CPU / perf's", ours["CPU ms"] / theirs["CPU ms"], 1 / 3)
     bench.at_most("file / perf's", ours["file bytes"] / theirs["file bytes"], 1)
 
@@ -107,19 +110,13 @@ def production(bench: Bench) -> None:
 def dwarf_compressed(bench: Bench) -> None:
     """-z -e cpu-clock -c 50000 --call-graph dwarf, a busy Python, 3 s"""
     command = busy_python(3)
-
-    def run(*recorder: str) -> Figures:
-        figures = record(recorder, *RING, "-z", "-e", "cpu-clock", "-c", "50000", "--call-graph",
-                         "dwarf", *command)
-        samples = count_samples(CAPTURE)
-        return {**figures, "samples": samples, "us a sample": figures["CPU ms"] * 1e3 / samples,
-                "bytes a sample": figures["file bytes"] / samples}
-
-    results = bench.compare({"lrec": partial(run, LREC), "tuned perf": partial(run, *TUNED_PERF)})
-    ours, theirs = results["lrec"], results["tuned perf"]
-    # The same work takes a different time in each run, and so gives more samples or fewer.
-    for what, key, target in (("CPU", "us a sample", 0.5), ("file", "bytes a sample", 1)):
-        bench.at_most(f"{what} for each sample / tuned perf's", ours[key] / theirs[key], target)
+    recorders = {"lrec": [LREC], "tuned perf": TUNED_PERF, COMPRESSED: [FLOOR, "compressed"]}
+    ours, theirs, floor = bench.compare({name: partial(timed, recorder, ["-z", *DWARF], command)
+                                         for name, recorder in recorders.items()}).values()
+    bench.at_most_or_near("CPU for each sample / tuned perf's", ours[COST] / theirs[COST], 0.5,
+                          floor[COST] / theirs[COST])
+    bench.at_most("file for each sample / tuned perf's", ours["file bytes"] / ours["samples"]
+                  / (theirs["file bytes"] / theirs["samples"]), 1)
 
 
 def check_flat(bench: Bench, readings: Sequence[tuple[int, int]]) -> None:

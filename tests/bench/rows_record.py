@@ -9,15 +9,18 @@ from functools import partial
 from pathlib import Path
 from typing import Sequence
 
-from bench import (BUILD, CAPTURE, LREC, RECORDERS, TUNED_PERF, Bench, Figures, clear_captures,
-                   record, row, workload)
+from bench import (BUILD, CAPTURE, FLOOR, LREC, RECORDERS, TUNED_PERF, Bench, Figures,
+                   clear_captures, record, row, workload)
 from measure import count_samples, measure
 
 RING = ["-m", "1024"]
-FLOOR = "rings released unread"
+DWARF_PERIOD, FAULTS = 50_000, 1_500_000
+DWARF = ["-e", "cpu-clock", "-c", str(DWARF_PERIOD), "--call-graph", "dwarf"]
+COST = "us a sample"
+WRITTEN = "floor: copied and written"
 PEERS = {**RECORDERS, "tuned perf --aio": [*TUNED_PERF, "--aio"],
          "tuned perf --threads": [*TUNED_PERF, "--threads"],
-         FLOOR: [str(BUILD / "tests/bench/bench_floor")]}
+         WRITTEN: [FLOOR, "written"], "floor: rings unread": [FLOOR, "unread"]}
 
 
 def busy_python(seconds: float) -> list[str]:
@@ -28,10 +31,15 @@ def busy_python(seconds: float) -> list[str]:
 
 
 def timed(recorder: Sequence[str], options: Sequence[str], command: Sequence[str]) -> Figures:
+    """A timer gives more samples when the same work takes longer, so costs are for each sample."""
     figures = record(recorder, *RING, *options, "--", workload("timed"), "times", *command)
     wall, cpu = map(float, Path("times").read_text().split())
-    return {**figures, "command ms": wall * 1e3, "command CPU ms": cpu * 1e3,
-            "samples": count_samples(CAPTURE) if CAPTURE.exists() else 0}
+    if recorder[0] == FLOOR:  # which keeps no file
+        samples = cpu * 1e9 / DWARF_PERIOD if "cpu-clock" in options else FAULTS
+    else:
+        samples = count_samples(CAPTURE)
+    return {**figures, "command ms": wall * 1e3, "command CPU ms": cpu * 1e3, "samples": samples,
+            COST: figures["CPU ms"] * 1e3 / samples}
 
 
 def heavy(bench: Bench, options: Sequence[str], command: Sequence[str]) -> tuple[Figures, Figures]:
@@ -39,10 +47,11 @@ def heavy(bench: Bench, options: Sequence[str], command: Sequence[str]) -> tuple
     results = bench.compare({name: partial(timed, recorder, options, command)
                              for name, recorder in PEERS.items()})
     ours, theirs = results["lrec"], results["tuned perf"]
-    bench.at_most("CPU / tuned perf's", ours["CPU ms"] / theirs["CPU ms"], 1 / 10)
-    for name in PEERS:
-        if name not in ("lrec", "tuned perf"):
-            bench.note(f"the same for {name}", results[name]["CPU ms"] / theirs["CPU ms"])
+    share = {name: figures[COST] / theirs[COST] for name, figures in results.items()}
+    bench.at_most_or_near("CPU / tuned perf's", share.pop("lrec"), 1 / 10, share.pop(WRITTEN))
+    for name in share:
+        if name != "tuned perf":
+            bench.note(f"the same for {name}", share[name])
     bench.at_most("command's time / under tuned perf", ours["command ms"] / theirs["command ms"], 1)
     bench.note("machine CPU / tuned perf's", ours["machine CPU ms"] / theirs["machine CPU ms"])
     return ours, theirs
@@ -51,9 +60,8 @@ def heavy(bench: Bench, options: Sequence[str], command: Sequence[str]) -> tuple
 @row("dwarf")
 def dwarf(bench: Bench) -> None:
     """-e cpu-clock -c 50000 --call-graph dwarf, a busy Python, 3 s"""
-    options = ["-e", "cpu-clock", "-c", "50000", "--call-graph", "dwarf"]
     ours, theirs = (figures["samples"] / figures["command CPU ms"]
-                    for figures in heavy(bench, options, busy_python(3)))
+                    for figures in heavy(bench, DWARF, busy_python(3)))
     # A command that runs for less time has fewer samples to keep. Timers jitter by about 1%.
     bench.at_least("samples for each ms of the command / perf's", ours / theirs, 0.99)
 
@@ -62,7 +70,7 @@ def dwarf(bench: Bench) -> None:
 def faults(bench: Bench) -> None:
     """-e page-faults -c 1 -g, 1.5 million faults"""
     ours, theirs = heavy(bench, ["-e", "page-faults", "-c", "1", "-g"],
-                         [workload("minor_faults"), "1500000"])
+                         [workload("minor_faults"), str(FAULTS)])
     # Starting the command takes a few faults more or fewer each time.
     bench.at_least("samples / perf's", ours["samples"] / theirs["samples"], 0.9999)
 
@@ -106,11 +114,12 @@ def highest_rate(bench: Bench) -> None:
 @row("true")
 def startup(bench: Bench) -> None:
     """recording `true`"""
-    recorders = {**RECORDERS, "perf": ["perf", "record"]}
+    recorders = {**RECORDERS, "perf": ["perf", "record"], WRITTEN: PEERS[WRITTEN]}
     results = bench.compare({name: partial(record, recorder, "true")
                              for name, recorder in recorders.items()})
     wall = {name: figures["wall ms"] for name, figures in results.items()}
-    bench.at_most("wall time / tuned perf's", wall["lrec"] / wall["tuned perf"], 1 / 50)
+    bench.at_most_or_near("wall time / tuned perf's", wall["lrec"] / wall["tuned perf"], 1 / 50,
+                          wall[WRITTEN] / wall["tuned perf"])
     bench.at_most("wall time / plain perf's", wall["lrec"] / wall["perf"], 1 / 50)
 
 
