@@ -112,7 +112,8 @@ bool worker_start(struct worker *worker)
 		return true;
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	worker->started += pthread_create(&worker->threads[worker->started], NULL, serve, worker) == 0;
+	worker->started +=
+		pthread_create(&worker->threads[worker->started], NULL, serve, worker) == 0;
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return worker->started;
 }

@@ -75,9 +75,10 @@ int helper_take_answer(int fd, uint64_t deadline, uint64_t cap, struct helper_an
 	TRY(read_by(fd, answer, sizeof(*answer), deadline));
 
 	size_t items_size = answer->count * sizeof(*table->items);
-	AUTO(symbols_done) struct symbols taken = { .count = answer->count,
-						    .capacity = answer->count,
-						    .sorted = answer->count };
+	AUTO(symbols_done)
+	struct symbols taken = { .count = answer->count,
+				 .capacity = answer->count,
+				 .sorted = answer->count };
 
 	if (answer->error < 0 || answer->unconfined > CONFINE_FILTER)
 		return -EBADMSG;
@@ -117,16 +118,19 @@ static pid_t spawn(int fd, int debug_fd, int out)
 	posix_spawnattr_init(&attributes);
 	posix_spawnattr_setsigdefault(&attributes, &all);
 	posix_spawnattr_setsigmask(&attributes, &none);
-	posix_spawnattr_setflags(&attributes,
-				 POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK |
+						      POSIX_SPAWN_SETSID);
 
 	int error = posix_spawn_file_actions_adddup2(&actions, fd, IMAGE_FD);
 
 	error = error ?: posix_spawn_file_actions_adddup2(&actions, out, STDOUT_FILENO);
-	error = error ?: debug_fd < 0 ? posix_spawn_file_actions_addclose(&actions, DEBUG_FD)
-				      : posix_spawn_file_actions_adddup2(&actions, debug_fd, DEBUG_FD);
-	error = error ?: posix_spawn(&pid, "/proc/self/exe", &actions, &attributes,
-				     (char *[]){ name, NULL }, environment);
+	error = error
+			?: debug_fd < 0
+			   ? posix_spawn_file_actions_addclose(&actions, DEBUG_FD)
+			   : posix_spawn_file_actions_adddup2(&actions, debug_fd, DEBUG_FD);
+	error = error
+			?: posix_spawn(&pid, "/proc/self/exe", &actions, &attributes,
+				       (char *[]){ name, NULL }, environment);
 	posix_spawn_file_actions_destroy(&actions);
 	posix_spawnattr_destroy(&attributes);
 	return error ? -error : pid;
@@ -140,10 +144,14 @@ static int explain_answer(const struct helper_answer *answer, struct error *err)
 					     [CONFINE_FILTER] = "filter its system calls" };
 
 	if (answer->unconfined) {
-		int rc = error_set(err, answer->error, "its helper cannot %s", steps[answer->unconfined]);
+		int rc = error_set(err, answer->error, "its helper cannot %s",
+				   steps[answer->unconfined]);
 
 		if (answer->unconfined == CONFINE_USER)
-			error_hint(err, "give lrec CAP_SETUID and CAP_SETGID, and a user %d; or run it as another user than root", CONFINED_USER);
+			error_hint(err,
+				   "give lrec CAP_SETUID and CAP_SETGID, and a user %d; or run it "
+				   "as another user than root",
+				   CONFINED_USER);
 		return rc;
 	}
 	if (answer->error == ENOEXEC)
@@ -151,7 +159,8 @@ static int explain_answer(const struct helper_answer *answer, struct error *err)
 	if (answer->error == EFBIG)
 		return error_plain(err, EFBIG, "its tables are damaged, or claim over 2 GiB");
 	if (answer->error == ENOMEM)
-		return error_plain(err, EFBIG, "reading it takes over %s", format_size(limits.memory).text);
+		return error_plain(err, EFBIG, "reading it takes over %s",
+				   format_size(limits.memory).text);
 	return answer->error ? error_set(err, answer->error, "it cannot be read") : 0;
 }
 
@@ -160,7 +169,9 @@ static int explain_silence(int rc, int status, uint64_t cap, struct error *err)
 	int number = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
 
 	if (rc == -EFBIG)
-		return error_plain(err, EFBIG, "its symbols take over %s, the most that --embed-memory allows", format_size(cap).text);
+		return error_plain(err, EFBIG,
+				   "its symbols take over %s, the most that --embed-memory allows",
+				   format_size(cap).text);
 	if (rc == -ETIMEDOUT || number == SIGALRM || number == SIGXCPU)
 		return error_plain(err, ETIMEDOUT, "reading it took too long");
 	if (rc != -EBADMSG)
@@ -189,7 +200,8 @@ int helper_read_symbols(int fd, int debug_fd, uint64_t cap, struct symbols *tabl
 	close(ends[0]);
 	if (pid < 0)
 		return error_set(err, -pid, "its helper cannot be started");
-	/* One that is dying already keeps its own cause. Without the right to, its alarm ends it. */
+	/* One that is dying already keeps its own cause. Without the right to, its alarm ends it.
+	 */
 	kill(pid, SIGKILL);
 	TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
 	return rc < 0 ? explain_silence(rc, status, cap, err) : explain_answer(&answer, err);

@@ -20,7 +20,7 @@ _Noreturn void helper_main(void);
 
 /* What the helper writes. The symbols follow it, and then their names. */
 struct helper_answer {
-	int32_t error;      /* a positive errno, or 0 */
+	int32_t error;       /* a positive errno, or 0 */
 	uint32_t unconfined; /* the confine_step that failed */
 	uint32_t count, names_size;
 };

@@ -1,6 +1,7 @@
 /* recorder/embed/jit_names.h: the names of generated code.
  * A process's /tmp is taken hold of as soon as it maps such code. An address is looked up only in
- * a map that has been read since its sample, and soon after, so it gets the name that it had then. */
+ * a map that has been read since its sample, and soon after, so it gets the name that it had then.
+ */
 #pragma once
 #include "recorder/embed/naming.h"
 #include "recorder/tasks/task_table.h"

@@ -33,7 +33,8 @@ static struct kept_table *add_table(struct kept_names *kept, struct name_table_h
 
 struct kept_table *kept_table(struct kept_names *kept, struct name_table_head head, uint64_t time)
 {
-	struct kept_table *table = kept_find_table(kept, head.kind, head.key) ?: add_table(kept, head);
+	struct kept_table *table =
+		kept_find_table(kept, head.kind, head.key) ?: add_table(kept, head);
 
 	if (!table)
 		return NULL;
@@ -50,7 +51,8 @@ static struct kept_name *add_name(struct kept_names *kept, struct kept_table *ta
 				  const struct section_entry *entry)
 {
 	size_t length = strlen(entry->name), cost = length + NAME_COST;
-	bool fits = kept->bytes + cost <= KEPT_BYTES_MAX && table->bytes + cost <= KEPT_BYTES_MAX / 4;
+	bool fits =
+		kept->bytes + cost <= KEPT_BYTES_MAX && table->bytes + cost <= KEPT_BYTES_MAX / 4;
 	AUTO_FREE struct kept_name *name = fits ? calloc(1, sizeof(*name) + length + 1) : NULL;
 
 	if (!name || hashmap_put(&table->names, key, name) < 0) {
@@ -72,7 +74,8 @@ struct kept_name *kept_add(struct kept_names *kept, struct kept_table *table,
 		return NULL;
 
 	uint64_t key = hash_mix(entry->order) + entry->start;
-	struct kept_name *name = hashmap_get(&table->names, key) ?: add_name(kept, table, key, entry);
+	struct kept_name *name =
+		hashmap_get(&table->names, key) ?: add_name(kept, table, key, entry);
 
 	if (!name)
 		return NULL;
@@ -182,7 +185,8 @@ static int compare_entries(const void *left, const void *right)
 static void write_table(struct buf *plain, struct kept_table *table, bool whole)
 {
 	const size_t pointer_size = sizeof(const struct section_entry *);
-	AUTO_FREE const struct section_entry **entries = calloc(table->names.count + 1, pointer_size);
+	AUTO_FREE const struct section_entry **entries =
+		calloc(table->names.count + 1, pointer_size);
 	size_t count = 0;
 
 	plain->failed |= !entries;

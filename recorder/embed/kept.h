@@ -27,7 +27,8 @@ struct kept_names {
 	size_t whole_size; /* of the section, when it was last made anew */
 	bool changed, shrunk;
 
-	/* Most addresses have been met, and a search of an image's table is slow when it is cold. */
+	/* Most addresses have been met, and a search of an image's table is slow when it is cold.
+	 */
 	struct kept_memo {
 		uint64_t key;
 		struct kept_name *name;

@@ -82,9 +82,9 @@ static void name_in_module(struct kernel_names *kernel, const struct touch *touc
 	for (size_t i = symbols_needed(modules, touch->position, touch->is_return, needed); i--;)
 		if (*symbols_name(modules, needed[i]))
 			keep_in_module(kernel,
-				       (struct section_entry){ needed[i]->start,
-							       symbols_extent(modules, needed[i]),
-							       .name = symbols_name(modules, needed[i]) },
+				       (struct section_entry){
+					       needed[i]->start, symbols_extent(modules, needed[i]),
+					       .name = symbols_name(modules, needed[i]) },
 				       touch);
 }
 
@@ -99,7 +99,8 @@ static void settle_doubts(struct kernel_names *kernel, const struct symbols *bef
 		const char *now = symbols_find(&kernel->modules, address);
 
 		if (old && now && strcmp(old, now) != 0)
-			keep_in_module(kernel, (struct section_entry){ address, 1, .name = "" }, touch);
+			keep_in_module(kernel, (struct section_entry){ address, 1, .name = "" },
+				       touch);
 		else if (!old)
 			name_in_module(kernel, touch);
 	}
@@ -113,7 +114,8 @@ static void finish_check(struct job *base)
 	kernel->checking = false;
 	if (job->rc < 0)
 		notice_at(naming_complaint(kernel->naming),
-			  "the kernel's names are not embedded, since " KALLSYMS_PATH " cannot be read: %s",
+			  "the kernel's names are not embedded, since " KALLSYMS_PATH
+			  " cannot be read: %s",
 			  strerror(-job->rc));
 	if (job->first)
 		kernel->core = job->core;
@@ -123,7 +125,8 @@ static void finish_check(struct job *base)
 		kernel->modules = job->modules;
 		kernel->modules_key = job->key;
 		kernel->readings++;
-		kernel->naming->kernel_bytes = symbols_bytes(&kernel->core) + symbols_bytes(&kernel->modules);
+		kernel->naming->kernel_bytes =
+			symbols_bytes(&kernel->core) + symbols_bytes(&kernel->modules);
 		settle_doubts(kernel, &before);
 	}
 	touches_done(&kernel->in_doubt);
@@ -141,8 +144,10 @@ void kernel_names_touch(struct kernel_names *kernel, const struct touch *touch)
 	if (!kernel->readings) {
 		naming_defer(kernel->naming, &kernel->waiting, touch);
 	} else if (symbols_find(&kernel->core, touch->position - touch->is_return)) {
-		kept_add_symbols(kept, kept_table(kept, (struct name_table_head){ NAMES_OF_KERNEL }, touch->last),
-				 &kernel->core, touch);
+		kept_add_symbols(
+			kept,
+			kept_table(kept, (struct name_table_head){ NAMES_OF_KERNEL }, touch->last),
+			&kernel->core, touch);
 	} else {
 		name_in_module(kernel, touch);
 		touches_add(&kernel->in_doubt, touch);
@@ -165,8 +170,11 @@ bool kernel_names_tend(struct kernel_names *kernel, bool urgent)
 		shortage_note(-ENOMEM);
 		return false;
 	}
-	*job = (struct kallsyms_job){ { run_check, finish_check }, kernel, kernel->with_bpf,
-				      !kernel->readings, .known_key = kernel->modules_key };
+	*job = (struct kallsyms_job){ { run_check, finish_check },
+				      kernel,
+				      kernel->with_bpf,
+				      !kernel->readings,
+				      .known_key = kernel->modules_key };
 	kernel->checking = true;
 	kernel->checked_at = naming->now;
 	worker_submit(naming->parsers, &job->job);

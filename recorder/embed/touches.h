@@ -5,7 +5,7 @@
 #include "common/hashmap.h"
 
 struct touch {
-	uint64_t position; /* an address, or an offset in an image */
+	uint64_t position;    /* an address, or an offset in an image */
 	uint64_t first, last; /* times of samples */
 	bool is_return;
 	bool inherited; /* its memory was mapped by an ancestor */

@@ -34,8 +34,9 @@
 #define UNLESS(value, skipped) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 0, skipped)
 #define REFUSE GIVE(SECCOMP_RET_ERRNO | EPERM)
 #define ALLOW(call) UNLESS(SYS_##call, 1), GIVE(SECCOMP_RET_ALLOW)
-#define ALLOW_WITH(call, argument, value) \
-	UNLESS(SYS_##call, 4), LOAD(args[argument]), UNLESS(value, 1), GIVE(SECCOMP_RET_ALLOW), REFUSE
+#define ALLOW_WITH(call, argument, value)                                                       \
+	UNLESS(SYS_##call, 4), LOAD(args[argument]), UNLESS(value, 1), GIVE(SECCOMP_RET_ALLOW), \
+		REFUSE
 
 /* The rest fail rather than kill, since C libraries differ in what else they try. */
 static int filter_calls(void)
@@ -105,7 +106,8 @@ static int lower_limit(int resource, rlim_t soft, rlim_t hard)
 	struct rlimit now;
 
 	return getrlimit(resource, &now) ||
-	       setrlimit(resource, &(struct rlimit){ MIN(soft, now.rlim_max), MIN(hard, now.rlim_max) });
+	       setrlimit(resource,
+			 &(struct rlimit){ MIN(soft, now.rlim_max), MIN(hard, now.rlim_max) });
 }
 
 static int set_limits(const struct confinement *limits)

@@ -263,8 +263,7 @@ void image_table_read(struct image_table *table, struct image *image, const stru
 	table->wanted_reading += wanted && !image->wanted && image_awaits_id(image);
 	image->wanted |= wanted;
 	/* A mapping's own id leaves only the copy to be made. */
-	if (image->state == IMAGE_UNREAD && image->id.size &&
-	    !build_id_is_unknown(&image->id))
+	if (image->state == IMAGE_UNREAD && image->id.size && !build_id_is_unknown(&image->id))
 		image->state = IMAGE_READ;
 	if (image->state == IMAGE_UNREAD || again || needs_copy(table, image)) {
 		image->ref = *ref;

@@ -78,8 +78,7 @@ static void scan_roots(struct mapping_check *check)
 		if (key && key != own && !has_root(check, key) &&
 		    proc_read_stat(pid, &text, &status) == 0)
 			check->roots[check->root_count++] =
-				(struct container_root){ key, pid,
-							 proc_started_at(&status) };
+				(struct container_root){ key, pid, proc_started_at(&status) };
 	}
 	check->next_scan =
 		clock_ns(CLOCK_MONOTONIC) + SCAN_REST * (clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu);

@@ -1,5 +1,6 @@
 /* recorder/profile/jit_maps.h: the maps that this host has for the processes of a capture.
- * A pid alone does not make a map a process's, so one is used only if its host, boot and age fit. */
+ * A pid alone does not make a map a process's, so one is used only if its host, boot and age fit.
+ */
 #pragma once
 #include "common/feature_set.h"
 #include "recorder/profile/profile.h"

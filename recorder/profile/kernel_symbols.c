@@ -7,7 +7,7 @@
 #include "recorder/images/id_cache.h"
 #include "recorder/symbols/kallsyms.h"
 
-#define SMALLEST_PAGE 4096            /* a module starts on a page */
+#define SMALLEST_PAGE 4096 /* a module starts on a page */
 
 struct module_symbols {
 	struct symbols table;
@@ -49,7 +49,8 @@ static void take_line(void *context, char *text)
 		return;
 
 	uint64_t address = line.symbol.start;
-	struct symbols *table = line.module ? module_table(list, line.module, address) : &list->core;
+	struct symbols *table =
+		line.module ? module_table(list, line.module, address) : &list->core;
 
 	if (!line.module && !strcmp(line.name, "_text"))
 		list->text = address;

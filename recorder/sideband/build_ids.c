@@ -96,8 +96,7 @@ void build_ids_note_mapping(void *context, uint32_t pid, const struct mapping *m
 
 static bool is_listed(const struct build_ids *ids, const struct image *image)
 {
-	return image->sampled_in == ids->file && image->id.size &&
-	       !build_id_is_unknown(&image->id);
+	return image->sampled_in == ids->file && image->id.size && !build_id_is_unknown(&image->id);
 }
 
 /* The record's image, if it needs an id of its own: another in this file has had its path. */
@@ -129,7 +128,8 @@ static void write_mapping(struct build_ids *ids, const struct mmap2_record *reco
 {
 	struct mmap2_record *copy = buf_extend(&ids->out, record->header.size);
 	const struct image *first = hashmap_get(&ids->paths, image_path_key(image->path));
-	struct build_id unknown = ids->setup.embeds ? build_id_of_inode(mmap2_identity(record)) : build_id_unknown;
+	struct build_id unknown =
+		ids->setup.embeds ? build_id_of_inode(mmap2_identity(record)) : build_id_unknown;
 
 	if (!copy)
 		return;

@@ -11,7 +11,7 @@ struct build_ids_setup {
 	const struct schema *schema;
 	struct kernel_ids_setup kernel;
 	bool pipe;
-	bool embeds; /* so an image with no id must stay apart from others */
+	bool embeds;    /* so an image with no id must stay apart from others */
 	bool segmented; /* a file can end at any moment, so ids are read before they are needed */
 	const char *cache_folder; /* or NULL */
 	uint64_t cache_cap;

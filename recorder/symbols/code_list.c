@@ -55,7 +55,7 @@ void code_list_done(struct code_list *list)
 struct code_search {
 	const char *names;
 	uint64_t address, time;
-	const char *met;
+	const struct code_entry *met;
 	struct code_match match;
 };
 
@@ -66,8 +66,9 @@ static void consider(struct code_search *search, const struct code_entry *entry)
 
 	if (search->address < entry->start || search->address >= entry->end)
 		return;
-	match->reused = match->reused || (search->met && strcmp(search->met, name) != 0);
-	search->met = name;
+	if (search->met && strcmp(search->names + search->met->name, name) != 0)
+		match->reused = true;
+	search->met = entry;
 	if (entry->since > search->time || (match->entry && match->entry->order > entry->order))
 		return;
 	match->entry = entry;

@@ -21,6 +21,7 @@ bool kallsyms_parse(char *line, uint32_t number, struct kallsyms_line *ret)
 	*ret = (struct kallsyms_line){ { address, FUNCTION_SIZE_MAX, number, .open_ended = true },
 				       name,
 				       module };
-	/* Padding before a function. Only the return address of a call that ends another is there. */
+	/* Padding before a function. Only the return address of a call that ends another is there.
+	 */
 	return strncmp(name, "__pfx_", strlen("__pfx_")) != 0;
 }

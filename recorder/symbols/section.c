@@ -123,7 +123,8 @@ static int read_entries(struct name_table *table, uint64_t kind, uint64_t count,
 
 		if (!is_timed(kind)) {
 			symbols_add(&table->symbols,
-				    (struct symbol){ start, symbol_size(size), .open_ended = shape & 1 },
+				    (struct symbol){ start, symbol_size(size),
+						     .open_ended = shape & 1 },
 				    name);
 			continue;
 		}
@@ -137,12 +138,13 @@ static int read_entries(struct name_table *table, uint64_t kind, uint64_t count,
 static int read_tables(struct embedded_names *names, struct feature_cursor cursor)
 {
 	for (uint64_t room = ENTRIES_MAX; cursor.left;) {
-		uint64_t kind = take_number(&cursor), key = name_table_key(kind, take_number(&cursor));
+		uint64_t kind = take_number(&cursor);
+		uint64_t key = name_table_key(kind, take_number(&cursor));
 		uint64_t more = take_number(&cursor), count = take_number(&cursor);
 		struct name_table *table = hashmap_get(&names->tables, key);
 
-		if (cursor.overrun || kind < NAMES_OF_IMAGE || kind > NAMES_OF_JIT || count > room ||
-		    names->tables.count > TABLES_MAX)
+		if (cursor.overrun || kind < NAMES_OF_IMAGE || kind > NAMES_OF_JIT ||
+		    count > room || names->tables.count > TABLES_MAX)
 			return -EBADMSG;
 		if (!table && (!(table = calloc(1, sizeof(*table))) ||
 			       hashmap_put(&names->tables, key, table) < 0)) {
@@ -189,8 +191,9 @@ const struct name_table *embedded_table(const struct embedded_names *names,
 					enum name_table_kind kind, uint64_t key)
 {
 	const struct name_table *other =
-		kind == NAMES_OF_IMAGE ? hashmap_get(&names->tables, name_table_key(NAMES_AS_OTHER, key))
-				       : NULL;
+		kind == NAMES_OF_IMAGE
+			? hashmap_get(&names->tables, name_table_key(NAMES_AS_OTHER, key))
+			: NULL;
 
 	return hashmap_get(&names->tables, name_table_key(kind, other ? other->more : key));
 }

@@ -119,19 +119,22 @@ size_t symbols_needed(const struct symbols *symbols, uint64_t address, bool is_r
 	if (at && (!is_return || at->start != address))
 		return count;
 
-	/* Even a first frame may be just past the end of a function that ends with a system call. */
+	/* Even a first frame may be just past the end of a function that ends with a system call.
+	 */
 	size_t low = address ? count_up_to(symbols, address - 1) : 0;
 	const struct symbol *before = low ? &symbols->items[low - 1] : NULL;
 
-	if (before && address - before->start < (uint64_t)before->size + (at ? FUNCTION_ALIGNMENT : 1))
+	if (before &&
+	    address - before->start < (uint64_t)before->size + (at ? FUNCTION_ALIGNMENT : 1))
 		ret[count++] = before;
 	return count;
 }
 
 uint64_t symbols_extent(const struct symbols *symbols, const struct symbol *symbol)
 {
-	return symbol + 1 < symbols->items + symbols->sorted ? MIN(symbol->size, symbol[1].start - symbol->start)
-							     : symbol->size;
+	return symbol + 1 < symbols->items + symbols->sorted
+		       ? MIN(symbol->size, symbol[1].start - symbol->start)
+		       : symbol->size;
 }
 
 void symbols_done(struct symbols *symbols)
