@@ -53,6 +53,7 @@ static const struct known_function user_functions[] = {
 	{ "__start_context", FRAME_ROOT | FRAME_TRAMPOLINE },
 	{ "__restore_rt", FRAME_TRAMPOLINE },
 	{ "__restore", FRAME_TRAMPOLINE },
+	{ "runtime.sigreturn*", FRAME_TRAMPOLINE },
 	{ "__kernel_*sigreturn", FRAME_TRAMPOLINE },
 	{ "_PyEval_EvalFrameDefault*", FRAME_INTERPRETER },
 	{ "Builtins_InterpreterEntryTrampoline", FRAME_INTERPRETER },
