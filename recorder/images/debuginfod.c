@@ -101,5 +101,7 @@ int debuginfod_fetch(struct debuginfod *servers, enum debuginfod_kind kind,
 			 : find(servers->client, id->bytes, id->size, &path);
 
 	servers->progress(NULL, 0, 0);
+	if (fd >= 0)
+		lseek(fd, 0, SEEK_SET); /* it is where the download ended */
 	return fd;
 }

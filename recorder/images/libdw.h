@@ -8,10 +8,9 @@
 #define LIBDW_SOURCE_FUNCTIONS(each)                                                               \
 	each(dwarf_begin_elf) each(dwarf_setalt) each(dwarf_new_oom_handler) each(dwarf_errmsg)    \
 		each(dwarf_get_units) each(dwarf_cu_info) each(dwarf_ranges) each(dwarf_child)     \
-			each(dwarf_siblingof) each(dwarf_tag) each(dwarf_diecu)                    \
-				each(dwarf_diename) each(dwarf_attr) each(dwarf_attr_integrate)    \
-					each(dwarf_formstring) each(dwarf_formudata) each(         \
-						dwarf_formref_die) each(dwarf_getsrclines)         \
+			each(dwarf_siblingof) each(dwarf_tag) each(dwarf_diecu) each(dwarf_attr)   \
+				each(dwarf_formstring) each(dwarf_formudata)                       \
+					each(dwarf_formref_die) each(dwarf_getsrclines)            \
 						each(dwarf_getsrc_die) each(dwarf_linesrc)         \
 							each(dwarf_lineno) each(dwarf_getsrcfiles) \
 								each(dwarf_filesrc)

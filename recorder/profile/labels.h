@@ -35,8 +35,7 @@ struct label {
 	 * is the same in any build of its program. */
 	uint32_t title;
 
-	uint32_t function;  /* its own id, unless it is a place: see places.h */
-	const char *source; /* a file that an inlined function has a line in, or NULL */
+	uint32_t function; /* its own id, unless it is a place: see places.h */
 };
 
 struct labels {

@@ -186,7 +186,7 @@ static int refuse(const struct listing *listing, const struct profile_event *eve
 	const struct label *function = listing->without_lines;
 	int rc = function ? error_plain(err, ENODATA, "%s in %s has no lines", function->name,
 					function->detail)
-			  : error_plain(err, ENOENT, "no function named %s has samples of %s",
+			  : error_usage(err, "no function named %s has samples of %s",
 					listing->name, event->name);
 
 	error_hint(err,

@@ -2,9 +2,12 @@
 
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include "recorder/images/libdw.h"
 #include "recorder/profile/demangle.h"
+
+static const struct place_line nowhere = { "" };
 
 void places_done(struct places *places)
 {
@@ -110,7 +113,6 @@ static struct placed_image *get_image(struct places *places, struct profile *pro
 static uint32_t add_place(struct places *places, struct placed_image *image,
 			  const struct code_range *range, uint64_t address, uint32_t function)
 {
-	static const struct place_line nowhere = { "" };
 	uint64_t key = hash_mix((uintptr_t)image + ((uint64_t)function << 48)) + address;
 	struct place *place;
 
@@ -147,12 +149,24 @@ uint32_t places_add(struct places *places, struct profile *profile, const struct
 	return add_place(places, image, range, offset - range->offset + range->address, function);
 }
 
-uint32_t places_add_address(struct places *places, struct profile *profile,
-			    const struct image_ref *ref, uint64_t address, uint32_t function)
+struct placed_image *places_image_at(struct places *places, const char *path)
 {
-	struct placed_image *image = get_image(places, profile, ref);
+	struct stat status;
 
-	for (size_t i = 1; image && image->has_dwarf && i < image->range_count; i++)
+	if (stat(path, &status) < 0)
+		return NULL;
+
+	struct image_ref ref = { path, .file = { .major = major(status.st_dev),
+						 .minor = minor(status.st_dev),
+						 .inode = status.st_ino } };
+
+	return get_image(places, NULL, &ref);
+}
+
+uint32_t places_add_address(struct places *places, struct placed_image *image, uint64_t address,
+			    uint32_t function)
+{
+	for (size_t i = 1; image->has_dwarf && i < image->range_count; i++)
 		if (address - image->ranges[i].address < image->ranges[i].size)
 			return add_place(places, image, &image->ranges[i], address, function);
 	return function;
@@ -163,6 +177,35 @@ static const char *keep_text(struct labels *labels, const char *text)
 	uint32_t id = labels_add(labels, (struct label){ text });
 
 	return labels->failed ? "" : label_at(labels, id)->name;
+}
+
+/* One file has one name, however the units spell it. Where a link makes .. lead elsewhere than it
+ * reads, the real path is taken. */
+static const char *keep_path(struct labels *labels, const char *path)
+{
+	AUTO(buf_done) struct buf plain = { 0 };
+	size_t depth = 0; /* of the components that a .. can take back */
+
+	for (const char *at = path; *(at += strspn(at, "/")); at += strcspn(at, "/")) {
+		int length = (int)strcspn(at, "/");
+		bool goes_up = length == 2 && !strncmp(at, "..", 2);
+
+		if (goes_up && depth && !plain.failed) {
+			plain.size = (size_t)((uint8_t *)memrchr(plain.data, '/', plain.size) -
+					      plain.data);
+			depth--;
+		} else if (length > 1 || *at != '.') {
+			buf_printf(&plain, "/%.*s", length, at);
+			depth += !goes_up;
+		}
+	}
+
+	const char *text = buf_text(&plain) + (*path != '/' && plain.size && !plain.failed);
+	AUTO_FREE char *real = *path == '/' && strstr(path, "/../") ? realpath(path, NULL) : NULL;
+	AUTO_FREE char *read = real ? realpath(text, NULL) : NULL;
+
+	labels->failed |= plain.failed;
+	return keep_text(labels, real && (!read || strcmp(real, read) != 0) ? real : text);
 }
 
 static uint32_t add_inlined(struct labels *labels, const char *symbol, const struct image_ref *ref)
@@ -189,7 +232,7 @@ static int take_table(struct labels *labels, struct placed_image *image,
 		const struct place_line *same = hashmap_get(&files, from->file);
 
 		lines[i] = (struct place_line){
-			same ? same->file : keep_text(labels, source_text(table, from->file)),
+			same ? same->file : keep_path(labels, source_text(table, from->file)),
 			from->line, from->first_line
 		};
 		TRY(hashmap_put(&files, from->file, &lines[i]));
@@ -204,12 +247,8 @@ static int take_table(struct labels *labels, struct placed_image *image,
 	}
 	if (!lines || labels->failed)
 		return -ENOMEM;
-	for (size_t i = 0; i < count; i++)
-		if (lines[i].caller && *lines[i].file)
-			labels->items[lines[i].inlined]->source = lines[i].file;
 	for (size_t i = 0; i < image->count; i++)
 		image->places[i]->line = &lines[i];
-	free(image->lines);
 	image->lines = TAKE(lines);
 	return 0;
 }
@@ -227,6 +266,9 @@ int places_read_image(struct places *places, struct placed_image *image,
 	if (image->is_read || !image->has_dwarf || !image->count)
 		return 0;
 	image->is_read = true;
+	for (size_t i = 0; i < image->count; i++)
+		image->places[i]->line = &nowhere;
+	free(TAKE(image->lines));
 	TRY(libdw_load(err));
 
 	AUTO_CLOSE int fd = image_open(image->ref);

@@ -76,9 +76,11 @@ void places_done(struct places *places);
 uint32_t places_add(struct places *places, struct profile *profile, const struct image_ref *ref,
 		    uint64_t offset, uint32_t function);
 
-/* The same for an address as the image's headers have it. */
-uint32_t places_add_address(struct places *places, struct profile *profile,
-			    const struct image_ref *ref, uint64_t address, uint32_t function);
+/* The same in two steps, without servers, for an address as the headers of the file at `path` have
+ * it. The first gives NULL if there is no such file. */
+struct placed_image *places_image_at(struct places *places, const char *path);
+uint32_t places_add_address(struct places *places, struct placed_image *image, uint64_t address,
+			    uint32_t function);
 
 /* Asks the servers, if there are any, for what this host lacks of an image. */
 void places_fetch(struct places *places, struct profile *profile, const struct image_ref *ref);

@@ -10,6 +10,7 @@
 
 #include "common/file.h"
 #include "common/units.h"
+#include "recorder/host/privilege.h"
 
 #define ANSWER_SIZE_MAX (256 * MIB)
 
@@ -58,6 +59,7 @@ static _Noreturn void answer_query(const struct source_query *query, struct sour
 	struct source_table table = { 0 };
 	int rc = limit_time(limits.ns) ?: limit_memory(limits.memory);
 
+	privilege_shed();
 	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	if (rc < 0)

@@ -43,11 +43,35 @@ struct scope {
 	struct source_line line; /* but for its file and number */
 };
 
+/* Moves to the entry that this one is an instance or the definition of. Returns whether there is
+ * one, or -EBADMSG. */
+static int go_to_origin(Dwarf_Die *die)
+{
+	Dwarf_Attribute link;
+
+	if (!libdw.dwarf_attr(die, DW_AT_abstract_origin, &link) &&
+	    !libdw.dwarf_attr(die, DW_AT_specification, &link))
+		return false;
+	/* libdw would look for DWARF 5's reference to a supplement in the file itself. */
+	if (link.form == DW_FORM_ref_sup4 || link.form == DW_FORM_ref_sup8)
+		link.form = DW_FORM_GNU_ref_alt;
+	return libdw.dwarf_formref_die(&link, die) ? true : -EBADMSG;
+}
+
+/* Its own, or that of an origin; or NULL. */
+static Dwarf_Attribute *find_attribute(Dwarf_Die die, unsigned name, Dwarf_Attribute *ret)
+{
+	for (int i = 0; !libdw.dwarf_attr(&die, name, ret); i++)
+		if (i == ORIGINS_MAX || go_to_origin(&die) <= 0)
+			return NULL;
+	return ret;
+}
+
 static const char *text_of(Dwarf_Die *die, unsigned name)
 {
 	Dwarf_Attribute attribute;
 
-	return libdw.dwarf_formstring(libdw.dwarf_attr_integrate(die, name, &attribute));
+	return libdw.dwarf_formstring(find_attribute(*die, name, &attribute));
 }
 
 static uint32_t number_of(Dwarf_Die *die, unsigned name, uint32_t otherwise)
@@ -55,7 +79,7 @@ static uint32_t number_of(Dwarf_Die *die, unsigned name, uint32_t otherwise)
 	Dwarf_Attribute attribute;
 	Dwarf_Word value;
 
-	return libdw.dwarf_formudata(libdw.dwarf_attr_integrate(die, name, &attribute), &value)
+	return libdw.dwarf_formudata(find_attribute(*die, name, &attribute), &value)
 		       ? otherwise
 		       : (uint32_t)value;
 }
@@ -105,7 +129,7 @@ static void add_qualifiers(struct buf *out, Dwarf_Die *declaration)
 
 		if (tag != DW_TAG_lexical_block)
 			buf_printf(out, "%s::",
-				   libdw.dwarf_diename(&die)
+				   text_of(&die, DW_AT_name)
 					   ?: tag == DW_TAG_namespace ? "(anonymous namespace)"
 								      : "{unnamed}");
 	}
@@ -117,17 +141,16 @@ static int add_function(struct reading *reading, Dwarf_Die *call, uint32_t *ret)
 	const char *linked =
 		text_of(call, DW_AT_linkage_name) ?: text_of(call, DW_AT_MIPS_linkage_name);
 	Dwarf_Die die = *call;
-	Dwarf_Attribute link;
+	int rc = true;
 
-	for (int i = 0; i < ORIGINS_MAX && (libdw.dwarf_attr(&die, DW_AT_abstract_origin, &link) ||
-					    libdw.dwarf_attr(&die, DW_AT_specification, &link));
-	     i++)
-		if (!libdw.dwarf_formref_die(&link, &die))
-			return -EBADMSG;
+	for (int i = 0; i < ORIGINS_MAX && rc > 0; i++)
+		rc = go_to_origin(&die);
+	if (rc)
+		return -EBADMSG;
 	if (!begin_text(reading, linked ?: die.addr, ret))
 		return 0;
 
-	const char *name = linked ?: libdw.dwarf_diename(call) ?: "{unnamed}";
+	const char *name = linked ?: text_of(call, DW_AT_name) ?: "{unnamed}";
 
 	if (!linked)
 		add_qualifiers(&reading->table->names, &die);
@@ -312,7 +335,7 @@ static int read_unit(struct reading *reading, Dwarf_CU *handle, Dwarf_Die *unit,
 	return 0;
 }
 
-static _Noreturn void end_for_memory(void)
+__attribute__((noreturn)) static void end_for_memory(void)
 {
 	_exit(ENOMEM);
 }
@@ -369,7 +392,7 @@ static int read_units(struct reading *reading, struct error *err)
 	}
 	while ((rc = libdw.dwarf_get_units(dwarf, handle, &handle, NULL, &type, &unit, NULL)) ==
 	       0) {
-		if (!unit.addr)
+		if (!unit.addr || libdw.dwarf_tag(&unit) == DW_TAG_invalid)
 			return -EBADMSG;
 		if (type == DW_UT_compile || type == DW_UT_skeleton)
 			TRY(read_unit(reading, handle, &unit, type));

@@ -8,16 +8,16 @@
 #include "recorder/commands/gate/dump_stacks.h"
 #include "recorder/commands/gate/suite.h"
 
-static int take(void *stacks, const char *context, const char *object, uint64_t instructions,
-		struct error *err UNUSED)
+static int take(void *stacks, const struct dump_cost *cost, struct error *err UNUSED)
 {
-	return dump_stacks_add(stacks, context, object, instructions);
+	return dump_stacks_add(stacks, cost);
 }
 
 static void read_as_dump(const char *path)
 {
 	AUTO(labels_done) struct labels labels = { 0 };
-	AUTO(dump_stacks_done) struct dump_stacks stacks = { &labels };
+	AUTO(places_done) struct places places = { &labels };
+	AUTO(dump_stacks_done) struct dump_stacks stacks = { &places };
 	AUTO(profile_event_done) struct profile_event event = { 0 };
 	struct dump_summary summary;
 	struct error err;

@@ -6,14 +6,12 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
-static long page_size;
-
 INLINE void touch(volatile char *page)
 {
 	*page = 1; /* TOUCH */
 }
 
-INLINE char *checksum(char *at, long count)
+INLINE char *checksum(char *at, long count, long page_size)
 {
 	for (long i = 0; i < count; i++, at += page_size)
 		touch(at); /* CHECKSUM */
@@ -24,7 +22,10 @@ char *handle(char *at, long count);
 
 __attribute__((noinline)) char *handle(char *at, long count)
 {
-	at = checksum(at, count / 4 * 3); /* HANDLE_CALLS */
+	/* With a call, every compiler gives it a frame. */
+	long page_size = sysconf(_SC_PAGESIZE);
+
+	at = checksum(at, count / 4 * 3, page_size); /* HANDLE_CALLS */
 	for (long i = 0; i < count / 4; i++, at += page_size)
 		*(volatile char *)at = 2; /* HANDLE_OWN */
 	return at;
@@ -38,7 +39,7 @@ INLINE int serve(char *at, long count)
 int main(int argc, char **argv)
 {
 	long count = argc > 1 ? strtol(argv[1], NULL, 10) : 0;
-	size_t size = (size_t)(count * (page_size = sysconf(_SC_PAGESIZE)));
+	size_t size = (size_t)(count * sysconf(_SC_PAGESIZE));
 	void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	if (pages == MAP_FAILED)

@@ -9,6 +9,8 @@
 
 static void *(*volatile fill)(void *, int, size_t) = memset;
 
+/* As if from a header of the system, so that the steps get the blame for it. */
+#line 1 "/usr/include/planted.h"
 __attribute__((always_inline)) static inline void work(char kind, long count)
 {
 	if (kind == 'f') {
@@ -32,6 +34,7 @@ __attribute__((always_inline)) static inline void work(char kind, long count)
 	}
 }
 
+#line 38 __BASE_FILE__
 /* Each has its own multiple, so the culprit is seldom the heaviest. */
 #define STEP(number)                                                        \
 	NAMED static void step_##number(char kind, long amount, long extra) \

@@ -123,6 +123,14 @@ static int read_values(const json_t *array, struct series *ret, struct error *er
 	return 0;
 }
 
+static int read_costs(const json_t *figure, const char *key, json_t **ret, struct error *err)
+{
+	*ret = json_incref(json_object_get(figure, key));
+	if (*ret && !growth_costs_are_sound(*ret))
+		return damaged(err, "\"%s\" is not an object of numbers of 0 or more", key);
+	return 0;
+}
+
 static int read_figure(const char *name, json_t *object, struct figure_list *figures,
 		       struct error *err)
 {
@@ -150,9 +158,8 @@ static int read_figure(const char *name, json_t *object, struct figure_list *fig
 			return damaged(err, "'%s' is not a source", source);
 	TRY(read_values(values, &figure.now, err));
 	figure.now.exact = figure.source == SOURCE_VALGRIND && series_repeats(&figure.now);
-	figure.costs = json_incref(json_object_get(object, "functions"));
-	if (figure.costs && !growth_costs_are_sound(figure.costs))
-		return damaged(err, "\"functions\" is not an object of numbers of 0 or more");
+	TRY(read_costs(object, "functions", &figure.costs.by_symbol, err));
+	TRY(read_costs(object, "source_functions", &figure.costs.by_source, err));
 	return figure_list_append(figures, &figure, err);
 }
 
@@ -263,8 +270,10 @@ static json_t *benchmark_to_json(const struct gate_result *result)
 				    { "noisy", json_boolean(figure->noisy) },
 				    { "values", series_to_json(&figure->now) }, );
 
-		if (figure->costs)
-			json_set(&stored, "functions", json_incref(figure->costs));
+		if (figure->costs.by_symbol)
+			json_set(&stored, "functions", json_incref(figure->costs.by_symbol));
+		if (figure->costs.by_source)
+			json_set(&stored, "source_functions", json_incref(figure->costs.by_source));
 		if (set_member(figures, figure->name, stored) < 0)
 			json_decref(TAKE(figures));
 	}

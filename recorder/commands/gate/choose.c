@@ -219,7 +219,7 @@ static int pair(struct gate_result *result, struct figure *figure, const struct 
 	if (check_comparable(figure, old, &why) == 0) {
 		figure->base = old->now;
 		old->now = (struct series){ 0 };
-		figure->base_costs = json_incref(old->costs);
+		figure->base_costs = function_costs_share(&old->costs);
 		figure->required |= figure->increase.given;
 		if (figure->noisy && figure->increase.given)
 			result_warn(result,

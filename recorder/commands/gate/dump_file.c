@@ -10,9 +10,8 @@ struct dump_parser {
 	void *reader;
 	struct dump_summary *summary;
 	struct hashmap functions, objects; /* a name is given once, and then only its number */
-	const char *function, *object;
-	uint64_t cost; /* of that function, not yet handed on */
-	bool in_call;  /* the next cost is a callee's */
+	struct dump_cost cost;             /* not yet handed on */
+	bool in_call;                      /* the next cost is a callee's */
 	bool from_callgrind, whole;
 };
 
@@ -51,10 +50,22 @@ static int take_name(struct hashmap *names, char *text, const char **ret, struct
 
 static int hand_on(struct dump_parser *parser, struct error *err)
 {
-	uint64_t cost = parser->cost;
+	struct dump_cost cost = parser->cost;
 
-	parser->cost = 0;
-	return cost ? parser->take(parser->reader, parser->function, parser->object, cost, err) : 0;
+	parser->cost.instructions = 0;
+	return cost.instructions ? parser->take(parser->reader, &cost, err) : 0;
+}
+
+/* A position, and then the cost. */
+static int take_cost(struct dump_parser *parser, const char *line, struct error *err)
+{
+	uint64_t address = strncmp(line, "0x", 2) ? 0 : strtoull(line, NULL, 16);
+
+	if (address != parser->cost.address)
+		TRY(hand_on(parser, err));
+	parser->cost.address = address;
+	parser->cost.instructions += strtoull(line + strcspn(line, " "), NULL, 10);
+	return 0;
 }
 
 static int take_body(struct dump_parser *parser, char *line, struct error *err)
@@ -62,17 +73,17 @@ static int take_body(struct dump_parser *parser, char *line, struct error *err)
 	const char *unused;
 
 	if (isdigit((unsigned char)*line) || (*line && strchr("+-*", *line))) {
-		if (!parser->in_call) /* a position, and then the cost */
-			parser->cost += strtoull(line + strcspn(line, " "), NULL, 10);
+		if (!parser->in_call)
+			TRY(take_cost(parser, line, err));
 		parser->in_call = false;
 	} else if (skip(&line, "calls=")) {
 		parser->in_call = true;
 	} else if (skip(&line, "fn=")) {
 		TRY(hand_on(parser, err));
-		return take_name(&parser->functions, line, &parser->function, err);
+		return take_name(&parser->functions, line, &parser->cost.context, err);
 	} else if (skip(&line, "ob=")) {
 		TRY(hand_on(parser, err));
-		return take_name(&parser->objects, line, &parser->object, err);
+		return take_name(&parser->objects, line, &parser->cost.object, err);
 	} else if (skip(&line, "cfn=")) {
 		return take_name(&parser->functions, line, &unused, err);
 	} else if (skip(&line, "cob=")) {
@@ -105,7 +116,7 @@ int dump_file_read(FILE *file, dump_cost_fn *take, void *reader, struct dump_sum
 		   struct error *err)
 {
 	AUTO(dump_parser_done)
-	struct dump_parser parser = { take, reader, ret, .function = "", .object = "" };
+	struct dump_parser parser = { take, reader, ret, .cost = { "", "" } };
 	AUTO_FREE char *line = NULL;
 	size_t capacity = 0;
 

@@ -11,10 +11,14 @@ struct dump_summary {
 	char trigger[32];                 /* the function whose entry caused it, or "" */
 };
 
-/* `context` is a function, and with --separate-callers those that led to it. `object` is its file.
- */
-typedef int dump_cost_fn(void *reader, const char *context, const char *object,
-			 uint64_t instructions, struct error *err);
+struct dump_cost {
+	const char *context; /* a function, and with --separate-callers those that led to it */
+	const char *object;  /* its file */
+	uint64_t address;    /* with --dump-instr, as that file's headers have it; or 0 */
+	uint64_t instructions;
+};
+
+typedef int dump_cost_fn(void *reader, const struct dump_cost *cost, struct error *err);
 
 /* `take` may be NULL. It gets what each function did itself, maybe in several pieces. */
 int dump_file_read(FILE *file, dump_cost_fn *take, void *reader, struct dump_summary *ret,

@@ -4,6 +4,7 @@
 
 #include "recorder/commands/gate/dump_file.h"
 #include "recorder/commands/gate/dump_stacks.h"
+#include "recorder/commands/gate/explain.h"
 #include "recorder/commands/gate/region.h"
 
 /* What a waiting parent may do on either side of a marker without a warning. */
@@ -90,12 +91,11 @@ static int take_start(struct dump_sum *sum, pid_t pid, struct error *err)
 	return 0;
 }
 
-static int take_cost(void *reader, const char *context, const char *object, uint64_t instructions,
-		     struct error *err)
+static int take_cost(void *reader, const struct dump_cost *cost, struct error *err)
 {
 	struct dump_sum *sum = reader;
 	const char *wanted = sum->request->options->region;
-	AUTO_FREE char *copy = wanted ? strdup(context) : NULL;
+	AUTO_FREE char *copy = wanted ? strdup(cost->context) : NULL;
 	const char *function = dump_next_function(&(char *){ copy });
 
 	if (wanted && !function)
@@ -107,8 +107,7 @@ static int take_cost(void *reader, const char *context, const char *object, uint
 			    "%s starts threads or programs, whose work Valgrind leaves out of "
 			    "--region; --markers covers them",
 			    wanted);
-	if (sum->request->stacks &&
-	    dump_stacks_add(&sum->stacks, context, object, instructions) < 0)
+	if (sum->request->stacks && dump_stacks_add(&sum->stacks, cost) < 0)
 		return error_no_memory(err);
 	return 0;
 }
@@ -201,7 +200,7 @@ int dumps_sum(const struct dump_log *log, const struct dump_request *request, ui
 	      struct error *err)
 {
 	AUTO(dump_sum_done)
-	struct dump_sum sum = { log, request, .stacks = { request->labels },
+	struct dump_sum sum = { log, request, .stacks = { request->places },
 				.inside = !request->options->markers };
 
 	for (size_t i = 0; i < log->count; i++) {
@@ -215,7 +214,8 @@ int dumps_sum(const struct dump_log *log, const struct dump_request *request, ui
 			TRY(take_mark(&sum, event->kind == DUMP_ENTER, err));
 	}
 	TRY(check_whole(&sum, err));
-	if (request->stacks && dump_stacks_finish(&sum.stacks, request->stacks) < 0)
+	if (request->stacks && (explain_read_places(request->places, request->result) < 0 ||
+				dump_stacks_finish(&sum.stacks, request->stacks) < 0))
 		return error_no_memory(err);
 	*ret = sum.total;
 	return 0;

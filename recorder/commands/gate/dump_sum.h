@@ -9,7 +9,7 @@
 #pragma once
 #include "recorder/commands/gate/dump_log.h"
 #include "recorder/commands/gate/options.h"
-#include "recorder/profile/profile.h"
+#include "recorder/profile/places.h"
 
 /* The functions to dump before. Each list ends with NULL. */
 extern const char *const fork_functions[], *const exec_functions[], *const open_functions[];
@@ -17,7 +17,7 @@ extern const char *const fork_functions[], *const exec_functions[], *const open_
 struct dump_request {
 	const struct gate_options *options;
 	struct gate_result *result; /* for warnings */
-	struct labels *labels;
+	struct places *places;
 	struct profile_event *stacks; /* to fill, or NULL */
 };
 

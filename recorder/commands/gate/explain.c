@@ -104,6 +104,21 @@ static int record_figure(struct explainer *explainer, struct figure *figure, str
 	return 0;
 }
 
+static void pass_warnings(const struct profile *profile, struct gate_result *result)
+{
+	for (const char *text = NULL; (text = profile_next_warning(profile, text));)
+		result_warn(result, "%s", text);
+}
+
+int explain_read_places(struct places *places, struct gate_result *result)
+{
+	AUTO(profile_done) struct profile warned = { 0 };
+
+	TRY(places_read(places, &warned));
+	pass_warnings(&warned, result);
+	return 0;
+}
+
 static int read_capture(struct explainer *explainer, const char *path, struct profile *profile,
 			struct error *err)
 {
@@ -114,26 +129,34 @@ static int read_capture(struct explainer *explainer, const char *path, struct pr
 	if (profile->event_count != 1)
 		return error_plain(err, EINVAL, "it is not one event to the recorder");
 	advise(profile);
-	for (const char *text = NULL; (text = profile_next_warning(profile, text));)
-		result_warn(explainer->result, "%s", text);
+	pass_warnings(profile, explainer->result);
 	return 0;
 }
 
-static const json_t *stored_costs(const struct explainer *explainer, const struct figure *figure)
+static const struct function_costs *stored_costs(const struct explainer *explainer,
+						 const struct figure *figure)
 {
-	if (explainer->result->baseline && !figure->base_costs)
+	if (explainer->result->baseline && !figure->base_costs.by_symbol)
 		result_say(explainer->result,
 			   "the baseline has no functions for %s; save it with --explain to see "
 			   "which grew",
 			   figure->name);
-	return figure->base_costs;
+	return &figure->base_costs;
 }
 
-static int draw(const struct event_pair *pair, const char *path, struct error *err)
+static int draw(const struct event_pair *pair, enum frame_form form, const char *path,
+		struct error *err)
 {
 	AUTO(buf_done) struct buf picture = { 0 };
+	AUTO(profile_event_done) struct profile_event now = { 0 };
+	AUTO(profile_event_done) struct profile_event base = { 0 };
 
-	view_flame_graph(pair, &picture);
+	if (event_in_form(pair->labels, pair->now, form, &now) < 0 ||
+	    (pair->base && event_in_form(pair->labels, pair->base, form, &base) < 0))
+		return error_no_memory(err);
+	view_flame_graph(
+		&(struct event_pair){ pair->labels, &now, pair->base ? &base : NULL, pair->scale },
+		&picture);
 	if (picture.failed)
 		return error_no_memory(err);
 	return outfile_replace(path, 0666, picture.data, picture.size, err);
@@ -143,19 +166,31 @@ static int rank_and_draw(const struct explainer *explainer, struct figure *figur
 			 const struct event_pair *pair, struct error *err)
 {
 	struct growth *growth = figure->growth;
-	json_auto_t *before = pair->base ? growth_costs(pair->labels, pair->base) : NULL;
+	AUTO(function_costs_done) struct function_costs versus = { 0 };
 
 	growth->event = strdup(pair->now->name);
 	growth->in_ns = pair->now->in_ns;
-	growth->costs = growth_costs(pair->labels, pair->now);
-	if (!growth->event || !growth->costs || (pair->base && !before))
+	if (!growth->event || growth_costs(pair->labels, pair->now, &growth->costs) < 0 ||
+	    (pair->base && growth_costs(pair->labels, pair->base, &versus) < 0))
 		return error_no_memory(err);
-	if (!is_saving(explainer) &&
-	    growth_rank(growth, before ?: stored_costs(explainer, figure)) < 0)
+
+	const struct function_costs *before =
+		pair->base || is_saving(explainer) ? &versus : stored_costs(explainer, figure);
+	bool unlike = before->by_symbol && !before->by_source != !growth->costs.by_source;
+
+	if (unlike)
+		result_say(explainer->result,
+			   "inlined functions count as their callers for %s, since %s",
+			   figure->name,
+			   before->by_source ? "the command has no debug information"
+			   : pair->base      ? "the --versus command has no debug information"
+					     : "the baseline does not list them");
+	if (!is_saving(explainer) && growth_rank(growth, before) < 0)
 		return error_no_memory(err);
-	TRY(draw(pair, growth->flame_graph, err));
+	TRY(draw(pair, unlike && pair->base ? FORM_FUNCTIONS : FORM_INLINED, growth->flame_graph,
+		 err));
 	if (is_saving(explainer)) {
-		figure->costs = json_incref(growth->costs);
+		figure->costs = function_costs_share(&growth->costs);
 		growth_free(TAKE(figure->growth));
 	}
 	return 0;
@@ -175,6 +210,8 @@ static int explain_recorded(struct explainer *explainer, struct figure *figure, 
 		TRY(read_capture(explainer, path, &base, err));
 		pair.base = base.events[0];
 	}
+	if (explain_read_places(&explainer->resolver.places, explainer->result) < 0)
+		return error_no_memory(err);
 	return rank_and_draw(explainer, figure, &pair, err);
 }
 
@@ -239,6 +276,7 @@ void explain_read(const struct gate_options *options, struct gate_result *result
 
 	privilege_shed();
 	resolver_init(&explainer.resolver, &labels, NULL);
+	explainer.resolver.places.use = PLACES_WITH_DWARF;
 	figures_for_each(figure, &result->figures)
 		if (figure->growth && figure->growth->capture)
 			try_step(&explainer, figure, explain_recorded);

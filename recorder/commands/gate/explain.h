@@ -14,3 +14,6 @@ int explain_take(struct launcher *launcher, struct valgrind *valgrind, struct ga
 /* Reads those recordings. A capture names the files that are read, so this gives up lrec's
  * privileges for good. */
 void explain_read(const struct gate_options *options, struct gate_result *result);
+
+/* Reads the debug information of the places so far, and warns in `result`. Returns 0 or -ENOMEM. */
+int explain_read_places(struct places *places, struct gate_result *result);

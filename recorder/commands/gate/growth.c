@@ -3,20 +3,28 @@
 #include <string.h>
 
 #include "recorder/profile/match.h"
+#include "recorder/profile/places.h"
+
+bool path_is_of_system(const char *path)
+{
+	static const char *const system[] = { "/usr/lib/",     "/usr/lib64/", "/lib/",
+					      "/lib64/",       "[vdso]",      "/usr/include/",
+					      "/rustc/",       "/rust/deps/", "/usr/local/go/",
+					      "/usr/share/go-" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(system); i++)
+		if (!strncmp(path, system[i], strlen(system[i])))
+			return true;
+	return false;
+}
 
 static bool is_own(const struct label *label)
 {
-	static const char *const system[] = { "/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/",
-					      "[vdso]" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(system); i++)
-		if (!strncmp(label->detail, system[i], strlen(system[i])))
-			return false;
-	return *label->detail && !strstr(label->name, "@plt");
+	return *label->detail && !path_is_of_system(label->detail) && !strstr(label->name, "@plt");
 }
 
 /* The innermost frame of the program itself, or else of user code. */
-static uint32_t find_payer(const struct labels *labels, const struct stack *stack)
+static const struct label *find_payer(const struct labels *labels, const struct stack *stack)
 {
 	const struct label *first = NULL;
 
@@ -26,11 +34,34 @@ static uint32_t find_payer(const struct labels *labels, const struct stack *stac
 		if (label->kernel)
 			continue;
 		if (is_own(label))
-			return label->title;
+			return label;
 		if (!first && *label->detail)
 			first = label;
 	}
-	return (first ?: label_at(labels, stack->frames[0]))->title;
+	return first ?: label_at(labels, stack->frames[0]);
+}
+
+/* The innermost function of the program's own that is inlined there, or else the payer. */
+static const struct label *find_source_payer(const struct labels *labels, const struct label *payer)
+{
+	const struct place *place = is_own(payer) ? place_of(payer) : NULL;
+
+	for (const struct place_line *line = place ? place->line : NULL; line && line->caller;
+	     line = line->caller)
+		if (!path_is_of_system(line->file))
+			return label_at(labels, line->inlined);
+	return payer;
+}
+
+static bool has_own_lines(const struct labels *labels, const struct profile_event *event)
+{
+	stacks_for_each(stack, event) {
+		const struct label *payer = find_payer(labels, stack);
+
+		if (is_own(payer) && place_of(payer) && *place_of(payer)->line->file)
+			return true;
+	}
+	return false;
 }
 
 struct cost {
@@ -43,15 +74,20 @@ static int compare_names(const void *left, const void *right)
 	return strcmp(((const struct cost *)left)->name, ((const struct cost *)right)->name);
 }
 
-json_t *growth_costs(const struct labels *labels, const struct profile_event *event)
+static json_t *sum_costs(const struct labels *labels, const struct profile_event *event,
+			 bool by_source)
 {
 	AUTO_FREE struct cost *costs = calloc(labels->count + 1, sizeof(*costs));
 	size_t count = 0;
 
 	if (!costs)
 		return NULL;
-	stacks_for_each(stack, event)
-		costs[find_payer(labels, stack)].weight += stack->weight;
+	stacks_for_each(stack, event) {
+		const struct label *payer = find_payer(labels, stack);
+
+		costs[(by_source ? find_source_payer(labels, payer) : payer)->title].weight +=
+			stack->weight;
+	}
 	for (size_t i = 0; i < labels->count; i++)
 		if (costs[i].weight)
 			costs[count++] = (struct cost){ labels->items[i]->name, costs[i].weight };
@@ -66,6 +102,28 @@ json_t *growth_costs(const struct labels *labels, const struct profile_event *ev
 		json_set(&object, json_string_value(key), json_count(costs[i].weight));
 	}
 	return object;
+}
+
+int growth_costs(const struct labels *labels, const struct profile_event *event,
+		 struct function_costs *ret)
+{
+	bool has_lines = has_own_lines(labels, event);
+
+	*ret = (struct function_costs){ sum_costs(labels, event, false),
+					has_lines ? sum_costs(labels, event, true) : NULL };
+	return !ret->by_symbol || (has_lines && !ret->by_source) ? -ENOMEM : 0;
+}
+
+struct function_costs function_costs_share(const struct function_costs *costs)
+{
+	return (struct function_costs){ json_incref(costs->by_symbol),
+					json_incref(costs->by_source) };
+}
+
+void function_costs_done(struct function_costs *costs)
+{
+	json_decref(costs->by_symbol);
+	json_decref(costs->by_source);
 }
 
 bool growth_costs_are_sound(json_t *costs)
@@ -129,11 +187,14 @@ static void add_costs(struct grown *sums, const struct matcher *match, enum matc
 	}
 }
 
-int growth_rank(struct growth *growth, const json_t *before)
+int growth_rank(struct growth *growth, const struct function_costs *base)
 {
 	AUTO(match_done) struct matcher match = { &growth->names };
+	bool by_source = growth->costs.by_source && (base->by_source || !base->by_symbol);
+	const json_t *now = by_source ? growth->costs.by_source : growth->costs.by_symbol;
+	const json_t *before = by_source ? base->by_source : base->by_symbol;
 
-	TRY(add_names(&match, MATCH_NOW, growth->costs));
+	TRY(add_names(&match, MATCH_NOW, now));
 	TRY(add_names(&match, MATCH_BASE, before));
 	TRY(match_finish(&match));
 
@@ -141,7 +202,7 @@ int growth_rank(struct growth *growth, const json_t *before)
 
 	if (!sums)
 		return -ENOMEM;
-	add_costs(sums, &match, MATCH_NOW, growth->costs);
+	add_costs(sums, &match, MATCH_NOW, now);
 	add_costs(sums, &match, MATCH_BASE, before);
 	growth->compared = before;
 	for (size_t i = 0; i < growth->names.count; i++)
@@ -156,7 +217,7 @@ void growth_free(struct growth *growth)
 	free(growth->event);
 	free(growth->capture);
 	free(growth->flame_graph);
-	json_decref(growth->costs);
+	function_costs_done(&growth->costs);
 	labels_done(&growth->names);
 	free(growth);
 }

@@ -7,12 +7,21 @@
 
 #define GROWN_MOST 5
 
+/* Either may be NULL. */
+struct function_costs {
+	json_t *by_symbol;
+	json_t *by_source; /* with inlined functions apart, if the program has debug information */
+};
+
+struct function_costs function_costs_share(const struct function_costs *costs);
+void function_costs_done(struct function_costs *costs);
+
 struct growth {
 	char *event; /* that was sampled */
 	bool in_ns;
 	char *flame_graph;
 	char *capture; /* NULL for Valgrind's counts */
-	json_t *costs;
+	struct function_costs costs;
 	struct labels names;
 	bool compared; /* otherwise the functions are simply the heaviest */
 	struct grown {
@@ -23,14 +32,19 @@ struct growth {
 };
 
 /* What the kernel and the system's libraries do is charged to the function that called them, since
- * that is where a change was made. Gives NULL without memory. */
-json_t *growth_costs(const struct labels *labels, const struct profile_event *event);
+ * that is where a change was made. So is what is inlined from their headers. The frames may be
+ * places. Returns 0 or -ENOMEM. */
+int growth_costs(const struct labels *labels, const struct profile_event *event,
+		 struct function_costs *ret);
+
+/* Whether a library or a source file is the system's or a toolchain's. */
+bool path_is_of_system(const char *path);
 
 /* Whether a baseline's member has the shape of costs. */
 bool growth_costs_are_sound(json_t *costs);
 
-/* Fills in the functions. `before` may be NULL. Returns 0 or -ENOMEM. */
-int growth_rank(struct growth *growth, const json_t *before);
+/* Fills in the functions. `base` may be empty. Returns 0 or -ENOMEM. */
+int growth_rank(struct growth *growth, const struct function_costs *base);
 void growth_free(struct growth *growth); /* takes NULL */
 
 /* For the reports. `add_text` escapes for Markdown. */

@@ -88,9 +88,11 @@ json_t *growth_to_json(const struct growth *growth)
 
 	for (size_t i = 0; i < growth->count; i++) {
 		const struct grown *function = &growth->functions[i];
+		size_t length = unmarked_length(function->name);
 
 		json_append(&functions,
-			    JSON_OBJECT({ "name", json_string(function->name) },
+			    JSON_OBJECT({ "name", json_stringn(function->name, length) },
+					{ "inlined", json_boolean(function->name[length]) },
 					{ "before", growth->compared ? json_real(function->before)
 								     : json_null() },
 					{ "now", json_real(function->now) }, ));

@@ -18,8 +18,8 @@ void figure_done(struct figure *figure)
 	free(figure->missing);
 	free(figure->base.values);
 	free(figure->now.values);
-	json_decref(figure->costs);
-	json_decref(figure->base_costs);
+	function_costs_done(&figure->costs);
+	function_costs_done(&figure->base_costs);
 	growth_free(figure->growth);
 	*figure = (struct figure){ 0 };
 }

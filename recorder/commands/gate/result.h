@@ -54,9 +54,9 @@ struct figure {
 	size_t runs_over_limit;
 	enum gate_verdict verdict;
 
-	/* From --explain, or NULL. */
-	json_t *costs;      /* for a baseline, or in one */
-	json_t *base_costs; /* from the baseline that it is compared with */
+	/* From --explain, or empty. */
+	struct function_costs costs;      /* for a baseline, or in one */
+	struct function_costs base_costs; /* from the baseline that it is compared with */
 	struct growth *growth;
 };
 
