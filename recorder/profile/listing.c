@@ -20,7 +20,7 @@ struct listed_line {
 	const struct stack *last; /* that was added to the total */
 };
 
-struct listing {
+struct source_listing {
 	const struct labels *labels;
 	const char *name;
 	uint8_t *verdicts; /* by label: 0, or 1 plus whether the name means it */
@@ -44,7 +44,7 @@ static bool name_means(const char *name, const char *function)
 	return false;
 }
 
-static bool is_listed(struct listing *listing, uint32_t function)
+static bool is_listed(struct source_listing *listing, uint32_t function)
 {
 	uint8_t *verdict = &listing->verdicts[function];
 
@@ -54,10 +54,10 @@ static bool is_listed(struct listing *listing, uint32_t function)
 	return *verdict > 1;
 }
 
-static int add_frame(struct listing *listing, const struct stack *stack, size_t index)
+static int add_frame(struct source_listing *listing, const struct stack *stack, size_t index)
 {
 	const struct label *label = label_at(listing->labels, stack->frames[index]);
-	const struct place *place = place_of(label);
+	const struct code_place *place = place_of(label);
 
 	if (is_listed(listing, label->function))
 		listing->without_lines = label;
@@ -180,7 +180,7 @@ static void add_file(struct places *places, const struct listed_line *line,
 	out->failed |= text.failed;
 }
 
-static int refuse(const struct listing *listing, const struct profile_event *event,
+static int refuse(const struct source_listing *listing, const struct profile_event *event,
 		  struct error *err)
 {
 	const struct label *function = listing->without_lines;
@@ -195,7 +195,7 @@ static int refuse(const struct listing *listing, const struct profile_event *eve
 	return rc;
 }
 
-static int add_lines(struct listing *listing, struct places *places,
+static int add_lines(struct source_listing *listing, struct places *places,
 		     const struct profile_event *event, struct buf *out)
 {
 	stacks_for_each(stack, event)
@@ -226,7 +226,7 @@ int listing_add(struct places *places, const struct profile_event *event, const 
 		struct buf *out, struct error *err)
 {
 	AUTO_FREE uint8_t *verdicts = calloc(places->labels->count + 1, 1);
-	struct listing listing = { places->labels, name, verdicts };
+	struct source_listing listing = { places->labels, name, verdicts };
 	int rc = verdicts ? add_lines(&listing, places, event, out) : -ENOMEM;
 	size_t count = listing.lines.count;
 

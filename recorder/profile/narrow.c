@@ -123,7 +123,7 @@ static unsigned judge_once(struct narrower *narrower, uint32_t id)
 static uint8_t judge_frame(struct narrower *narrower, uint32_t id)
 {
 	const struct label *label = label_at(narrower->labels, id);
-	const struct place *place = place_of(label);
+	const struct code_place *place = place_of(label);
 	unsigned verdict = judge_once(narrower, label->function);
 
 	if (place)

@@ -15,7 +15,7 @@ struct forming {
 	struct hashmap lines; /* the label of each that has been seen */
 };
 
-static uint32_t line_label(struct forming *forming, const struct place *place,
+static uint32_t line_label(struct forming *forming, const struct code_place *place,
 			   const struct place_line *line)
 {
 	struct labels *labels = forming->labels;
@@ -42,7 +42,7 @@ static bool form_stack(void *context, const struct stack *stack, struct stack *r
 	ret->depth = 0;
 	for (size_t i = 0; i < stack->depth; i++) {
 		const struct label *label = label_at(forming->labels, stack->frames[i]);
-		const struct place *place = place_of(label);
+		const struct code_place *place = place_of(label);
 
 		if (!place || forming->form == FORM_FUNCTIONS) {
 			ret->frames[ret->depth++] = label->function;
@@ -137,7 +137,7 @@ int places_suggest(struct places *places, const struct profile_event *event)
 		return 0;
 	TRY(rows_make(&rows, &(struct event_pair){ labels, event }, BY_SYMBOL, ORDER_SELF));
 	for (uint32_t id = 0; rows.count && id < labels->count; id++) {
-		const struct place *place = place_of(label_at(labels, id));
+		const struct code_place *place = place_of(label_at(labels, id));
 		const uint64_t *weight = hashmap_get(&places->leaves, leaf_key(event, id));
 
 		if (!weight || !place || place->label.function != rows.items[0].label->id)

@@ -114,19 +114,20 @@ static uint32_t add_place(struct places *places, struct placed_image *image,
 			  const struct code_range *range, uint64_t address, uint32_t function)
 {
 	uint64_t key = hash_mix((uintptr_t)image + ((uint64_t)function << 48)) + address;
-	struct place *place;
+	struct code_place *place;
 
 	for (; (place = hashmap_get(&places->by_offset, key)); key++)
 		if (place->image == image && place->address == address &&
 		    place->label.function == function)
 			return place->label.id;
 	if (ARRAY_RESERVE(image->places, image->capacity, image->count + 1) == 0)
-		place = (struct place *)labels_add_place(places->labels, function, sizeof(*place));
+		place = (struct code_place *)labels_add_place(places->labels, function,
+							      sizeof(*place));
 	if (!place || hashmap_put(&places->by_offset, key, place) < 0) {
 		places->failed = true;
 		return function;
 	}
-	*place = (struct place){ place->label, image, range, address, &nowhere };
+	*place = (struct code_place){ place->label, image, range, address, &nowhere };
 	image->places[image->count++] = place;
 	image->is_read = false;
 	return place->label.id;
@@ -255,7 +256,7 @@ static int take_table(struct labels *labels, struct placed_image *image,
 
 static int compare_places(const void *left, const void *right)
 {
-	const struct place *a = *(void *const *)left, *b = *(void *const *)right;
+	const struct code_place *a = *(void *const *)left, *b = *(void *const *)right;
 
 	return (a->address > b->address) - (a->address < b->address);
 }

@@ -36,7 +36,7 @@ struct placed_image {
 	uint64_t modified; /* in seconds, or 0 */
 	bool has_dwarf, is_read;
 	const char *missing; /* a file of its split DWARF, until that is warned of */
-	struct place **places;
+	struct code_place **places;
 	size_t count, capacity;
 	struct place_line *lines;
 };
@@ -48,7 +48,7 @@ struct place_line {
 	const struct place_line *caller;
 };
 
-struct place {
+struct code_place {
 	struct label label;
 	struct placed_image *image;
 	const struct code_range *range;
@@ -94,13 +94,14 @@ int places_read_image(struct places *places, struct placed_image *image,
 		      struct source_limits limits, struct error *err);
 
 /* NULL if the label is none. */
-static inline const struct place *place_of(const struct label *label)
+static inline const struct code_place *place_of(const struct label *label)
 {
-	return label->function == label->id ? NULL : CONTAINER_OF(label, const struct place, label);
+	return label->function == label->id ? NULL
+					    : CONTAINER_OF(label, const struct code_place, label);
 }
 
 /* The label of the function that a line of a place is in. */
-static inline uint32_t place_function(const struct place *place, const struct place_line *line)
+static inline uint32_t place_function(const struct code_place *place, const struct place_line *line)
 {
 	return line->caller ? line->inlined : place->label.function;
 }

@@ -119,7 +119,8 @@ static bool get_id(struct encoder *encoder, struct hashmap *ids, uint64_t key, u
 
 /* A mapping that claims to have its functions keeps pprof from looking for the file. Addresses are
  * those of the image's own headers, so they are the same in every process. */
-static uint64_t get_mapping(struct encoder *encoder, const char *path, const struct place *place)
+static uint64_t get_mapping(struct encoder *encoder, const char *path,
+			    const struct code_place *place)
 {
 	uint32_t file = string(encoder, path);
 	struct buf *out = &encoder->inner;
@@ -173,7 +174,7 @@ static void add_line(struct encoder *encoder, uint32_t function, const struct pl
 /* A location has its label's id plus 1. */
 static void add_location(struct encoder *encoder, const struct label *label)
 {
-	const struct place *place = place_of(label);
+	const struct code_place *place = place_of(label);
 
 	add_number(&encoder->message, LOCATION_ID, label->id + 1);
 	add_number(&encoder->message, LOCATION_MAPPING, get_mapping(encoder, label->detail, place));

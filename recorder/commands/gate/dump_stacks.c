@@ -78,7 +78,7 @@ int dump_stacks_add(struct dump_stacks *stacks, const struct dump_cost *cost)
 /* Nothing shows an address, so those in one inlined call share the place of the first. */
 static uint32_t first_alike(struct labels *labels, struct hashmap *firsts, uint32_t id)
 {
-	const struct place *place = place_of(label_at(labels, id));
+	const struct code_place *place = place_of(label_at(labels, id));
 
 	if (!place)
 		return id;

@@ -44,7 +44,7 @@ static const struct label *find_payer(const struct labels *labels, const struct 
 /* The innermost function of the program's own that is inlined there, or else the payer. */
 static const struct label *find_source_payer(const struct labels *labels, const struct label *payer)
 {
-	const struct place *place = is_own(payer) ? place_of(payer) : NULL;
+	const struct code_place *place = is_own(payer) ? place_of(payer) : NULL;
 
 	for (const struct place_line *line = place ? place->line : NULL; line && line->caller;
 	     line = line->caller)
