@@ -37,7 +37,7 @@
 #define ALLOWANCE_RESERVE MIB
 #define ALLOWANCE_OFFLINE (64 * MIB) /* a second's work, whatever the clock says */
 #define THOROUGH_WINDOW_LOG 20
-#define THOROUGH_HASH_LOG 17
+#define THOROUGH_HASH_LOG 16
 #define THOROUGH_SEARCH_LOG 4
 
 struct zstd_encoder {

@@ -18,9 +18,11 @@ DWARF_PERIOD, FAULTS = 50_000, 1_500_000
 DWARF = ["-e", "cpu-clock", "-c", str(DWARF_PERIOD), "--call-graph", "dwarf"]
 COST = "us a sample"
 WRITTEN = "floor: copied and written"
-PEERS = {**RECORDERS, "tuned perf --aio": [*TUNED_PERF, "--aio"],
+JUDGED = {"lrec": [LREC], "tuned perf": TUNED_PERF, WRITTEN: [FLOOR, "written"]}
+NOTED = {"lrec --io=sync": [LREC, "--io=sync"], "lrec --threads": [LREC, "--threads"],
+         "tuned perf --aio": [*TUNED_PERF, "--aio"],
          "tuned perf --threads": [*TUNED_PERF, "--threads"],
-         WRITTEN: [FLOOR, "written"], "floor: rings unread": [FLOOR, "unread"]}
+         "floor: rings unread": [FLOOR, "unread"]}
 
 
 def busy_python(seconds: float) -> list[str]:
@@ -45,13 +47,13 @@ def timed(recorder: Sequence[str], options: Sequence[str], command: Sequence[str
 def heavy(bench: Bench, options: Sequence[str], command: Sequence[str]) -> tuple[Figures, Figures]:
     """Returns lrec's figures and perf's."""
     results = bench.compare({name: partial(timed, recorder, options, command)
-                             for name, recorder in PEERS.items()})
+                             for name, recorder in JUDGED.items()})
     ours, theirs = results["lrec"], results["tuned perf"]
-    share = {name: figures[COST] / theirs[COST] for name, figures in results.items()}
-    bench.at_most_or_near("CPU / tuned perf's", share.pop("lrec"), 1 / 10, share.pop(WRITTEN))
-    for name in share:
-        if name != "tuned perf":
-            bench.note(f"the same for {name}", share[name])
+    bench.at_most_or_near("CPU / tuned perf's", ours[COST] / theirs[COST], 1 / 10,
+                          results[WRITTEN][COST] / theirs[COST])
+    for name, recorder in NOTED.items():
+        bench.note(f"the same for {name}, in one run",
+                   timed(recorder, options, command)[COST] / theirs[COST])
     bench.at_most("command's time / under tuned perf", ours["command ms"] / theirs["command ms"], 1)
     bench.note("machine CPU / tuned perf's", ours["machine CPU ms"] / theirs["machine CPU ms"])
     return ours, theirs
@@ -114,7 +116,7 @@ def highest_rate(bench: Bench) -> None:
 @row("true")
 def startup(bench: Bench) -> None:
     """recording `true`"""
-    recorders = {**RECORDERS, "perf": ["perf", "record"], WRITTEN: PEERS[WRITTEN]}
+    recorders = {**RECORDERS, "perf": ["perf", "record"], WRITTEN: JUDGED[WRITTEN]}
     results = bench.compare({name: partial(record, recorder, "true")
                              for name, recorder in recorders.items()})
     wall = {name: figures["wall ms"] for name, figures in results.items()}
