@@ -16,14 +16,14 @@
 #define POPULATE_WRITE 23       /* for madvise, in headers older than Linux 5.14 */
 
 struct ring_copy {
-	struct reader *reader; /* NULL if the ring has no copy */
-	pthread_mutex_t lock;  /* held to move */
+	struct ring_reader *reader; /* NULL if the ring has no copy */
+	pthread_mutex_t lock;       /* held to move */
 	struct ring kernel;
 	uint8_t *data;
 	struct perf_event_mmap_page control;
 };
 
-struct reader {
+struct ring_reader {
 	struct readers *readers;
 	pthread_t thread;
 	bool running;
@@ -35,7 +35,7 @@ struct reader {
 struct readers {
 	struct ring_set *set;
 	struct ring_copy *copies; /* by the ring's index */
-	struct reader *threads;
+	struct ring_reader *threads;
 	size_t copy_count, thread_count;
 	int fd;
 	atomic_bool started, quit;
@@ -87,9 +87,9 @@ const struct ring *ring_original(const struct ring_copy *copy)
 }
 
 /* The round that follows needs every ring, and would otherwise move the others itself. */
-static void wake_others(const struct reader *reader)
+static void wake_others(const struct ring_reader *reader)
 {
-	const struct reader *woken = NULL;
+	const struct ring_reader *woken = NULL;
 
 	copy_for_each(copy, reader->readers) if (copy->reader && copy->reader != reader &&
 						 copy->reader != woken &&
@@ -102,7 +102,7 @@ static void wake_others(const struct reader *reader)
 }
 
 /* Returns whether it was a ring that woke it. */
-static bool await_work(struct reader *reader, bool started)
+static bool await_work(struct ring_reader *reader, bool started)
 {
 	bool by_ring = false;
 
@@ -121,7 +121,7 @@ static bool await_work(struct reader *reader, bool started)
 
 static void *read_rings(void *context)
 {
-	struct reader *reader = context;
+	struct ring_reader *reader = context;
 	struct readers *readers = reader->readers;
 
 	pthread_setname_np(pthread_self(), "lrec-read");
@@ -141,7 +141,7 @@ static void *read_rings(void *context)
 	return NULL;
 }
 
-static int give_ring(struct reader *reader, struct ring_copy *copy, struct error *err)
+static int give_ring(struct ring_reader *reader, struct ring_copy *copy, struct error *err)
 {
 	if (ARRAY_RESERVE(reader->polled, reader->polled_capacity, reader->polled_count + 1) < 0)
 		return error_no_memory(err);
@@ -157,7 +157,7 @@ static int give_ring(struct reader *reader, struct ring_copy *copy, struct error
 }
 
 /* Returns an errno. `affinity` may be NULL. */
-static int create_thread(struct reader *reader, const struct cpuset *affinity)
+static int create_thread(struct ring_reader *reader, const struct cpuset *affinity)
 {
 	pthread_attr_t attributes;
 	sigset_t all, before;
@@ -176,7 +176,7 @@ static int create_thread(struct reader *reader, const struct cpuset *affinity)
 }
 
 /* Adds to `unpinned` the CPUs that it was refused. */
-static int launch(struct reader *reader, const struct cpuset *affinity, int priority,
+static int launch(struct ring_reader *reader, const struct cpuset *affinity, int priority,
 		  struct cpuset *unpinned, struct error *err)
 {
 	reader->polled[0] = (struct pollfd){ reader->wake_fd, POLLIN, 0 };
@@ -228,7 +228,7 @@ static int deal_rings(struct readers *readers, const struct thread_spec *spec, s
 	readers->copy_count = readers->set->count;
 	while (readers->thread_count < spec->count)
 		readers->threads[readers->thread_count++] =
-			(struct reader){ readers, .wake_fd = -1, .polled_count = 1 };
+			(struct ring_reader){ readers, .wake_fd = -1, .polled_count = 1 };
 	for (size_t i = 0; i < readers->copy_count; i++) {
 		size_t group = group_of(spec, &readers->set->items[i], i);
 
@@ -249,7 +249,7 @@ static int set_up(struct readers *readers, const struct thread_spec *spec, int p
 	TRY(make_eventfd(&readers->fd, err));
 	TRY(deal_rings(readers, spec, err));
 	for (size_t i = 0; i < spec->count; i++) {
-		struct reader *reader = &readers->threads[i];
+		struct ring_reader *reader = &readers->threads[i];
 
 		if (!reader->polled)
 			continue;
