@@ -1,5 +1,7 @@
 #include "recorder/tasks/timeline.h"
 
+#include <string.h>
+
 void timeline_done(struct timeline *timeline)
 {
 	free(timeline->entries);
@@ -34,13 +36,59 @@ static int compare_entries(const void *left, const void *right)
 	return (a->at > b->at) - (a->at < b->at);
 }
 
+static const struct timeline_entry *run_end(const struct timeline_entry *at,
+					    const struct timeline_entry *end)
+{
+	while (at < end && ++at < end && compare_entries(at - 1, at) <= 0)
+		continue;
+	return at;
+}
+
+/* Merges each two runs that are in order. Returns how many that makes. */
+static size_t merge_runs(const struct timeline_entry *from, size_t count, struct timeline_entry *to)
+{
+	size_t runs = 0;
+
+	for (const struct timeline_entry *end = from + count; from < end; runs++) {
+		const struct timeline_entry *left = from, *middle = run_end(from, end);
+		const struct timeline_entry *right = middle;
+
+		for (from = run_end(middle, end); left < middle && right < from;) {
+			bool takes_right = left->time == right->time
+						   ? compare_entries(right, left) < 0
+						   : right->time < left->time;
+
+			*to++ = *(takes_right ? right : left);
+			right += takes_right;
+			left += !takes_right;
+		}
+		to = mempcpy(to, left, (size_t)(middle - left) * sizeof(*to));
+		to = mempcpy(to, right, (size_t)(from - right) * sizeof(*to));
+	}
+	return runs;
+}
+
+/* Each ring's records are nearly in order already, which qsort() makes no use of. */
+static void sort_entries(struct timeline_entry *entries, size_t count)
+{
+	AUTO_FREE struct timeline_entry *other = calloc(count, sizeof(*other));
+
+	if (!other) {
+		qsort(entries, count, sizeof(*entries), compare_entries);
+		return;
+	}
+	while (merge_runs(entries, count, other) > 1)
+		if (merge_runs(other, count, entries) == 1)
+			return;
+	memcpy(entries, other, count * sizeof(*other));
+}
+
 size_t timeline_sort(struct timeline *timeline, uint64_t horizon)
 {
 	size_t older = 0;
 
-	if (timeline->shuffled)
-		qsort(timeline->entries, timeline->count, sizeof(*timeline->entries),
-		      compare_entries);
+	if (timeline->shuffled && timeline->count)
+		sort_entries(timeline->entries, timeline->count);
 	timeline->shuffled = false;
 	while (older < timeline->count && timeline->entries[older].time < horizon)
 		older++;
