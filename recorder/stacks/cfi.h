@@ -17,7 +17,7 @@ void cfi_free(struct cfi *cfi); /* takes NULL */
 void cfi_add_debug_file(struct cfi *cfi, int fd);
 
 /* The rule for the code at an offset in the file, which lasts until cfi_free(), or NULL without
- * memory. libdw is asked once for each offset, and the file is never read. */
+ * memory. It is made once for each offset, and the file is never read. */
 const struct rule *cfi_rule(struct cfi *cfi, uint64_t offset);
 
 /* The rule if cfi_rule() has already given it, or NULL. This changes nothing. */

@@ -6,10 +6,15 @@
 
 #include "common/buf.h"
 #include "common/file.h"
+#include "common/hashmap.h"
 #include "common/shortage.h"
 #include "recorder/stacks/fde.h"
 #include "recorder/stacks/rule_make.h"
 #include "writer/spool.h"
+
+/* Of the rules that are kept for other addresses. */
+#define ROWS_MAX 4096
+#define ROW_SIZE_MAX 192
 
 /* As in .eh_frame_hdr: the distances to a function and to its FDE. */
 struct index_pair {
@@ -30,6 +35,8 @@ struct cfi_table {
 	size_t bytes;
 	uint64_t work_left;
 	struct buf latest; /* the image of the function that was last looked up */
+
+	struct hashmap rows; /* the rules that libdw has given, by fde_row_key() */
 };
 
 /* An ELF image in memory with one section, which is all that libdw and libelf are given. */
@@ -258,6 +265,7 @@ void cfi_table_free(struct cfi_table *table)
 	free(table->index);
 	free(table->plain);
 	buf_done(&table->latest);
+	hashmap_done_with_values(&table->rows);
 	free(table);
 }
 
@@ -360,6 +368,30 @@ static void ask_libdw(struct cfi_table *table, const struct fde *fde, uint64_t a
 	elf_end(elf);
 }
 
+/* Asking libdw costs several times as much as a whole stack's walk. */
+static void find_row(struct cfi_table *table, const struct fde *fde, uint64_t address,
+		     union rule_room *ret)
+{
+	uint64_t key = fde_row_key(fde, address);
+	struct rule *known = hashmap_get(&table->rows, key);
+
+	if (known) {
+		memcpy(ret, known, rule_size(known));
+		return;
+	}
+	ask_libdw(table, fde, address, ret);
+
+	size_t size = rule_size(&ret->rule);
+
+	if (!key || ret->rule.kind == RULE_UNUSABLE || size > ROW_SIZE_MAX ||
+	    table->rows.count == ROWS_MAX)
+		return;
+	known = hashmap_get_or_add(&table->rows, key, size);
+	if (known)
+		memcpy(known, ret, size);
+	table->bytes += size + 4 * sizeof(struct hashmap_slot);
+}
+
 bool cfi_table_rule(struct cfi_table *table, uint64_t address, union rule_room *ret)
 {
 	struct fde fde;
@@ -367,7 +399,7 @@ bool cfi_table_rule(struct cfi_table *table, uint64_t address, union rule_room *
 
 	ret->rule = (struct rule){ RULE_UNUSABLE };
 	if (rc >= 0 && afford(table, &fde, (unsigned)rc))
-		ask_libdw(table, &fde, address, ret);
+		find_row(table, &fde, address, ret);
 	return rc != -ENOENT;
 }
 

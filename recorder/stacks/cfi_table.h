@@ -26,5 +26,5 @@ bool cfi_table_covers(const struct cfi_table *table, uint64_t address);
 /* Gives false if none has. The rule is RULE_UNUSABLE if the entry is broken or costs too much. */
 bool cfi_table_rule(struct cfi_table *table, uint64_t address, union rule_room *ret);
 
-/* No more than `room`, and the size of the largest entry that was looked up. */
+/* No more than `room`, a MiB of rules, and the size of the largest entry that was looked up. */
 size_t cfi_table_bytes(const struct cfi_table *table);

@@ -3,6 +3,8 @@
 #include <dwarf.h>
 #include <string.h>
 
+#include "common/hashmap.h"
+
 #define CIE_SIZE_MAX KIB
 #define LEB_SIZE_MAX 10
 #define REMEMBER_WORK 16
@@ -116,6 +118,21 @@ static void skip_operand(struct cfi_cursor *text, char kind, uint8_t encoding)
 	}
 }
 
+/* Gives false for one that is unknown. */
+static bool skip_instruction(struct cfi_cursor *text, uint8_t encoding)
+{
+	uint8_t code = *text->at++;
+
+	/* The top two bits stand for three instructions. */
+	if ((code & 0xc0) == DW_CFA_offset)
+		take_leb(text);
+	if (code >= DW_CFA_advance_loc)
+		return true;
+	for (const char *kind = operands[code]; kind && *kind; kind++)
+		skip_operand(text, *kind, encoding);
+	return operands[code];
+}
+
 static uint64_t work_of(const struct cfi_body *body, uint8_t encoding)
 {
 	struct cfi_cursor text = { body->instructions, body->end };
@@ -123,19 +140,12 @@ static uint64_t work_of(const struct cfi_body *body, uint8_t encoding)
 	unsigned remembered = 0;
 
 	while (text.at < text.end && work <= CFI_WORK_MAX) {
-		uint8_t code = *text.at++;
+		uint8_t code = *text.at;
 
-		/* The top two bits stand for three instructions. */
-		if ((code & 0xc0) == DW_CFA_offset)
-			take_leb(&text);
-		if (code >= DW_CFA_advance_loc)
-			continue;
 		remembered += (code == DW_CFA_remember_state) - (code == DW_CFA_restore_state);
 		work += code == DW_CFA_remember_state ? REMEMBER_WORK : 0;
-		if (!operands[code] || remembered > CFI_REMEMBERED_MAX)
+		if (!skip_instruction(&text, encoding) || remembered > CFI_REMEMBERED_MAX)
 			return CFI_WORK_REFUSED;
-		for (const char *kind = operands[code]; *kind; kind++)
-			skip_operand(&text, *kind, encoding);
 	}
 	return text.failed ? CFI_WORK_REFUSED : work;
 }
@@ -145,6 +155,52 @@ uint32_t fde_work(const struct fde *fde)
 	uint64_t work = work_of(&fde->cie, fde->encoding) + work_of(&fde->own, fde->encoding);
 
 	return work > CFI_WORK_MAX ? CFI_WORK_REFUSED : (uint32_t)work;
+}
+
+/* Steps over an instruction that only moves on in the code, and gives false for any other. */
+static bool take_advance(struct cfi_cursor *text, uint64_t *ret)
+{
+	uint8_t code = *text->at;
+
+	*ret = 0;
+	if ((code & 0xc0) == DW_CFA_advance_loc) {
+		*ret = *text->at++ & 0x3f;
+		return true;
+	}
+	if (code < DW_CFA_advance_loc1 || code > DW_CFA_advance_loc4)
+		return false;
+
+	size_t size = (size_t)1 << (code - DW_CFA_advance_loc1);
+
+	memcpy(ret, skip(text, 1 + size) + 1, size);
+	return true;
+}
+
+uint64_t fde_row_key(const struct fde *fde, uint64_t address)
+{
+	struct cfi_cursor text = { fde->own.instructions, fde->own.end };
+	uint64_t key = hash_bytes(fde->cie.start, (size_t)(fde->cie.end - fde->cie.start));
+	uint64_t remembered[CFI_REMEMBERED_MAX], place = fde->code.start, advance;
+	size_t depth = 0;
+
+	while (text.at < text.end && place <= address) {
+		const uint8_t *start = text.at;
+
+		if (take_advance(&text, &advance)) {
+			place += advance * fde->code_alignment;
+		} else if (!skip_instruction(&text, fde->encoding) || *start == DW_CFA_set_loc) {
+			return 0;
+		} else if (*start == DW_CFA_remember_state) {
+			remembered[depth++] = key;
+		} else if (*start == DW_CFA_restore_state) {
+			if (!depth)
+				return 0;
+			key = remembered[--depth];
+		} else if (*start != DW_CFA_nop) {
+			key = hash_mix(key) ^ hash_bytes(start, (size_t)(text.at - start));
+		}
+	}
+	return key;
 }
 
 /* Gives false unless it is certain where libdw will take an FDE's instructions to start. */
@@ -198,6 +254,7 @@ static int read_bodies(const struct cfi_section *section, const Dwarf_FDE *own, 
 	if (read_entry(section, own->CIE_pointer, CIE_SIZE_MAX, &entry, &next) != 0 ||
 	    !dwarf_cfi_cie_p(&entry) || !read_augmentation(cie, &ret->encoding))
 		return -EBADMSG;
+	ret->code_alignment = cie->code_alignment_factor;
 	ret->code.start = take_encoded(&rest, ret->encoding);
 	ret->code.size = take_encoded(&rest, ret->encoding);
 	if (ret->encoding & DW_EH_PE_pcrel)

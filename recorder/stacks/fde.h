@@ -30,6 +30,7 @@ struct cfi_body {
 struct fde {
 	struct range code;
 	struct cfi_body own, cie;
+	uint64_t code_alignment;
 	uint8_t encoding; /* of addresses */
 };
 
@@ -40,3 +41,7 @@ int fde_read(const struct cfi_section *section, uint64_t offset, struct fde *ret
 
 /* The work of one look-up, or CFI_WORK_REFUSED. */
 uint32_t fde_work(const struct fde *fde);
+
+/* A hash of the instructions that are in force at an address, or 0 if that cannot be told. Most
+ * functions begin alike, so few are distinct. The entry must be one that fde_work() accepts. */
+uint64_t fde_row_key(const struct fde *fde, uint64_t address);

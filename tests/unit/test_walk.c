@@ -128,6 +128,25 @@ UNIT(each_instruction_of_a_prologue_and_an_epilogue)
 	}
 }
 
+/* Rows that are made of the same instructions share one answer of libdw's. */
+UNIT(functions_that_begin_alike_keep_their_own_rows)
+{
+	static const int32_t frames[][5] = { { 8, 16, 8, 16, 24 }, { 8, 8, 16, 32, 16 } };
+
+	X86(MADE_FUNCTION(ADVANCE(2), DW_CFA_def_cfa_offset, 16, DW_CFA_advance_loc1, 2,
+			  DW_CFA_remember_state, DW_CFA_def_cfa_offset, 8, DW_CFA_advance_loc2, 2,
+			  0, DW_CFA_restore_state, DW_CFA_advance_loc4, 2, 0, 0, 0,
+			  DW_CFA_def_cfa_offset, 24),
+	    MADE_FUNCTION(DW_CFA_advance_loc2, 4, 0, DW_CFA_def_cfa_offset, 16,
+			  DW_CFA_remember_state, ADVANCE(2), DW_CFA_def_cfa_offset, 32, ADVANCE(2),
+			  DW_CFA_restore_state));
+	for (size_t function = 0; function < 2; function++)
+		for (size_t at = 0; at < 10; at++)
+			assert_int_equal(
+				cfi_rule(made.cfi, AT(1 + function, at) - BASE)->cfa.offset,
+				frames[function][at / 2]);
+}
+
 UNIT(a_call_that_ends_its_function)
 {
 	X86(MADE_FUNCTION(DW_CFA_def_cfa_offset, 32), BARE);
@@ -457,6 +476,7 @@ int main(void)
 		cmocka_unit_test(
 			the_kernels_chain_goes_on_past_the_copy_only_as_far_as_it_is_exact),
 		cmocka_unit_test(each_instruction_of_a_prologue_and_an_epilogue),
+		cmocka_unit_test(functions_that_begin_alike_keep_their_own_rows),
 		cmocka_unit_test(a_call_that_ends_its_function),
 		cmocka_unit_test(
 			a_register_that_the_cfi_does_not_mention_is_kept_only_if_the_abi_says_so),
