@@ -43,6 +43,12 @@ struct unwinder {
 	bool behind;            /* the last round gave way to draining */
 	uint64_t waiting_since; /* for the worker, or 0 */
 	struct buf out;
+
+	/* The end of a round that workers shared, and its last samples, wait for the next round. So
+	 * the later stages have work whenever the workers have. */
+	bool shared, owes_round;
+	uint64_t owed_horizon;
+
 	_Alignas(8) uint8_t trimmed[RECORD_SIZE_MAX];
 };
 
@@ -177,8 +183,9 @@ static int replay_one(struct unwinder *unwinder, struct replay_pass *pass, size_
 		if (rc <= 0)
 			return rc;
 	}
-	pass->work += unwinder->samples.stats.frames - frames + SAMPLE_WEIGHT;
-	if (pass->work >= MAX(CHECK_RINGS_EVERY, CHECK_PER_RING * unwinder->setup.ring_count)) {
+	pass->work += early ? 0 : unwinder->samples.stats.frames - frames + SAMPLE_WEIGHT;
+	if (pass->work >= MAX(CHECK_RINGS_EVERY, CHECK_PER_RING * unwinder->setup.ring_count) ||
+	    index + 1 == unwinder->ahead.end) {
 		pass->work = 0;
 		pass->filling = rings_are_filling(unwinder);
 	}
@@ -186,6 +193,15 @@ static int replay_one(struct unwinder *unwinder, struct replay_pass *pass, size_
 	if (frames / SHRINK_EVERY != unwinder->samples.stats.frames / SHRINK_EVERY)
 		cfi_store_shrink(&unwinder->store);
 	return 1;
+}
+
+static int pass_on(struct unwinder *unwinder, struct error *err)
+{
+	TRY(stage_pass(unwinder->stage.next, &unwinder->out, err));
+	if (!unwinder->owes_round)
+		return 0;
+	unwinder->owes_round = false;
+	return stage_round(unwinder->stage.next, unwinder->owed_horizon, err);
 }
 
 /* Before each entry that has not been walked ahead. The later stages get the last batch while the
@@ -200,19 +216,19 @@ static int look_ahead(struct unwinder *unwinder, const struct replay_pass *pass,
 	if (!unwinder->setup.live && !unwinder->setup.workers && stats->stacks == OFFLINE_ALONE)
 		ahead->workers = unwind_workers_allowed();
 	if (ahead->workers > 1 && !pass->filling && unwind_ahead_start(ahead, index, end)) {
-		int rc = stage_pass(unwinder->stage.next, &unwinder->out, err);
+		int rc = pass_on(unwinder, err);
 
 		unwind_ahead_join(ahead);
+		unwinder->shared = true;
 		stats->workers = MAX(stats->workers, ahead->workers);
 		return rc;
 	}
 	if (index + 1 < end)
 		unwind_sample_prefetch(unwind_queue_record(&unwinder->queue, index + 1));
-	return unwinder->out.size < OUT_BATCH
-		       ? 0
-		       : stage_pass(unwinder->stage.next, &unwinder->out, err);
+	return unwinder->out.size < OUT_BATCH ? 0 : pass_on(unwinder, err);
 }
 
+/* It leaves the last samples for pass_on(). */
 static int replay(struct unwinder *unwinder, struct replay_pass pass, struct error *err)
 {
 	struct unwind_queue *queue = &unwinder->queue;
@@ -241,7 +257,7 @@ static int replay(struct unwinder *unwinder, struct replay_pass pass, struct err
 		unwinder->behind = pass.filling && !rc;
 	if (unwind_queue_drop(queue, done) < 0)
 		return error_no_memory(err);
-	return rc < 0 ? rc : stage_pass(unwinder->stage.next, &unwinder->out, err);
+	return MIN(rc, 0);
 }
 
 static int enqueue(struct unwinder *unwinder, const struct perf_event_header *record, uint64_t time,
@@ -345,10 +361,11 @@ static int unwinder_records(struct stage *stage, const void *data, size_t size, 
 	TRY(stage_records(stage->next, unsent, size - (size_t)(unsent - (const char *)data), err));
 	if (unwinder->queue.bytes <= cap)
 		return 0;
-	return replay(unwinder,
-		      (struct replay_pass){ REPLAY_OVERFLOW, UINT64_MAX, cap - cap / 4,
-					    .filling = rings_are_filling(unwinder) },
-		      err);
+	TRY(replay(unwinder,
+		   (struct replay_pass){ REPLAY_OVERFLOW, UINT64_MAX, cap - cap / 4,
+					 .filling = rings_are_filling(unwinder) },
+		   err));
+	return pass_on(unwinder, err);
 }
 
 static int end_round(struct unwinder *unwinder, enum replay_mode mode, uint64_t deadline,
@@ -357,15 +374,18 @@ static int end_round(struct unwinder *unwinder, enum replay_mode mode, uint64_t 
 	const struct timeline *queue = &unwinder->queue.timeline;
 	uint64_t start_ns = clock_ns(CLOCK_MONOTONIC);
 
+	unwinder->shared = false;
 	TRY(replay(unwinder, (struct replay_pass){ mode, unwinder->horizon, 0, deadline }, err));
 	if (unwinder->queue.borrowed)
 		TRY(copy_borrowed(unwinder, err));
 	if (unwinder->setup.live && !unwinder->setup.workers && mode == REPLAY_ROUND)
 		unwind_ahead_pace(&unwinder->ahead, start_ns, unwinder->behind);
-	return stage_round(unwinder->stage.next,
-			   queue->count ? MIN(unwinder->horizon, queue->entries[0].time)
-					: unwinder->horizon,
-			   err);
+	unwinder->owes_round = true;
+	unwinder->owed_horizon =
+		queue->count ? MIN(unwinder->horizon, queue->entries[0].time) : unwinder->horizon;
+	return unwinder->shared && unwinder->setup.live && mode == REPLAY_ROUND
+		       ? 0
+		       : pass_on(unwinder, err);
 }
 
 static int unwinder_round(struct stage *stage, uint64_t horizon, struct error *err)
@@ -384,6 +404,7 @@ int unwind_stage_catch_up(struct stage *stage, struct error *err)
 static int unwinder_flush(struct stage *stage, struct error *err)
 {
 	TRY(replay(unwinder_of(stage), (struct replay_pass){ REPLAY_TO_END, UINT64_MAX }, err));
+	TRY(pass_on(unwinder_of(stage), err));
 	return stage_flush(stage->next, err);
 }
 

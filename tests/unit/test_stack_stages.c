@@ -475,6 +475,31 @@ UNIT(workers_give_the_bytes_and_the_counts_that_one_thread_does)
 			    offsetof(struct unwind_stats, precise));
 }
 
+UNIT(a_round_that_workers_shared_ends_during_the_next)
+{
+	uint64_t time = 0;
+
+	rig.workers = 2;
+	open_unwinder(true, 64 * MIB, MIB);
+	add_mapping(0, 8);
+	add_sample(++time);
+	end_round(time);
+	await_worker();
+	end_round(time);
+	for (int round = 0; round < 3; round++) {
+		uint64_t before = time;
+
+		for (int i = 0; i < 200; i++)
+			add_sample(++time);
+		end_round(time);
+		assert_int_equal(rig.horizon, before);
+		assert_int_equal(rig.out.size, before * record_at(rig.out.data, 0)->size);
+	}
+	end_round(time);
+	assert_int_equal(rig.horizon, time);
+	assert_int_equal(rig.out.size, time * record_at(rig.out.data, 0)->size);
+}
+
 UNIT(workers_start_once_one_thread_has_fallen_behind)
 {
 	uint64_t time = 0;
@@ -585,6 +610,7 @@ int main(void)
 		TEST(a_process_whose_mappings_were_dropped_has_that_for_its_reason),
 		TEST(what_is_still_borrowed_at_the_end_of_a_round_is_copied),
 		TEST(workers_give_the_bytes_and_the_counts_that_one_thread_does),
+		TEST(a_round_that_workers_shared_ends_during_the_next),
 		TEST(workers_start_once_one_thread_has_fallen_behind),
 		TEST(files_past_the_memory_cap_are_dropped_and_read_again),
 	};
