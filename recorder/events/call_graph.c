@@ -76,6 +76,14 @@ int call_graph_parse(const char *text, struct call_graph *graph, struct error *e
 	return parse_fp_values(comma + 1, graph, err);
 }
 
+/* Asked for the most, the kernel cuts each sample to one size, 8 bytes short of 64 KiB. Every lap
+ * of a ring then writes nearly the same places, and they stay in the CPU's cache. The rest is never
+ * touched. But the kernel leaves no room there for the interrupt's registers. */
+static uint32_t unwind_size(const struct perf_event_attr *attr)
+{
+	return attr->sample_regs_intr ? STACK_SIZE_AMPLE : STACK_SIZE_MAX;
+}
+
 void call_graph_apply(const struct call_graph *graph, struct perf_event_attr *attr)
 {
 	if (!call_graph_on(graph))
@@ -93,7 +101,7 @@ void call_graph_apply(const struct call_graph *graph, struct perf_event_attr *at
 		/* The kernel's own user chain stays, since it can go on where the copy ends. */
 		attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
 		attr->sample_regs_user = REGISTERS_ALL;
-		attr->sample_stack_user = graph->stack_size ?: UNWIND_SIZE_DEFAULT;
+		attr->sample_stack_user = graph->stack_size ?: unwind_size(attr);
 	} else if (graph->mode == CALL_GRAPH_LBR) {
 		attr->sample_type |= PERF_SAMPLE_BRANCH_STACK;
 		attr->branch_sample_type = PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_CALL_STACK |

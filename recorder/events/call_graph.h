@@ -4,7 +4,7 @@
 #include "common/format.h"
 
 /* Near the most that a record can hold, with room left for the kernel's frames and later fields. */
-#define UNWIND_SIZE_DEFAULT 64000
+#define STACK_SIZE_AMPLE 64000
 
 /* The attr's bit-fields, for two that older headers lack. */
 #define ATTR_FLAGS(attr) ((attr)->words[offsetof(struct perf_event_attr, read_format) / 8 + 1])

@@ -78,7 +78,7 @@ bool stack_copy_has_base(const struct sample *sample, uint64_t sp)
 /* A sample does not show how much was missing. */
 uint32_t larger_copy_size(uint32_t size)
 {
-	return size < UNWIND_SIZE_DEFAULT ? MIN(MAX(4 * size, 16 * KIB), UNWIND_SIZE_DEFAULT) : 0;
+	return size < STACK_SIZE_AMPLE ? MIN(MAX(4 * size, 16 * KIB), STACK_SIZE_AMPLE) : 0;
 }
 
 /* A quarter. A program with frame pointers has broken chains too, in its libraries. */

@@ -297,7 +297,7 @@ static int hold_sample(struct unwinder *unwinder, const struct schema_event *eve
 
 	/* A sample that is this large has the room for a stack, and the longest chain takes less.
 	 */
-	if (unwinder->setup.spared && record->size > room)
+	if (unwinder->setup.spared && record->size >= room)
 		*unwinder->setup.spared += room - MIN(room, sizeof(uint64_t) * UNWIND_DEPTH_MAX);
 	if (!lent || (uintptr_t)record - (uintptr_t)lent->iov_base >= lent->iov_len)
 		return copy_sample(unwinder, record, err);

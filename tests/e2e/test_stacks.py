@@ -417,6 +417,14 @@ def test_a_short_copy_suggests_a_size_that_is_enough(lrec, shapes):
     assert depths() == [206]
 
 
+@pytest.mark.parametrize("fields", [["-W", "-d", "--phys-data", "--all-cgroups"], ["-I"]])
+def test_the_default_copy_leaves_room_for_the_fields_after_it(lrec, shapes, fields):
+    needs.root()
+    _, counts = unwound(lrec, *FAULTS, *fields, "--call-graph", "unwind",
+                        *faulting(shapes, "deep", 200))
+    assert counts["ended_by"]["root"] >= COUNT and depths() == [206]
+
+
 def test_frame_pointers_go_on_where_the_copy_ends(lrec, built):
     lrec(*FAULTS, "--call-graph", "unwind,1024", *faulting(built("_no_cfi"), "deep", 100))
     assert depths()[0] > 100
