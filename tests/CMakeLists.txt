@@ -26,3 +26,5 @@ foreach(source ${benches})
 	target_link_libraries(${name} PRIVATE lrec_recorder)
 	set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY bench)
 endforeach()
+target_link_options(bench_replay PRIVATE
+	LINKER:--wrap=counters_rings,--wrap=run_capture,--wrap=unwind_ahead_join)
