@@ -69,19 +69,25 @@ def await_listener(port: int) -> None:
 
 
 @contextmanager
-def servers() -> Iterator[None]:
-    """Redis and Python's web server on loopback, each with a client that never rests."""
+def redis() -> Iterator[int]:
+    """Redis on loopback, with a client that never rests. Gives the server's pid."""
     # Debian's server is a link to this program, in a package that would also start a service.
-    redis = shutil.which("redis-server") or shutil.which("redis-check-rdb")
-    if not redis:
+    program = shutil.which("redis-server") or shutil.which("redis-check-rdb")
+    if not program:
         raise BenchError("Redis is not installed")
-    with ExitStack() as stack:
-        port = free_port()
-        stack.enter_context(running(
-            ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""], redis))
+    port = free_port()
+    with running(["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""],
+                 program) as pid:
         await_listener(port)
-        stack.enter_context(running(["redis-benchmark", "-h", "127.0.0.1", "-p", port, "-l", "-q",
-                                     "-r", 10000, "-t", "set,get,incr,hset,zadd"]))
+        with running(["redis-benchmark", "-h", "127.0.0.1", "-p", port, "-l", "-q", "-r", 10000,
+                      "-t", "set,get,incr,hset,zadd"]):
+            yield pid
+
+
+@contextmanager
+def servers() -> Iterator[None]:
+    """The same, and Python's web server with such a client."""
+    with redis(), ExitStack() as stack:
         port = free_port()
         stack.enter_context(running([sys.executable, "-m", "http.server", "-b", "127.0.0.1", "-p",
                                      "HTTP/1.1", "-d", ROOT / "docs", port]))

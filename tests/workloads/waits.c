@@ -14,7 +14,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#define FRAME __attribute__((noinline, used))
+#include "workload.h"
+
 #define MS UINT64_C(1000000)
 
 static uint64_t end_ns, rate;
@@ -37,10 +38,8 @@ static bool time_is_left(void)
 
 static void check(bool good, const char *what)
 {
-	if (good)
-		return;
-	perror(what);
-	exit(1);
+	if (!good)
+		err(1, "%s", what);
 }
 
 static void keep_to_one_cpu(void)
@@ -53,13 +52,13 @@ static void keep_to_one_cpu(void)
 }
 
 /* A C library without frame pointers hides its caller from -g, so each job has a frame to spare. */
-FRAME static void do_sleep(void)
+NAMED static void do_sleep(void)
 {
 	while (time_is_left())
 		usleep(7000);
 }
 
-FRAME static void do_hold(void)
+NAMED static void do_hold(void)
 {
 	while (time_is_left()) {
 		pthread_mutex_lock(&locks[0]);
@@ -71,7 +70,7 @@ FRAME static void do_hold(void)
 	close(there[1]);
 }
 
-FRAME static void do_mutex(void)
+NAMED static void do_mutex(void)
 {
 	while (time_is_left()) {
 		pthread_mutex_lock(&locks[0]);
@@ -80,13 +79,13 @@ FRAME static void do_mutex(void)
 	}
 }
 
-FRAME static void do_pipe(void)
+NAMED static void do_pipe(void)
 {
 	for (char byte; read(there[0], &byte, 1) == 1;)
 		;
 }
 
-FRAME static void do_fsync(void)
+NAMED static void do_fsync(void)
 {
 	static char block[256 * 1024];
 
@@ -94,7 +93,7 @@ FRAME static void do_fsync(void)
 		check(pwrite(file, block, sizeof(block), 0) > 0 && fsync(file) == 0, "fsync");
 }
 
-FRAME static void do_busy(void)
+NAMED static void do_busy(void)
 {
 	keep_to_one_cpu();
 	while (time_is_left())
@@ -102,7 +101,7 @@ FRAME static void do_busy(void)
 			;
 }
 
-FRAME static void lock_both(int first)
+NAMED static void lock_both(int first)
 {
 	pthread_mutex_lock(&locks[first]);
 	if (pthread_barrier_wait(&barrier) != 0)
@@ -111,18 +110,18 @@ FRAME static void lock_both(int first)
 	abort();
 }
 
-FRAME static void do_left(void)
+NAMED static void do_left(void)
 {
 	lock_both(0);
 }
 
-FRAME static void do_right(void)
+NAMED static void do_right(void)
 {
 	lock_both(1);
 }
 
 /* A pass is one way. It keeps to the rate, if there is one, by sleeping now and then. */
-FRAME static void do_ping(void)
+NAMED static void do_ping(void)
 {
 	uint64_t start = read_clock(CLOCK_MONOTONIC), passes = 0;
 	char byte = 0;
@@ -139,7 +138,7 @@ FRAME static void do_ping(void)
 	printf("passes %" PRIu64 "\n", passes);
 }
 
-FRAME static void do_pong(void)
+NAMED static void do_pong(void)
 {
 	keep_to_one_cpu();
 	for (char byte; read(there[0], &byte, 1) == 1;)
@@ -148,7 +147,7 @@ FRAME static void do_pong(void)
 
 /* All that a thread does not spend on a CPU, it waits. */
 #define JOB(name)                                                             \
-	FRAME static void *plant_##name(void *unused)                         \
+	NAMED static void *plant_##name(void *unused)                         \
 	{                                                                     \
 		uint64_t start = read_clock(CLOCK_MONOTONIC);                 \
 		uint64_t cpu = read_clock(CLOCK_THREAD_CPUTIME_ID);           \
@@ -174,7 +173,7 @@ JOB(right)
 JOB(ping)
 JOB(pong)
 
-FRAME static void *plant_rival(void *unused)
+NAMED static void *plant_rival(void *unused)
 {
 	prctl(PR_SET_NAME, "rival");
 	do_busy();
@@ -198,8 +197,8 @@ int main(int argc, char **argv)
 	size_t count = 0;
 
 	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
-	end_ns = read_clock(CLOCK_MONOTONIC) + (argc > 2 ? strtoull(argv[2], NULL, 10) * MS : 0);
-	rate = argc > 3 ? strtoull(argv[3], NULL, 10) : 0;
+	end_ns = read_clock(CLOCK_MONOTONIC) + (uint64_t)number_argument(argc, argv, 2, 0) * MS;
+	rate = (uint64_t)number_argument(argc, argv, 3, 0);
 	first_cpu = sched_getcpu();
 	file = open(".", O_TMPFILE | O_WRONLY, 0600);
 	check(pipe(there) == 0 && pipe(back) == 0, "pipe");
