@@ -1,5 +1,7 @@
 #include "recorder/compact/fields.h"
 
+#include "recorder/events/off_cpu.h"
+
 #define FIELDS_KEPT                                                                     \
 	(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | \
 	 PERF_SAMPLE_ID | PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_CGROUP)
@@ -66,6 +68,9 @@ int compact_check_schema(const struct schema *schema, uint64_t ignored, struct e
 	for (size_t i = 0; i < schema->count; i++) {
 		const struct schema_event *event = schema->events[i];
 
+		if (off_cpu_is_perfs(event))
+			return refuse("timeless waits", event->name, "record with lrec --off-cpu",
+				      err);
 		TRY(compact_check_event(&event->attr.perf, event->name, ignored, err));
 		if (!event->time_at || !event->trailer_time_back || !event->tid_at || !event->ip_at)
 			return error_usage(err,

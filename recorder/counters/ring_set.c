@@ -82,7 +82,7 @@ static uint64_t default_ring(const struct plan *plan, size_t count)
 	uint64_t size = MAX(RING_DEFAULT, page_size());
 
 	if (plan_waits(plan))
-		wanted = plan_unwinds(plan) ? SWITCH_STACKS_RING : SWITCHES_RING;
+		wanted = plan_unwinds_samples(plan) ? SWITCH_STACKS_RING : SWITCHES_RING;
 	wanted = MIN(wanted, STACK_RINGS_TOTAL_MAX / MAX(count, (size_t)1));
 	while (size * 2 <= wanted)
 		size *= 2;

@@ -1,9 +1,12 @@
 #include "recorder/derive/off_cpu.h"
 
+#include <signal.h>
+
 #include "common/notice.h"
 #include "common/units.h"
 #include "recorder/derive/sleepers.h"
 #include "recorder/events/off_cpu.h"
+#include "recorder/host/perf_event.h"
 #include "recorder/host/proc.h"
 
 #define THRESH_DEFAULT (500 * NS_PER_MS) /* perf's */
@@ -25,6 +28,7 @@ struct off_cpu {
 	bool enabled, stacks;
 	uint64_t search_at;          /* when to look for sleepers, or 0 */
 	struct thread_list attached; /* those that the events were opened on */
+	uint64_t piece_ns, waiters_checked_at;
 	struct buf scratch, samples;
 	size_t count;
 	struct pair pairs[];
@@ -36,7 +40,7 @@ struct off_cpu {
 
 uint64_t off_cpu_now(const struct off_cpu *off_cpu)
 {
-	return clock_ns(off_cpu->schema.events[0]->attr.perf.clockid);
+	return proc_record_clock(off_cpu->schema.events[0]->attr.perf.clockid);
 }
 
 static int mark_all(struct off_cpu *off_cpu, enum waits_mark mark, uint64_t time, struct error *err)
@@ -70,8 +74,10 @@ static int add_pair(struct off_cpu *off_cpu, size_t first, struct error *err)
 		.schema = &off_cpu->schema,
 		.first = first,
 		.thresh_ns = own->options->thresh.given ? own->options->thresh.ns : THRESH_DEFAULT,
-		.piece_ns = own->overwritten ? PIECE_OVERWRITTEN : PIECE,
+		.piece_ns = off_cpu->piece_ns,
 		.own_pid = (uint32_t)getpid(),
+		.follows_forks = own->target->kind == TARGET_CPUS ||
+				 own->plan->events[first].attr.perf.inherit,
 		.in_cgroup = own->plan->events[first].cgroup,
 		.paused = own->paused,
 	};
@@ -89,6 +95,31 @@ static int add_pair(struct off_cpu *off_cpu, size_t first, struct error *err)
 	return 0;
 }
 
+static bool may_record(pid_t tid)
+{
+	union attr attr = counter_dummy(NULL);
+	AUTO_CLOSE int fd = counter_try(&attr, &(struct counter_place){ tid, -1, -1 });
+
+	return fd >= 0;
+}
+
+static int list_attached(const struct target *target, struct thread_list *out, struct error *err)
+{
+	size_t kept = 0;
+
+	if (target->kind == TARGET_COMMAND &&
+	    thread_list_add(out, target->command, target->command))
+		return error_no_memory(err);
+	if (target->kind == TARGET_TASKS)
+		TRY(target_list_threads(target, out, err));
+	/* -u passes over those that it is refused. */
+	for (size_t i = 0; i < out->count; i++)
+		if (!target->by_user || may_record(out->items[i].tid))
+			out->items[kept++] = out->items[i];
+	out->count = kept;
+	return 0;
+}
+
 int off_cpu_new(const struct off_cpu_setup *setup, struct off_cpu **ret, struct error *err)
 {
 	static const struct stage_ops head_ops = { .round = note_gap };
@@ -101,15 +132,11 @@ int off_cpu_new(const struct off_cpu_setup *setup, struct off_cpu **ret, struct 
 	off_cpu->head.ops = &head_ops;
 	off_cpu->setup = *setup;
 	off_cpu->enabled = !setup->paused;
+	off_cpu->piece_ns = setup->overwritten ? PIECE_OVERWRITTEN : PIECE;
 	for (size_t i = 0; i < plan->count; i++)
 		if (plan->events[i].waits == WAIT_BLOCKED)
 			TRY(add_pair(off_cpu, i, err));
-	if (setup->target->kind == TARGET_TASKS)
-		TRY(target_list_threads(setup->target, &off_cpu->attached, err));
-	else if (setup->target->kind == TARGET_COMMAND &&
-		 thread_list_add(&off_cpu->attached, setup->target->command,
-				 setup->target->command) < 0)
-		return error_no_memory(err);
+	TRY(list_attached(setup->target, &off_cpu->attached, err));
 	if (!off_cpu->stacks)
 		notice("waits will have no stacks, since tasks are switched in the kernel: "
 		       "sampling "
@@ -144,10 +171,55 @@ struct stage *off_cpu_link(struct off_cpu *off_cpu, struct stage *next)
 	return stage_link(&off_cpu->head, next);
 }
 
+static int compare_tids(const void *left, const void *right)
+{
+	return ((const struct thread_id *)left)->tid - ((const struct thread_id *)right)->tid;
+}
+
+static bool is_listed(const struct thread_list *sorted, const struct thread_id *thread)
+{
+	return sorted->count &&
+	       bsearch(thread, sorted->items, sorted->count, sizeof(*thread), compare_tids);
+}
+
+static bool exists(const struct thread_id *thread)
+{
+	return tgkill(thread->pid, thread->tid, 0) == 0 || errno != ESRCH;
+}
+
+static int check_waiters_of(struct off_cpu *off_cpu, struct pair *pair, struct error *err)
+{
+	const char *cgroup = off_cpu->setup.plan->events[pair->first].cgroup;
+	AUTO(thread_list_done) struct thread_list waiting = { 0 };
+	AUTO(thread_list_done) struct thread_list members = { 0 };
+
+	if (waits_stage_list_threads(pair->stage, true, &waiting) < 0)
+		return error_no_memory(err);
+	if (cgroup && waiting.count)
+		TRY(sleepers_list(cgroup, &members, err));
+	if (members.count)
+		qsort(members.items, members.count, sizeof(*members.items), compare_tids);
+	/* The records of one that has only just woken and exited come before its mark. */
+	for (size_t i = 0; i < waiting.count; i++)
+		if (cgroup ? !is_listed(&members, &waiting.items[i]) : !exists(&waiting.items[i]))
+			TRY(waits_stage_mark(pair->stage, WAITS_THREAD_LEFT, off_cpu_now(off_cpu),
+					     (uint32_t)waiting.items[i].tid, err));
+	return 0;
+}
+
+int off_cpu_check_waiters(struct off_cpu *off_cpu, struct error *err)
+{
+	off_cpu->waiters_checked_at = off_cpu_now(off_cpu);
+	pair_for_each(pair, off_cpu) TRY(check_waiters_of(off_cpu, pair, err));
+	return 0;
+}
+
 int off_cpu_set_enabled(struct off_cpu *off_cpu, bool enabled, struct error *err)
 {
 	if (enabled == off_cpu->enabled)
 		return 0;
+	if (!enabled)
+		TRY(off_cpu_check_waiters(off_cpu, err));
 
 	uint64_t now = off_cpu_now(off_cpu);
 
@@ -167,7 +239,7 @@ static int list_threads(const struct off_cpu *off_cpu, struct pair *pair, struct
 	threads->count = 0;
 	if (target->kind == TARGET_CPUS)
 		return sleepers_list(event->cgroup, threads, err);
-	if (event->attr.perf.inherit && waits_stage_list_threads(pair->stage, threads) < 0)
+	if (waits_stage_list_threads(pair->stage, false, threads) < 0)
 		return error_no_memory(err);
 	for (size_t i = 0; i < off_cpu->attached.count; i++)
 		if (thread_list_add(threads, off_cpu->attached.items[i].pid,
@@ -179,7 +251,8 @@ static int list_threads(const struct off_cpu *off_cpu, struct pair *pair, struct
 static int look_at_next(struct off_cpu *off_cpu, struct pair *pair, struct error *err)
 {
 	struct thread_id thread = pair->threads.items[--pair->threads.count];
-	int rc = sleepers_look(thread, off_cpu->setup.ring_schema->events[pair->first],
+	size_t carrier = pair->first + off_cpu->setup.plan->events[pair->first + 1].unwound;
+	int rc = sleepers_look(thread, off_cpu->setup.ring_schema->events[carrier],
 			       &off_cpu->scratch, &off_cpu->samples);
 
 	if (rc == -ESRCH)
@@ -195,6 +268,8 @@ int off_cpu_find_sleepers(struct off_cpu *off_cpu, struct stage *unwinder, struc
 {
 	size_t looks = 0;
 
+	if (off_cpu_now(off_cpu) >= off_cpu->waiters_checked_at + off_cpu->piece_ns / 2)
+		TRY(off_cpu_check_waiters(off_cpu, err));
 	if (off_cpu->search_at && off_cpu->enabled && off_cpu_now(off_cpu) >= off_cpu->search_at) {
 		off_cpu->search_at = 0;
 		pair_for_each(pair, off_cpu) if (!proc_is_foreign())
@@ -247,8 +322,9 @@ void off_cpu_report(const struct off_cpu *off_cpu)
 {
 	struct waits_stats stats = off_cpu_stats(off_cpu);
 
-	notice("%s waits ended; threads were blocked for %s, and runnable without a CPU for %s",
-	       format_count(stats.waits).text, format_duration(stats.ns[WAIT_BLOCKED]).text,
+	notice("%s wait%s ended; threads were blocked for %s, and runnable without a CPU for %s",
+	       format_count(stats.waits).text, stats.waits == 1 ? "" : "s",
+	       format_duration(stats.ns[WAIT_BLOCKED]).text,
 	       format_duration(stats.ns[WAIT_RUNNABLE]).text);
 	if (stats.gap_ns)
 		notice("a ring was full for up to %s, whose waiting is left out; waits dropped or "

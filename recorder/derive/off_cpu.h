@@ -41,6 +41,11 @@ int off_cpu_set_enabled(struct off_cpu *off_cpu, bool enabled, struct error *err
  * the stages. Call it after a round. Returns 1 if there should be another round at once. */
 int off_cpu_find_sleepers(struct off_cpu *off_cpu, struct stage *unwinder, struct error *err);
 
+/* A thread is never seen to wake if it is moved out of its cgroup while it waits, or if it was
+ * already exiting when the events began. This drops such waits. Call it before the round that comes
+ * before a cut. */
+int off_cpu_check_waiters(struct off_cpu *off_cpu, struct error *err);
+
 /* Hands on all waiting up to the last round's horizon, before a file ends. */
 int off_cpu_cut(struct off_cpu *off_cpu, struct error *err);
 

@@ -7,6 +7,7 @@
 #include "common/file.h"
 #include "recorder/host/privilege.h"
 #include "recorder/host/proc.h"
+#include "recorder/host/target.h"
 
 #define STACK_COPY_MAX (60 * KIB) /* which leaves a record room for the rest */
 
@@ -36,13 +37,8 @@ static int list_members(const char *folder, struct thread_list *out)
 
 	if (rc == -ENOENT) /* cgroup v1 */
 		rc = file_read_text(&text, "%s/tasks", folder);
-	for (char *at = (char *)buf_text(&text); rc == 0 && *at;) {
-		pid_t tid = (pid_t)proc_take_number(&at, 10);
-		struct thread_owner owner;
-
-		rc = thread_owner(tid, &owner);
-		rc = rc < 0 ? unless_gone(rc) : thread_list_add(out, owner.pid, tid);
-	}
+	for (char *at = (char *)buf_text(&text); rc == 0 && *at;)
+		rc = thread_list_add(out, 0, (pid_t)proc_take_number(&at, 10));
 	return unless_gone(rc);
 }
 
@@ -75,7 +71,13 @@ int sleepers_list(const char *cgroup, struct thread_list *out, struct error *err
 	AUTO_CLOSE int fd = -1;
 
 	if (cgroup) {
-		TRY(fd = target_open_cgroup(cgroup, err));
+		struct error why;
+
+		fd = target_open_cgroup(cgroup, &why);
+		if (fd < 0 && unless_gone(fd))
+			*err = why;
+		if (fd < 0)
+			return unless_gone(fd);
 		buf_printf(&folders, "%s%c", descriptor_path(fd).text, 0);
 	}
 
@@ -130,9 +132,15 @@ static void find_place(struct sleeper *sleeper, size_t stack_size, struct buf *s
 int sleepers_look(struct thread_id thread, const struct schema_event *event, struct buf *scratch,
 		  struct buf *out)
 {
+	struct thread_owner owner = { thread.pid };
+
+	if (!thread.pid)
+		TRY(thread_owner(thread.tid, &owner));
+	thread.pid = owner.pid;
+
 	const struct perf_event_attr *attr = &event->attr.perf;
 	struct sleeper sleeper = { (uint32_t)thread.pid, (uint32_t)thread.tid,
-				   clock_ns(attr->clockid) };
+				   proc_record_clock(attr->clockid) };
 	struct proc_stat status;
 	int rc = proc_read_thread_stat(thread.pid, thread.tid, scratch, &status);
 

@@ -1,9 +1,12 @@
 /* recorder/derive/sleepers.h: which threads are asleep, and where, as far as /proc tells without
  * stopping them. Everything here blocks. */
 #pragma once
-#include "recorder/derive/waits.h"
+#include "common/error.h"
+#include "recorder/derive/sleeper_sample.h"
+#include "recorder/host/threads.h"
 
-/* Appends the threads of a cgroup, named as for -G, and of those below it; with NULL, all. */
+/* Appends the threads of a cgroup, named as for -G, and of those below it; with NULL, all.
+ * Those of a cgroup have a pid of 0, which sleepers_look() takes. */
 int sleepers_list(const char *cgroup, struct thread_list *out, struct error *err);
 
 /* Appends a sample of `event`, which may copy stacks, if the thread is asleep. `scratch` is for

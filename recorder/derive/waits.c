@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "recorder/events/bit_names.h"
+#include "recorder/derive/sleeper_sample.h"
 #include "recorder/tasks/timeline.h"
 
 #define SUM_INTERVAL NS_PER_SEC
@@ -21,8 +21,8 @@ struct mark_record {
 };
 
 /* Where a thread waits, and how long it has since its sums were last written. */
-struct place {
-	struct place *next; /* of the thread's */
+struct wait_place {
+	struct wait_place *next; /* of the thread's */
 	uint64_t key;
 	uint64_t ns[WAIT_KINDS];
 	uint64_t sample[]; /* ready but for its id, time and period */
@@ -42,9 +42,9 @@ struct waiter {
 	enum thread_state state;
 	enum wait_kind kind;
 	uint64_t since;
-	uint64_t cgroup;     /* of its latest sample */
-	struct place *place; /* of the wait that is open or about to be; NULL for no stack */
-	struct place *places;
+	uint64_t cgroup;          /* of its latest sample */
+	struct wait_place *place; /* of the wait that is open or about to be; NULL for no stack */
+	struct wait_place *places;
 	bool listed;                /* among the threads of its process that have sums */
 	struct waiter *next_of_pid; /* in that list */
 };
@@ -80,63 +80,19 @@ static void set_word(void *record, size_t offset, uint64_t value)
 	((uint64_t *)record)[offset / 8] = value;
 }
 
-static void add_registers(struct buf *out, uint64_t mask, const struct sleeper *sleeper)
-{
-	const uint64_t sp = REGISTERS_UNWIND & -REGISTERS_UNWIND, pc = REGISTERS_UNWIND ^ sp;
-
-	buf_add_u64(out, sleeper->stack_size ? PERF_SAMPLE_REGS_ABI_64 : PERF_SAMPLE_REGS_ABI_NONE);
-	for (; mask && sleeper->stack_size; mask &= mask - 1)
-		buf_add_u64(out, (mask & -mask) == sp   ? sleeper->sp
-				 : (mask & -mask) == pc ? sleeper->pc
-							: 0);
-}
-
-/* The period of 0 tells it from the kernel's. */
-void sleeper_add_sample(struct buf *out, const struct schema_event *event,
-			const struct sleeper *sleeper)
-{
-	const struct perf_event_attr *attr = &event->attr.perf;
-	size_t start = out->size;
-
-	buf_add_zeros(out, event->fixed_size);
-	buf_add_u64(out, sleeper->pc ? 2 : 0);
-	if (sleeper->pc)
-		buf_add(out, (uint64_t[]){ PERF_CONTEXT_USER, sleeper->pc }, 16);
-	if (attr->sample_type & PERF_SAMPLE_REGS_USER)
-		add_registers(out, attr->sample_regs_user, sleeper);
-	if (attr->sample_type & PERF_SAMPLE_STACK_USER)
-		buf_add_u64(out, sleeper->stack_size);
-	if (sleeper->stack_size) {
-		buf_add(out, sleeper->stack, sleeper->stack_size);
-		buf_add_u64(out, sleeper->stack_size);
-	}
-	if (attr->sample_type & PERF_SAMPLE_CGROUP)
-		buf_add_u64(out, sleeper->cgroup);
-	if (out->failed)
-		return;
-
-	struct perf_event_header *record = (void *)(out->data + start);
-
-	*record = (struct perf_event_header){ PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER,
-					      (uint16_t)(out->size - start) };
-	memcpy((char *)record + event->tid_at, (uint32_t[]){ sleeper->pid, sleeper->tid }, 8);
-	set_word(record, event->id_at, event->ids[0]);
-	set_word(record, event->time_at, sleeper->time);
-}
-
-static const struct perf_event_header *sample_of(const struct place *place)
+static const struct perf_event_header *sample_of(const struct wait_place *place)
 {
 	return record_at(place->sample, 0);
 }
 
 /* The chain's length, and then the chain. */
-static const uint64_t *chain_of(const struct waits *waits, const struct place *place)
+static const uint64_t *chain_of(const struct waits *waits, const struct wait_place *place)
 {
 	return place->sample + waits->events[WAIT_BLOCKED]->fixed_size / 8;
 }
 
 /* The kernel's IP is always in the scheduler, so it stays only above kernel frames. */
-static void set_ip(const struct waits *waits, struct place *place)
+static void set_ip(const struct waits *waits, struct wait_place *place)
 {
 	const uint64_t *chain = chain_of(waits, place);
 	bool in_kernel = chain[0] > 1 && chain[1] == PERF_CONTEXT_KERNEL;
@@ -146,14 +102,14 @@ static void set_ip(const struct waits *waits, struct place *place)
 		in_kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER;
 }
 
-static struct place *find_place(struct waits *waits, struct waiter *thread,
-				const struct perf_event_header *record)
+static struct wait_place *find_place(struct waits *waits, struct waiter *thread,
+				     const struct perf_event_header *record)
 {
 	const struct schema_event *event = waits->events[WAIT_BLOCKED];
 	const void *body = record_at(record, event->fixed_size);
 	size_t size = record->size - event->fixed_size;
 	uint64_t ids = record_u64(record, event->tid_at), key = hash_bytes(body, size) ^ ids;
-	struct place *place;
+	struct wait_place *place;
 
 	/* Removing a key may hide the next, which only costs a second place for one stack. */
 	for (; (place = hashmap_get(&waits->places, key)); key++)
@@ -178,7 +134,7 @@ static struct place *find_place(struct waits *waits, struct waiter *thread,
 	return place;
 }
 
-static struct place *stackless_place(struct waits *waits, struct waiter *thread)
+static struct wait_place *stackless_place(struct waits *waits, struct waiter *thread)
 {
 	buf_clear(&waits->scratch);
 	sleeper_add_sample(&waits->scratch, waits->events[WAIT_BLOCKED],
@@ -187,7 +143,7 @@ static struct place *stackless_place(struct waits *waits, struct waiter *thread)
 	return waits->failed ? NULL : find_place(waits, thread, record_at(waits->scratch.data, 0));
 }
 
-static void write_sample(struct waits *waits, const struct place *place, enum wait_kind kind,
+static void write_sample(struct waits *waits, const struct wait_place *place, enum wait_kind kind,
 			 uint64_t ns)
 {
 	const struct schema_event *event = waits->events[kind];
@@ -203,7 +159,7 @@ static void write_sample(struct waits *waits, const struct place *place, enum wa
 	waits->stats.stackless_ns += place->sample[event->ip_at / 8] ? 0 : ns;
 }
 
-static void write_sums_of(struct waits *waits, struct place *place)
+static void write_sums_of(struct waits *waits, struct wait_place *place)
 {
 	write_sample(waits, place, WAIT_BLOCKED, place->ns[WAIT_BLOCKED]);
 	write_sample(waits, place, WAIT_RUNNABLE, place->ns[WAIT_RUNNABLE]);
@@ -213,7 +169,7 @@ static void write_sums_of(struct waits *waits, struct place *place)
 /* Keeps only the place that the thread is in. */
 static void write_sums(struct waits *waits, struct waiter *thread)
 {
-	for (struct place *place = thread->places, *next; place; place = next) {
+	for (struct wait_place *place = thread->places, *next; place; place = next) {
 		next = TAKE(place->next);
 		write_sums_of(waits, place);
 		if (place == thread->place)
@@ -233,7 +189,7 @@ static bool is_waiting(const struct waiter *thread)
 static void charge(struct waits *waits, struct waiter *thread, uint64_t time)
 {
 	uint64_t ns = time - MIN(time, thread->since);
-	struct place *place = thread->place ?: stackless_place(waits, thread);
+	struct wait_place *place = thread->place ?: stackless_place(waits, thread);
 
 	thread->since += ns;
 	if (!place)
@@ -337,6 +293,12 @@ static void apply_mark(struct waits *waits, const struct mark_record *record)
 		if (thread && thread->state == THREAD_UNKNOWN)
 			end_thread(waits, thread);
 		break;
+	case WAITS_THREAD_LEFT:
+		if (!thread || !is_waiting(thread))
+			break;
+		waits->stats.dropped++;
+		set_state(thread, THREAD_UNKNOWN, 0);
+		break;
 	}
 }
 
@@ -384,7 +346,7 @@ static void apply_switch(struct waits *waits, struct waiter *thread, uint16_t mi
 {
 	if (misc & PERF_RECORD_MISC_SWITCH_OUT) {
 		/* Its sample came just before, unless that was lost. */
-		struct place *place = thread->state == THREAD_RUNNING ? thread->place : NULL;
+		struct wait_place *place = thread->state == THREAD_RUNNING ? thread->place : NULL;
 
 		waits->stats.dropped += thread->state == THREAD_WAITING;
 		set_state(thread, THREAD_WAITING, time);
@@ -400,7 +362,7 @@ static void apply_switch(struct waits *waits, struct waiter *thread, uint16_t mi
 	set_state(thread, THREAD_RUNNING, time);
 }
 
-static bool place_lies_in(const struct waits *waits, const struct place *place,
+static bool place_lies_in(const struct waits *waits, const struct wait_place *place,
 			  const struct mmap_record *mapping)
 {
 	const uint64_t *chain = chain_of(waits, place);
@@ -416,7 +378,7 @@ static void apply_mapping(struct waits *waits, const struct mmap_record *mapping
 {
 	for (const struct waiter *thread = hashmap_get(&waits->summing, mapping->pid); thread;
 	     thread = thread->next_of_pid)
-		for (struct place *place = thread->places; place; place = place->next)
+		for (struct wait_place *place = thread->places; place; place = place->next)
 			if (place_lies_in(waits, place, mapping))
 				write_sums_of(waits, place);
 }
@@ -432,8 +394,12 @@ static void apply_sideband(struct waits *waits, const struct perf_event_header *
 		return;
 	}
 
-	struct waiter *thread = find_thread(
-		waits, task->pid, record->type == PERF_RECORD_COMM ? comm->tid : task->tid);
+	uint32_t tid = record->type == PERF_RECORD_COMM ? comm->tid : task->tid;
+
+	if (!waits->setup.follows_forks && !hashmap_get(&waits->threads, tid))
+		return;
+
+	struct waiter *thread = find_thread(waits, task->pid, tid);
 
 	if (!thread)
 		return;
@@ -554,9 +520,10 @@ static int waits_records(struct stage *stage, const void *data, size_t size, str
 
 	record_for_each(record, data, size) {
 		const struct schema_event *event = record_event(waits->setup.schema, record);
-		bool taken = record->type == PERF_RECORD_SAMPLE
-				     ? event == waits->events[WAIT_BLOCKED]
-				     : event == waits->events[WAIT_RUNNABLE] && is_switch(record);
+		bool sample = record->type == PERF_RECORD_SAMPLE;
+		bool taken = event == waits->events[WAIT_RUNNABLE]
+				     ? sample || is_switch(record)
+				     : sample && event == waits->events[WAIT_BLOCKED];
 
 		if (!taken && !(is_sideband_of_tasks(record) && record_is_whole(event, record)))
 			continue;
@@ -642,12 +609,12 @@ const struct waits_stats *waits_stage_stats(const struct stage *stage)
 	return &waits_of(stage)->stats;
 }
 
-int waits_stage_list_threads(const struct stage *stage, struct thread_list *out)
+int waits_stage_list_threads(const struct stage *stage, bool only_waiting, struct thread_list *out)
 {
 	hashmap_for_each(slot, &waits_of(stage)->threads) {
 		const struct waiter *thread = slot->value;
 
-		if (thread->state != THREAD_DEAD)
+		if (only_waiting ? is_waiting(thread) : thread->state != THREAD_DEAD)
 			TRY(thread_list_add(out, (pid_t)thread->pid, (pid_t)thread->tid));
 	}
 	return 0;

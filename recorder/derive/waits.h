@@ -23,7 +23,7 @@ struct waits_setup {
 	uint64_t thresh_ns;          /* shorter waits are summed */
 	uint64_t piece_ns;           /* a wait that has been open for so long is written so far */
 	uint32_t own_pid;            /* whose waits are left out */
-	bool in_cgroup;
+	bool follows_forks, in_cgroup;
 	bool paused;
 };
 
@@ -39,28 +39,16 @@ enum waits_mark {
 	WAITS_GAP_BEGINS, /* switches may be missing from here on; gaps may overlap */
 	WAITS_GAP_ENDS,
 	WAITS_THREAD_GONE,
+	WAITS_THREAD_LEFT, /* unseen, at some time before */
 };
 
-/* `tid` is for the last of them. */
+/* `tid` is for the last two. */
 int waits_stage_mark(struct stage *stage, enum waits_mark mark, uint64_t time, uint32_t tid,
 		     struct error *err);
 
-/* Appends the threads that had not exited by the last horizon. Returns 0 or -ENOMEM. */
-int waits_stage_list_threads(const struct stage *stage, struct thread_list *out);
+/* Appends the threads that had not exited by the last horizon, or only those that were then
+ * waiting. Returns 0 or -ENOMEM. */
+int waits_stage_list_threads(const struct stage *stage, bool only_waiting, struct thread_list *out);
 
 /* Hands on all waiting up to the last horizon, that of the open waits too. */
 int waits_stage_cut(struct stage *stage, struct error *err);
-
-/* A sample of the pair's first event, made by lrec. Given to the stage, it says that the thread is
- * asleep there. If the thread has not switched since the last resumption or gap, it has been ever
- * since. */
-struct sleeper {
-	uint32_t pid, tid;
-	uint64_t time, cgroup;
-	uint64_t pc, sp; /* in user space; 0 if they are not known */
-	const void *stack;
-	size_t stack_size; /* a multiple of 8 */
-};
-
-void sleeper_add_sample(struct buf *out, const struct schema_event *event,
-			const struct sleeper *sleeper);

@@ -122,7 +122,7 @@ static int add_embedder(struct pipeline *pipeline, const struct target *target, 
 	const struct sideband_options *options = &pipeline->settings->sideband;
 	struct embed_setup setup = { derived_schema(pipeline), target, options->buildid_dir,
 				     options->embed_memory ?: EMBED_MEMORY_DEFAULT,
-				     stacks_are_unwound(pipeline->stacks) };
+				     plan_unwinds_samples(pipeline->plan) };
 
 	TRY(embed_new(&setup, &pipeline->embed, err));
 	prepend(&pipeline->drain, embed_stage(pipeline->embed));
@@ -302,8 +302,12 @@ int pipeline_set_enabled(struct pipeline *pipeline, const char *name, bool enabl
 
 int pipeline_stop(struct pipeline *pipeline, struct error *err)
 {
-	int rc = pipeline->off_cpu ? off_cpu_set_enabled(pipeline->off_cpu, false, err) : 0;
+	/* Who is waiting must be known before the waiters are checked. */
+	int rc = pipeline->off_cpu ? pipeline_drain(pipeline, output_room(pipeline->output), err)
+				   : 0;
 
+	if (pipeline->off_cpu && rc == 0)
+		rc = off_cpu_set_enabled(pipeline->off_cpu, false, err);
 	counters_stop(pipeline->counters);
 	return rc;
 }
@@ -442,8 +446,10 @@ int pipeline_end_interval(struct pipeline *pipeline, struct error *err)
 
 int pipeline_switch(struct pipeline *pipeline, struct outcome *outcome, struct error *err)
 {
+	if (pipeline->off_cpu)
+		TRY(off_cpu_check_waiters(pipeline->off_cpu, err));
 	/* The last round's newest samples are unwound only once another has vouched for them. */
-	if (stacks_are_unwound(pipeline->stacks))
+	if (stacks_are_unwound(pipeline->stacks) || pipeline->off_cpu)
 		TRY(pipeline_drain(pipeline, output_room(pipeline->output), err));
 	if (pipeline->identifier)
 		TRY(identify_stage_catch_up(pipeline->identifier, err));

@@ -1,6 +1,7 @@
 #include "recorder/engine/settings.h"
 
 #include "recorder/host/perf_event.h"
+#include "recorder/images/libdw.h"
 #include "recorder/sideband/sideband.h"
 
 /* Returns 0 or -errno. */
@@ -20,6 +21,11 @@ static bool kernel_is_barred(void)
 	int rc = try_on_self(&attr);
 
 	return rc == -EACCES || rc == -EPERM;
+}
+
+static bool libdw_is_there(void)
+{
+	return libdw_load(&(struct error){ 0 }) == 0;
 }
 
 static bool kernel_cannot_defer(void)
@@ -43,6 +49,7 @@ struct plan_scope capture_scope(const struct capture_settings *settings,
 		.needs_time = output_options_segmented(&settings->output) ||
 			      settings->output.compact_ns || off_cpu,
 		.kernel_barred = off_cpu && kernel_is_barred(),
+		.can_unwind = libdw_is_there,
 		.cannot_defer = kernel_cannot_defer,
 		.sideband_asked = sideband_kinds_asked(&settings->sideband),
 		.sideband_written = sideband_kinds_written(&settings->sideband),

@@ -48,6 +48,8 @@ static int add_pair(const struct event_options *options, const struct plan_scope
 	attr->enable_on_exec &= !scope->delayed;
 	attr->inherit = scope->target->inherit && !scope->target->per_thread;
 
+	attr->sample_type |= PERF_SAMPLE_PERIOD | cgroup_field;
+
 	struct event switches = event;
 
 	switches.waits = WAIT_RUNNABLE;
@@ -56,7 +58,14 @@ static int add_pair(const struct event_options *options, const struct plan_scope
 	event.unwound = graph.mode == CALL_GRAPH_UNWIND;
 	call_graph_apply(&graph, attr);
 	attr->sample_max_stack = MIN(graph.depth, drafts->items->event.attr.perf.sample_max_stack);
-	attr->sample_type |= PERF_SAMPLE_PERIOD | cgroup_field;
+	/* /proc gives no frame pointer, so a sleeper's callers can only be unwound. */
+	if (!event.unwound && scope->target->kind == TARGET_TASKS && scope->can_unwind &&
+	    scope->can_unwind()) {
+		switches.unwound = true;
+		call_graph_apply(&(struct call_graph){ CALL_GRAPH_UNWIND, STACK_SIZE_DEFAULT },
+				 &switches.attr.perf);
+		switches.attr.perf.sample_max_stack = attr->sample_max_stack;
+	}
 	attr->exclude_callchain_kernel = !options->off_cpu.kernel || scope->kernel_barred;
 	if (!scope->kernel_barred) {
 		attr->config = PERF_COUNT_SW_CONTEXT_SWITCHES;
@@ -114,4 +123,11 @@ const char *off_cpu_derived_name(const struct perf_event_attr *attr)
 	if (attr->config1 == WAIT_BLOCKED)
 		return OFF_CPU_BLOCKED;
 	return attr->config1 == WAIT_RUNNABLE ? OFF_CPU_RUNNABLE : NULL;
+}
+
+bool off_cpu_is_perfs(const struct schema_event *event)
+{
+	return event->attr.perf.type == PERF_TYPE_SOFTWARE &&
+	       event->attr.perf.config == PERF_COUNT_SW_BPF_OUTPUT &&
+	       strcmp(event->name, OFF_CPU_BLOCKED) == 0;
 }

@@ -1,7 +1,8 @@
 /* recorder/events/off_cpu.h: the events of --off-cpu, as the kernel has them and as a file does.
  * They come in pairs, one for each cgroup. For the kernel, the first samples each task that leaves
- * a CPU, and the second is a dummy that carries the SWITCH records. In the file they have one
- * layout, and their periods are nanoseconds. */
+ * a CPU, and the second is a dummy that carries the SWITCH records. If that is `unwound`, it is for
+ * the samples that lrec makes of sleeping threads. In the file they have one layout, and their
+ * periods are nanoseconds. */
 #pragma once
 #include "common/schema.h"
 #include "recorder/events/draft.h"
@@ -18,3 +19,6 @@ union attr off_cpu_file_attr(const union attr *sampler, enum wait_kind kind);
 
 /* The name of a file's event that lrec derived, known by its attr alone; or NULL. */
 const char *off_cpu_derived_name(const struct perf_event_attr *attr);
+
+/* Whether it is the event of perf record --off-cpu, whose sums all come at the file's end. */
+bool off_cpu_is_perfs(const struct schema_event *event);

@@ -227,6 +227,14 @@ bool plan_unwinds(const struct plan *plan)
 	return false;
 }
 
+bool plan_unwinds_samples(const struct plan *plan)
+{
+	for (size_t i = 0; i < plan->count; i++)
+		if (plan->events[i].unwound && plan->events[i].waits != WAIT_RUNNABLE)
+			return true;
+	return false;
+}
+
 bool plan_waits(const struct plan *plan)
 {
 	for (size_t i = 0; i < plan->count; i++)

@@ -26,6 +26,7 @@ struct plan_scope {
 	bool kernel_build_ids;     /* ask for attr.build_id, unless the options say otherwise */
 	bool needs_time;    /* a stage orders records, so --per-thread samples have a time too */
 	bool kernel_barred; /* lrec may not sample the kernel; known only for --off-cpu */
+	bool (*can_unwind)(void);   /* whether the library for that is there; may be NULL */
 	bool (*cannot_defer)(void); /* whether the kernel lacks deferred call chains; may be NULL */
 };
 
@@ -95,6 +96,9 @@ void plan_done(struct plan *plan);
 
 /* If so, the kernel sends every kind of sideband, with times, whatever the scope asks for. */
 bool plan_unwinds(const struct plan *plan);
+
+/* The same, not counting the few stacks that --off-cpu reads from sleeping threads. */
+bool plan_unwinds_samples(const struct plan *plan);
 
 /* Whether it has the events of --off-cpu, or samples whose user chains come later. Then too the
  * kernel sends every kind of sideband. */

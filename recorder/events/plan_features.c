@@ -5,6 +5,7 @@
 #include "recorder/events/plan.h"
 #include "recorder/events/pmu.h"
 #include "recorder/events/tracepoint.h"
+#include "recorder/host/proc.h"
 
 static int add_tracing_data(const struct plan *plan, struct features *features, struct error *err)
 {
@@ -58,7 +59,7 @@ static void add_groups(const struct plan *plan, struct features *features)
 static void add_clock(clockid_t clock, struct features *features)
 {
 	struct clock_feature moment = { 1, (uint32_t)clock, clock_ns(CLOCK_REALTIME),
-					clock_ns(clock) };
+					proc_record_clock(clock) };
 	struct timespec resolution = { 0 };
 
 	clock_getres(clock, &resolution);

@@ -49,6 +49,39 @@ bool proc_is_foreign(void)
 	return foreign;
 }
 
+static uint64_t monotonic_shift, boottime_shift; /* they wrap if they are negative */
+
+static uint64_t shift_of(const char *text, const char *clock)
+{
+	char *at = strstr(text, clock);
+
+	if (!at)
+		return 0;
+
+	uint64_t seconds = strtoull(at + strlen(clock), &at, 10);
+
+	return seconds * NS_PER_SEC + strtoull(at, NULL, 10);
+}
+
+static void read_shifts(void)
+{
+	AUTO(buf_done) struct buf text = { 0 };
+
+	file_read_text(&text, "/proc/self/timens_offsets");
+	monotonic_shift = shift_of(buf_text(&text), "monotonic");
+	boottime_shift = shift_of(buf_text(&text), "boottime");
+}
+
+uint64_t proc_record_clock(clockid_t clock)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, read_shifts);
+	if (clock == CLOCK_MONOTONIC || clock == CLOCK_MONOTONIC_RAW)
+		return clock_ns(clock) - monotonic_shift;
+	return clock_ns(clock) - (clock == CLOCK_BOOTTIME ? boottime_shift : 0);
+}
+
 static int walk_begin(const char *path, struct proc_walk *ret)
 {
 	ret->folder = opendir(path);

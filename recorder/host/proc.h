@@ -13,6 +13,9 @@ bool proc_in_child_pid_namespace(void);
  * records and system calls. */
 bool proc_is_foreign(void);
 
+/* The time on a clock as records have it, which no time namespace shifts. */
+uint64_t proc_record_clock(clockid_t clock);
+
 /* A walk that failed to begin is empty. */
 struct proc_walk {
 	DIR *folder;

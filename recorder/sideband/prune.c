@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 
 #include "common/sideband_kinds.h"
+#include "recorder/events/off_cpu.h"
 #include "recorder/sideband/describe.h"
 #include "recorder/sideband/sample_log.h"
 #include "recorder/tasks/timeline.h"
@@ -56,9 +57,8 @@ const char *prune_refusal(const struct schema *schema)
 			return "its records have no timestamps";
 		if (!event->tid_at)
 			return "its samples have no process ids";
-		if (event->attr.perf.sample_type & PERF_SAMPLE_RAW &&
-		    !strcmp(event->name, "offcpu-time"))
-			return "its waits have their tasks and stacks in raw data";
+		if (off_cpu_is_perfs(event))
+			return "perf writes its waits after their tasks have gone";
 		sampling |= event->attr.perf.sample_period && !schema_event_is_dummy(event);
 	}
 	return sampling ? NULL : "it has no sampling event";
@@ -720,20 +720,13 @@ static void log_other(struct pruner *pruner, const struct schema_event *event,
 		      const struct perf_event_header *record)
 {
 	if (record->type != PERF_RECORD_SWITCH && record->type != PERF_RECORD_SWITCH_CPU_WIDE &&
-	    record->type != PERF_RECORD_READ && record->type != PERF_RECORD_ITRACE_START &&
-	    record->type != PERF_RECORD_CALLCHAIN_DEFERRED)
+	    record->type != PERF_RECORD_READ && record->type != PERF_RECORD_ITRACE_START)
 		return;
 
 	struct record_origin origin = record_origin(event, record);
-	const uint64_t *body = (const uint64_t *)(record + 1);
 	size_t words = (size_t)(record->size - event->trailer_size) / 8 - 1;
 
-	/* A cookie and a length come before a deferred chain. */
-	if (record->type == PERF_RECORD_CALLCHAIN_DEFERRED && words > 2)
-		sample_log_add(&pruner->samples, origin.pid, origin.time, body + 2,
-			       MIN(body[1], words - 2));
-	else
-		sample_log_add(&pruner->samples, origin.pid, origin.time, NULL, 0);
+	sample_log_add(&pruner->samples, origin.pid, origin.time, NULL, 0);
 	if (record->type == PERF_RECORD_SWITCH_CPU_WIDE && words)
 		sample_log_add(&pruner->samples, task_record_pid(record), origin.time, NULL, 0);
 }

@@ -156,7 +156,7 @@ void stacks_mark_version(const struct stacks *stacks, struct features *features)
 {
 	if (stacks->trimmer)
 		version_add_word(features, "trimmed");
-	if (stacks->unwinder)
+	if (plan_unwinds_samples(stacks->setup.plan))
 		version_add_word(features, "unwound");
 }
 

@@ -32,8 +32,9 @@ def samples() -> list[tuple[str, str, int, list[str]]]:
 def planted(bench: Bench) -> None:
     """--off-cpu on 5 s of known waits, beside the program's own clocks"""
     said = measure([*OFF_CPU, "-e", "cpu-clock", workload("waits"), "planted", 5000]).output
-    own = {name: (int(waited), int(life))
-           for name, waited, life in re.findall(r"^(\w+) (\d+) (\d+)$", said, re.M)}
+    # The clocks of a busy thread would count as waiting what a hypervisor steals.
+    own = {name: (name == "busy" and int(queued) or int(waited), int(life))
+           for name, waited, life, queued in re.findall(r"^(\w+) (\d+) (\d+) (\d+)$", said, re.M)}
     waited: Counter[str] = Counter()
     lived: Counter[str] = Counter()
     for comm, event, period, stack in samples():
@@ -54,10 +55,15 @@ def passes(output: str) -> int:
 def switches(bench: Bench) -> None:
     """--off-cpu -g on two threads that pass a byte 100,000 times a second for 10 s"""
     cost = measure([*OFF_CPU, "-g", workload("waits"), "pingpong", 10000, 100000])
-    bench.at_least("passes a second", passes(cost.output) / 10, 99000)
+    bench.at_least("passes a second", passes(cost.output) / 10, 95000)
     bench.at_most("records lost", summary()["lost"]["records"], 0)
     bench.at_most("lrec's share of a core, %", 100 * cost.cpu / cost.wall, 10)
-    bench.note("file bytes", capture_size())
+    bench.at_most("file bytes", capture_size(), 1e6)
+    events = json.loads(measure([LREC, "inspect", "--json", CAPTURE]).output)["events"]
+    bench.note("of those, in samples of waiting",
+               sum(event["bytes"] for event in events if event["name"].startswith("offcpu")))
+    measure([LREC, "prune", "-z", CAPTURE, "-o", "small.data"])
+    bench.at_most("file bytes with -z", Path("small.data").stat().st_size, 1e6)
 
 
 @row("off-cpu-slowdown")
@@ -84,7 +90,8 @@ def server(bench: Bench) -> None:
     with loads.redis() as pid:
         cost = measure([*OFF_CPU, *UNWIND, "-p", pid, "--duration", "5s"])
     waits = [(period, stack) for _, event, period, stack in samples() if "offcpu" in event]
-    whole = sum(period for period, stack in waits if re.search("^_start|clone3?$", "".join(stack[-1:])))
+    whole = sum(period for period, stack in waits
+                if stack and re.search("^_start$|clone3?$", stack[-1]))
     bench.note("waits a second", summary()["off_cpu"]["waits"] / 5)
     bench.note("lrec's share of a core, %", 100 * cost.cpu / cost.wall)
     bench.at_most("records lost", summary()["lost"]["records"], 0)

@@ -116,6 +116,7 @@ def test_record(sweep, workload):
     "-g --compact",
     "--call-graph=unwind,1024", *in_full_sweep(
         "--call-graph=dwarf,1024 --summary=s.json", "--call-graph=unwind,1024 --summary=s.json",
+        "--off-cpu", "--call-graph=fp,defer",
         "-z --threads=2 -o -", "--per-thread", "--max-size=1M --no-prune",
         "--buildid-all --tail-synthesize --namespaces -v")])
 def test_record_with(sweep_recording, workload, options):
@@ -138,7 +139,8 @@ def test_record_shipping(sweep_recording, workload):
                     TOUCHES)
 
 
-@pytest.mark.parametrize("target", ["-p {}", *in_full_sweep("-t {}", "-a --all-cgroups")])
+@pytest.mark.parametrize("target", [
+    "-p {}", *in_full_sweep("-t {}", "-a --all-cgroups", "--off-cpu -p {}")])
 def test_record_running(sweep_recording, shell, target):
     if "-a" in target:
         needs.system_wide()

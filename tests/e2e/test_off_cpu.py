@@ -1,13 +1,16 @@
 """--off-cpu, --latency and --call-graph fp,defer. Expected times come from the workload's own
 clocks, or from lrec's, so that load moves both sides alike."""
 import os
+import re
 import signal
+import struct
 import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
+import handmade
 from harness import needs, perfdata
 from harness.production import Control, segments, start_ready, switch
 from harness.scenes import summary
@@ -128,11 +131,58 @@ def test_threads_that_were_asleep_before_the_capture(lrec, shell, perf, workload
     assert any(comm == "left" and stack for comm, *_, stack in scripted(perf, allow="."))
 
 
-def test_a_sleeper_is_unwound(lrec, shell, perf, workload):
+@pytest.mark.parametrize("options", [[], UNWIND, ["--per-thread", "--all-cgroups"]], ids=" ".join)
+def test_a_sleeper_is_unwound(lrec, shell, perf, workload, options):
     process, _ = start_deadlock(shell, workload)
-    lrec(*OFF_CPU, *UNWIND, "--duration=50ms", "-p", process.pid)
+    lrec(*OFF_CPU, *options, "--duration=50ms", "-p", process.pid)
     assert under(scripted(perf), "lock_both") > 2 * 40 * MS
     assert summary()["off_cpu"]["found_asleep"] == 3
+    assert ("unwound" in perfdata.load().features["VERSION"]) == (options == UNWIND)
+
+
+def test_a_time_namespace_does_not_shift_the_waits(lrec, shell, workload):
+    shifted = [needs.program("unshare"), "-T", "--fork", "--monotonic", 1000]
+    needs.that(shell.run(*shifted, "true", status=None).returncode == 0, "no time namespaces")
+    lrec(*OFF_CPU, "--duration=100ms", workload("waits"), "deadlock", via=shifted)
+    assert 0 < max(by_thread(perfdata.load()).values()) < duration() + 100 * MS
+
+
+def test_a_wait_is_dropped_when_its_thread_leaves_the_cgroup(lrec, shell, workload):
+    needs.root()
+    needs.that(own_cgroup(), "there is no cgroup v2 to record")
+    mount = re.search(r"(\S+) cgroup2 ", Path("/proc/mounts").read_text())
+    outer = Path(f"{mount[1]}{own_cgroup()}") if mount else None
+    needs.that(outer and os.access(outer, os.W_OK), "no cgroup can be made")
+    (leaver, _), (stayer, _) = (start_deadlock(shell, workload) for _ in range(2))
+    inner = outer / f"lrec-test-{os.getpid()}"
+    inner.mkdir()
+    try:
+        for process in (leaver, stayer):
+            (inner / "cgroup.procs").write_text(str(process.pid))
+        control = Control()
+        recorder = start_ready(lrec, *OFF_CPU, control.option, "-a", "-G",
+                               f"{own_cgroup()}/{inner.name}")
+        control.send("ping\n")
+        control.send("ping\n")
+        (outer / "cgroup.procs").write_text(str(leaver.pid))
+        control.send("stop\n")
+        recorder.wait(0)
+    finally:
+        leaver.close()
+        stayer.close()
+        inner.rmdir()
+    waiting = {sample.pid for sample in perfdata.load().samples if sample.attr.name == BLOCKED}
+    assert waiting == {stayer.pid} and summary()["off_cpu"]["dropped"] == 3
+
+
+def test_prune_keeps_what_the_waits_of_perf_need(lrec):
+    data = handmade.comm(100, b"gone") + handmade.samples(0, 3)
+    event = handmade.attr(config=10)
+    names = struct.pack("=II", 1, len(event)) + event + struct.pack("=I", 1)
+    names += handmade.string(BLOCKED.encode()) + struct.pack("=Q", handmade.ID)
+    Path("theirs.data").write_bytes(handmade.file(data, {12: names}, event))
+    assert "all sideband is kept" in lrec("prune", "theirs.data", "-o", "perf.data").stderr
+    assert "timeless" in lrec("prune", "--compact", "theirs.data", "-o", "x", status=None).stderr
 
 
 def test_time_while_disabled_is_no_wait(lrec, shell, workload):

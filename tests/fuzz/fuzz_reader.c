@@ -8,6 +8,7 @@
 #include "recorder/commands/inspect/recovery.h"
 #include "recorder/commands/inspect/views.h"
 #include "recorder/compact/compact.h"
+#include "recorder/derive/deferred.h"
 #include "recorder/sideband/prune.h"
 
 /* zstd expands up to 32,768 times, which is slow here and finds nothing new. */
@@ -91,8 +92,8 @@ static void prune(int fd)
 	stage_free_chain(pruner);
 }
 
-static int check_folded(struct stage *stage UNUSED, const void *data, size_t size,
-			struct error *err UNUSED)
+static int check_sizes(struct stage *stage UNUSED, const void *data, size_t size,
+		       struct error *err UNUSED)
 {
 	record_for_each(record, data, size)
 		if (!record->size || record->size % 8)
@@ -102,7 +103,7 @@ static int check_folded(struct stage *stage UNUSED, const void *data, size_t siz
 
 static void compact(int fd)
 {
-	static const struct stage_ops ops = { .records = check_folded };
+	static const struct stage_ops ops = { .records = check_sizes };
 	AUTO(reader_release) struct reader *reader = NULL;
 	struct compact_setup setup = { .interval_ns = NS_PER_MS, .stacks_cap = 4 * KIB };
 	struct stage end = { &ops }, *compactor;
@@ -116,6 +117,21 @@ static void compact(int fd)
 	compactor->next = &end;
 	reader_run(reader, compactor, &err);
 	stage_free_chain(compactor);
+}
+
+static void join_deferred(int fd)
+{
+	static const struct stage_ops ops = { .records = check_sizes };
+	AUTO(reader_release) struct reader *reader = NULL;
+	struct stage end = { &ops }, *joiner;
+	struct error err;
+
+	if (reader_open_fd(fd, "input", 0, &reader, &err) < 0 ||
+	    deferred_stage_new(&reader_capture(reader)->schema, 0, &joiner, &err) < 0)
+		return;
+	joiner->next = &end;
+	reader_run(reader, joiner, &err);
+	stage_free_chain(joiner);
 }
 
 static void salvage(int fd)
@@ -144,6 +160,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		inspect(fd);
 		prune(fd);
 		compact(fd);
+		join_deferred(fd);
 	}
 	salvage(fd);
 	return 0;

@@ -1,6 +1,7 @@
 /* waits planted MS | calm MS | deadlock | pingpong MS [PASSES_A_SECOND]
  * Threads that wait in known ways. Each has its job as its name, and ends by printing that, then
- * the nanoseconds that it waited in plant_NAME() by its own clocks, and those that it was there. */
+ * the nanoseconds that it waited in plant_NAME() by its own clocks, those that it was there, and
+ * those that it was in a run queue. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <pthread.h>
@@ -145,21 +146,36 @@ NAMED static void do_pong(void)
 		check(write(back[1], &byte, 1) == 1, "pong");
 }
 
-/* All that a thread does not spend on a CPU, it waits. */
-#define JOB(name)                                                             \
-	NAMED static void *plant_##name(void *unused)                         \
-	{                                                                     \
-		uint64_t start = read_clock(CLOCK_MONOTONIC);                 \
-		uint64_t cpu = read_clock(CLOCK_THREAD_CPUTIME_ID);           \
-                                                                              \
-		prctl(PR_SET_NAME, #name);                                    \
-		do_##name();                                                  \
-		cpu = read_clock(CLOCK_THREAD_CPUTIME_ID) - cpu;              \
-                                                                              \
-		uint64_t life = read_clock(CLOCK_MONOTONIC) - start;          \
-                                                                              \
-		printf(#name " %" PRIu64 " %" PRIu64 "\n", life - cpu, life); \
-		return unused;                                                \
+/* The scheduler's own count of the thread's time in a run queue. */
+static uint64_t queued_ns(void)
+{
+	char text[96] = "", *second;
+	int fd = open("/proc/thread-self/schedstat", O_RDONLY);
+
+	if (fd < 0)
+		return 0;
+	check(read(fd, text, sizeof(text) - 1) > 0, "schedstat");
+	close(fd);
+	second = strchr(text, ' ');
+	return second ? strtoull(second, NULL, 10) : 0;
+}
+
+/* All that a thread does not spend on a CPU, it waits, unless a hypervisor has taken the CPU. */
+#define JOB(name)                                                                         \
+	NAMED static void *plant_##name(void *unused)                                     \
+	{                                                                                 \
+		uint64_t start = read_clock(CLOCK_MONOTONIC);                             \
+		uint64_t cpu = read_clock(CLOCK_THREAD_CPUTIME_ID), queued = queued_ns(); \
+                                                                                          \
+		prctl(PR_SET_NAME, #name);                                                \
+		do_##name();                                                              \
+		cpu = read_clock(CLOCK_THREAD_CPUTIME_ID) - cpu;                          \
+                                                                                          \
+		uint64_t life = read_clock(CLOCK_MONOTONIC) - start;                      \
+                                                                                          \
+		printf(#name " %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", life - cpu, life,  \
+		       queued_ns() - queued);                                             \
+		return unused;                                                            \
 	}
 
 JOB(sleep)

@@ -9,7 +9,7 @@ MS = 10**6
 
 def measured(text):
     """The nanoseconds that each thread of the workload says it waited."""
-    return {name: int(ns) for name, ns in re.findall(r"^(\w+) (\d+) \d+$", text, re.M)}
+    return {name: int(ns) for name, ns in re.findall(r"^(\w+) (\d+) \d+ \d+$", text, re.M)}
 
 
 def scripted(perf, file="perf.data", **options):
