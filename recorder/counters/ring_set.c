@@ -130,6 +130,9 @@ static int add_ring(struct ring_set *set, pid_t tid, int cpu, struct error *err)
 		.fd = fd_take(&fd),
 		.cpu = cpu,
 	};
+	/* Linux 5.10 counts the first write to this page as a major fault, so it comes before any
+	 * event could record that. */
+	ring_release(&set->items[set->count - 1], 0);
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the array moves, so the map holds indexes. */
 	if (hashmap_put(&set->by_place, place_key(tid, cpu), (void *)set->count) < 0)
 		return error_no_memory(err);
