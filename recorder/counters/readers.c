@@ -13,7 +13,7 @@
 
 #define COPY_SCALE 2            /* a copy's size, in rings */
 #define WORTH_WAKING (32 * KIB) /* less is moved sooner than a thread wakes */
-#define POPULATE_WRITE 23       /* for madvise, in headers older than Linux 5.14 */
+#define POPULATE_WRITE 23       /* for madvise, from Linux 5.14 */
 
 struct ring_copy {
 	struct ring_reader *reader; /* NULL if the ring has no copy */
@@ -119,15 +119,27 @@ static bool await_work(struct ring_reader *reader, bool started)
 	return by_ring;
 }
 
+/* A page lies on the node that first touches it. The copy may be in use by now. */
+static void take_pages(struct ring_copy *copy)
+{
+	size_t page_size = (size_t)sysconf(_SC_PAGESIZE);
+	volatile uint8_t *data = copy->data;
+
+	if (madvise(copy->data, copy_size(copy), POPULATE_WRITE) == 0)
+		return;
+	pthread_mutex_lock(&copy->lock);
+	for (size_t at = 0; at < copy_size(copy); at += page_size)
+		data[at] = data[at];
+	pthread_mutex_unlock(&copy->lock);
+}
+
 static void *read_rings(void *context)
 {
 	struct ring_reader *reader = context;
 	struct readers *readers = reader->readers;
 
 	pthread_setname_np(pthread_self(), "lrec-read");
-	/* A page lies on the node that first touches it. */
-	copy_for_each(copy, readers) if (copy->reader == reader)
-		madvise(copy->data, copy_size(copy), POPULATE_WRITE);
+	copy_for_each(copy, readers) if (copy->reader == reader) take_pages(copy);
 	while (!readers->quit) {
 		bool started = readers->started, by_ring = await_work(reader, started);
 
@@ -150,6 +162,8 @@ static int give_ring(struct ring_reader *reader, struct ring_copy *copy, struct 
 	if (copy->data == MAP_FAILED)
 		return error_set(err, errno, "--threads: cannot map a copy of a ring");
 	madvise(copy->data, copy_size(copy), MADV_DONTFORK);
+	/* A huge page would take a neighbouring copy to this one's node. */
+	madvise(copy->data, copy_size(copy), MADV_NOHUGEPAGE);
 	pthread_mutex_init(&copy->lock, NULL);
 	copy->reader = reader;
 	reader->polled[reader->polled_count++] = (struct pollfd){ copy->kernel.fd, POLLIN, 0 };
