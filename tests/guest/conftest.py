@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from image import GUEST_ROOT, ROOT
-from machine import Machine
+from image import GUEST_ROOT, KERNELS, ROOT
+from machine import Machine, Spec
 
 sys.path.insert(0, str(ROOT / "tests/e2e"))
 pytest.register_assert_rewrite("harness")
@@ -13,21 +13,27 @@ from harness.process import Shell  # noqa: E402
 from harness.readers import Perf  # noqa: E402
 
 
+def pytest_addoption(parser):
+    parser.addoption("--kernel", choices=KERNELS, default="host",
+                     help="the Debian suite whose kernel boots, where a test names none")
+
+
 def pytest_collection_modifyitems(items):
     """The large guest comes last, so that it does not slow the other tests while it idles."""
     items.sort(key=lambda item: "large_guest" in item.fixturenames)
 
 
 @pytest.fixture(scope="session")
-def booted(tmp_path_factory):
-    """Gives a guest of the size asked for. Only one runs at a time."""
+def booted(tmp_path_factory, pytestconfig):
+    """Gives a guest with those fields of a Spec. Only one runs at a time."""
     running = []
 
-    def boot(cpus, counts_instructions):
-        if running and running[0].cpus != cpus:
+    def boot(**fields):
+        spec = Spec(**{"kernel": pytestconfig.getoption("kernel"), **fields})
+        if running and running[0].spec != spec:
             running.pop().close()
         if not running:
-            running.append(Machine(tmp_path_factory.mktemp("qemu"), cpus, counts_instructions))
+            running.append(Machine(tmp_path_factory.mktemp("qemu"), spec))
         running[0].reset()
         return running[0]
 
@@ -38,12 +44,12 @@ def booted(tmp_path_factory):
 
 @pytest.fixture
 def guest(booted):
-    return booted(2, counts_instructions=True)
+    return booted()
 
 
 @pytest.fixture
 def large_guest(booted):
-    return booted(72, counts_instructions=False)
+    return booted(cpus=72, counts_instructions=False)
 
 
 @pytest.fixture(autouse=True)

@@ -8,9 +8,10 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 WORK = ROOT / "build-guest"
 GUEST_ROOT = WORK / "root"
+KERNELS = {"host": WORK / "kernel", "bullseye": WORK / "bullseye/kernel"}
 
 # From tests/workloads/. Every tests/guest/*.c is built too.
-WORKLOADS = ("minor_faults", "spin")
+WORKLOADS = ("execs", "lesser_kernel", "minor_faults", "refuse", "spin", "waits")
 MODULES = ("virtio_ring", "virtio", "virtio_mmio", "virtio_blk", "overlay")
 LIBRARY_FOLDERS = ("lib/aarch64-linux-gnu", "usr/lib/aarch64-linux-gnu")
 PROGRAM_FOLDERS = ("bin", "sbin", "usr/bin", "usr/sbin")
@@ -47,9 +48,13 @@ def add_programs() -> None:
 
 def add_modules() -> None:
     """The names sort in the order of loading. Those built into the kernel have no file."""
-    for order, name in enumerate(MODULES):
-        for module in (WORK / "kernel").rglob(f"{name}.ko*"):
-            shutil.copy(module, GUEST_ROOT / "modules" / f"{order}-{module.name}")
+    for kernel in KERNELS.values():
+        release, = kernel.glob("**/lib/modules/*")
+        folder = GUEST_ROOT / "modules" / release.name
+        folder.mkdir()
+        for order, name in enumerate(MODULES):
+            for module in release.rglob(f"{name}.ko*"):
+                shutil.copy(module, folder / f"{order}-{module.name}")
 
 
 def main() -> None:

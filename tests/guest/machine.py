@@ -1,17 +1,21 @@
 """A booted arm64 guest that runs shell scripts."""
 import base64
+import json
 import os
 import re
 import select
 import subprocess
 import tarfile
 import time
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from image import WORK
+from image import KERNELS, WORK
 
 TIMEOUT = 300
+MEMORY_MIB = 1024
 ANSWER = re.compile(rb"@@ (\d+) (\S*) (\S*)\r?\n")
 FOLDER = "/tmp/work"
 
@@ -23,24 +27,46 @@ class Done:
     stderr: str
 
 
+@dataclass(frozen=True)
+class Spec:
+    cpus: int = 2
+    nodes: int = 1
+    counts_instructions: bool = True
+    model: str = "cortex-a57"
+    kernel: str = "host"
+
+
+def numa_options(spec: Spec) -> list[str]:
+    """Nodes take turns, four CPUs at a time, so that none is one range."""
+    options = []
+    for node in range(spec.nodes) if spec.nodes > 1 else ():
+        cpus = "".join(f",cpus={n}" for n in range(spec.cpus) if n // 4 % spec.nodes == node)
+        options += ["-object", f"memory-backend-ram,id=m{node},size={MEMORY_MIB // spec.nodes}M",
+                    "-numa", f"node,memdev=m{node}{cpus}"]
+    return options
+
+
+def disk_options(path: Path) -> list[str]:
+    with open(path, "wb") as disk:
+        disk.truncate(1 << 30)
+    return ["-drive", f"file={path},format=raw,if=none,id={path.name},cache=unsafe",
+            "-device", f"virtio-blk-device,drive={path.name}"]
+
+
 class Machine:
-    def __init__(self, folder: Path, cpus: int, counts_instructions: bool,
-                 model: str = "cortex-a57") -> None:
-        self.cpus = cpus
-        self._disk = folder / "disk"
-        with open(self._disk, "wb") as disk:
-            disk.truncate(1 << 30)
-        kernel, = (WORK / "kernel").rglob("vmlinuz-*")
+    def __init__(self, folder: Path, spec: Spec) -> None:
+        self.spec = spec
+        self._disk = folder / "out"
+        kernel, = KERNELS[spec.kernel].rglob("vmlinuz-*")
         # Only -icount gives an instruction counter. Below shift=2, its overflows get lost.
         self._qemu = subprocess.Popen([
             "qemu-system-aarch64", "-accel", "tcg,thread=single", "-M", "virt,gic-version=3",
-            "-cpu", f"{model},pmu=on", "-smp", str(cpus), "-m", "1024",
-            *(["-icount", "shift=2"] if counts_instructions else []),
+            "-cpu", f"{spec.model},pmu=on", "-smp", str(spec.cpus), "-m", str(MEMORY_MIB),
+            *numa_options(spec), *(["-icount", "shift=2"] if spec.counts_instructions else []),
             "-nic", "none", "-display", "none", "-monitor", "none", "-serial", "stdio",
             "-no-reboot", "-kernel", str(kernel), "-initrd", str(WORK / "initrd"),
             "-append", "console=ttyAMA0 loglevel=1 panic=-1 cryptomgr.notests",
-            "-drive", f"file={self._disk},format=raw,if=none,id=out,cache=unsafe",
-            "-device", "virtio-blk-device,drive=out",
+            *disk_options(folder / "tmp"), *disk_options(self._disk),  # the last is /dev/vda
         ], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
         self._answer()
 
@@ -80,6 +106,17 @@ class Machine:
                 content = archive.extractfile(name)
                 assert content
                 Path(name).write_bytes(content.read())
+
+    def json(self, script: str) -> Any:
+        return json.loads(self.run(script).stdout)
+
+    def stacks(self, *files: str) -> Counter[str]:
+        """What the guest's lrec profile reads: each stack's weight, from main on if it has one."""
+        stacks: Counter[str] = Counter()
+        for line in self.run(f"lrec profile --folded - {' '.join(files)}").stdout.splitlines():
+            stack, weight = line.rsplit(" ", 1)
+            stacks[re.sub(".*;main;", "main;", stack)] += int(weight)
+        return stacks
 
     def reset(self) -> None:
         """Undoes what a test may change. The settings are the kernel's own defaults."""

@@ -7,7 +7,7 @@ import pytest
 @pytest.fixture
 def guest(booted):
     """QEMU has one instruction count for all its CPUs, so another's work would leak in."""
-    return booted(1, counts_instructions=True)
+    return booted(cpus=1)
 
 
 def gate(guest, arguments, status, user="root"):

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from harness import chains, perfdata
-from machine import Machine
 
 UNWIND = "lrec -e cpu-clock -c 2000000 --call-graph unwind,16384"
 TO_MAIN = r" main (\S+ ){1,2}_start"
@@ -22,12 +21,9 @@ SHAPES = {
 }
 
 
-@pytest.fixture(scope="module")
-def signing_guest(tmp_path_factory):
-    machine = Machine(tmp_path_factory.mktemp("qemu"), 2, True, "max,pauth-impdef=on,sve=off")
-    machine.reset()
-    yield machine
-    machine.close()
+@pytest.fixture
+def signing_guest(booted):
+    return booted(model="max,pauth-impdef=on,sve=off")
 
 
 def stacks(perf, file):
