@@ -301,8 +301,12 @@ static int hold_sample(struct unwinder *unwinder, const struct schema_event *eve
 		*unwinder->setup.spared += room - MIN(room, sizeof(uint64_t) * UNWIND_DEPTH_MAX);
 	if (!lent || (uintptr_t)record - (uintptr_t)lent->iov_base >= lent->iov_len)
 		return copy_sample(unwinder, record, err);
-	/* Only the length of its chain sets a sample's size apart from this one's. */
-	for (ptrdiff_t at = -128; at <= 128; at += 64)
+
+	/* Later samples are this long too, give or take their chains, unless the kernel cuts all.
+	 */
+	ptrdiff_t doubt = record->size == align_down(RECORD_SIZE_MAX, 8) ? 0 : 128;
+
+	for (ptrdiff_t at = -doubt; at <= doubt + 32; at += doubt ? 64 : 32)
 		__builtin_prefetch((const char *)record + 2 * (ptrdiff_t)record->size + at);
 	return unwind_queue_borrow(&unwinder->queue, record, record_time(event, record)) < 0
 		       ? error_no_memory(err)

@@ -132,7 +132,7 @@ static bool is_in_exec(struct process *process, const struct perf_event_header *
 }
 
 /* One sample, and all that its walk needs. */
-struct sample_walk {
+struct unwinding {
 	const struct perf_event_header *record;
 	struct sample sample;
 	struct rule_finder finder;
@@ -142,7 +142,7 @@ struct sample_walk {
 
 /* All but the mappings. Returns 0 or -EBADMSG. */
 static int prepare_walk(const struct sample_unwinder *unwinder, const struct schema_event *event,
-			const struct perf_event_header *record, struct sample_walk *ret)
+			const struct perf_event_header *record, struct unwinding *ret)
 {
 	const struct perf_event_attr *attr = &event->attr.perf;
 	const struct sample *sample = &ret->sample;
@@ -180,7 +180,7 @@ static int prepare_walk(const struct sample_unwinder *unwinder, const struct sch
 }
 
 /* With no mappings, a walk gives the sampled address alone. */
-static enum walk_end walk_in(struct process *process, struct sample_walk *own)
+static enum walk_end walk_in(struct process *process, struct unwinding *own)
 {
 	struct walk *walk = &own->walk;
 	enum walk_end refusal = WALK_GOES_ON;
@@ -255,7 +255,7 @@ struct early_walk unwind_sample_early(const struct sample_unwinder *unwinder,
 				      const struct perf_event_header *record, struct buf *out)
 {
 	struct early_walk early = { .out = out, .at = (uint32_t)out->size };
-	struct sample_walk own;
+	struct unwinding own;
 
 	if (record->type != PERF_RECORD_SAMPLE ||
 	    prepare_walk(unwinder, record_event(unwinder->schema, record), record, &own) < 0 ||
@@ -306,7 +306,7 @@ int unwind_sample(struct sample_unwinder *unwinder, const struct perf_event_head
 		  enum unwind_effort effort, struct buf *out)
 {
 	const struct schema_event *event = record_event(unwinder->schema, record);
-	struct sample_walk own;
+	struct unwinding own;
 
 	TRY(prepare_walk(unwinder, event, record, &own));
 	if (!own.sample.regs) {
