@@ -27,4 +27,5 @@ foreach(source ${benches})
 	set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY bench)
 endforeach()
 target_link_options(bench_replay PRIVATE
-	LINKER:--wrap=counters_rings,--wrap=run_capture,--wrap=unwind_ahead_join)
+	LINKER:--wrap=counters_rings,--wrap=run_capture,--wrap=unwind_ahead_join
+	LINKER:--wrap=unwind_ahead_start)

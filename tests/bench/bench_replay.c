@@ -1,7 +1,7 @@
 /* bench_replay WORKERS OPTION... -- COMMAND...: records the command for a moment, and then sends
  * those records through all of that capture's stages, again and again, from 256 rings in ordinary
  * memory. Each ring has a copy of the process under ids of its own. Prints the figures as JSON.
- * It is lrec itself, but for three functions that the linker's --wrap replaces. */
+ * It is lrec itself, but for four functions that the linker's --wrap replaces. */
 #include <err.h>
 #include <signal.h>
 #include <stdio.h>
@@ -24,12 +24,14 @@
 /* NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp): the linker's names */
 __typeof__(counters_rings) __real_counters_rings, __wrap_counters_rings;
 __typeof__(unwind_ahead_join) __real_unwind_ahead_join, __wrap_unwind_ahead_join;
+__typeof__(unwind_ahead_start) __real_unwind_ahead_start, __wrap_unwind_ahead_start;
 __typeof__(run_capture) __wrap_run_capture;
 
 static struct ring rings[RINGS];
 static struct timeline recorded;
 static const struct schema *schema;
 static uint64_t shared_ns; /* of the main thread's CPU, on what workers take a part of */
+static uint64_t beside_ns; /* and on anything, while workers have work */
 static uint64_t now_ns;    /* by the records' clock */
 static struct error error;
 
@@ -45,11 +47,23 @@ struct ring *__wrap_counters_rings(struct counters *counters UNUSED, size_t *ret
 	return rings;
 }
 
+bool __wrap_unwind_ahead_start(struct unwind_ahead *ahead, size_t first, size_t end)
+{
+	bool started = __real_unwind_ahead_start(ahead, first, end);
+
+	beside_ns -= started ? clock_ns(CLOCK_THREAD_CPUTIME_ID) : 0;
+	return started;
+}
+
 void __wrap_unwind_ahead_join(struct unwind_ahead *ahead)
 {
 	shared_ns -= clock_ns(CLOCK_THREAD_CPUTIME_ID);
 	__real_unwind_ahead_join(ahead);
-	shared_ns += clock_ns(CLOCK_THREAD_CPUTIME_ID);
+
+	uint64_t now = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+
+	shared_ns += now;
+	beside_ns += now;
 }
 
 static int keep(struct stage *stage UNUSED, const void *data, size_t size, struct error *err UNUSED)
@@ -245,7 +259,7 @@ static void replay(struct pipeline *pipeline, double bench_megabytes)
 	double rings_megabytes = (double)(RINGS * rings[0].size) / 1e6;
 	uint64_t all_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
 
-	for (shared_ns = 0; wall_ns < REPLAY_NS && fill_ns < 2 * REPLAY_NS;) {
+	for (shared_ns = beside_ns = 0; wall_ns < REPLAY_NS && fill_ns < 2 * REPLAY_NS;) {
 		uint64_t before = clock_ns(CLOCK_THREAD_CPUTIME_ID);
 
 		samples += fill();
@@ -271,6 +285,8 @@ static void replay(struct pipeline *pipeline, double bench_megabytes)
 	       (double)samples * 1e9 / (double)wall_ns, (double)all_ns / (double)samples,
 	       (double)(main_ns - shared_ns) / (double)samples,
 	       peak_megabytes() - bench_megabytes - rings_megabytes, rings_megabytes);
+	if (beside_ns)
+		printf("\"alone ns\": %f, ", (double)(main_ns - beside_ns) / (double)samples);
 	print_work(pipeline, (samples_written(pipeline) - written) / (double)samples);
 }
 

@@ -44,6 +44,8 @@ def replay_modes(bench: Bench) -> None:
         speed_up = last["samples/s"] / one["samples/s"]
         if name == "unwind":
             bench.at_least("two workers / one", speed_up, 1.7)
+            bench.note("the same, calculated from the CPU time in which no worker has work",
+                       2 / (1 + last["alone ns"] / last["CPU ns"]))
         elif mode.most_workers > 1:
             bench.note("two workers / one", speed_up)
         serial = last["serial ns"]
