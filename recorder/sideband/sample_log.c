@@ -178,7 +178,9 @@ log_chain(struct sample_log *log, struct sample_batch *batch, const uint64_t *ch
 	uint64_t bits = 0;
 
 	for (size_t i = 0; i < length; i++) {
-		bits |= log_address(log, batch, chain[i]);
+		/* A caller is often on its callee's page. */
+		if (!i || (chain[i] ^ chain[i - 1]) >> PAGE_SHIFT_LEAST)
+			bits |= log_address(log, batch, chain[i]);
 		/* Some readers look a return address up by the byte before it. */
 		if (__builtin_expect(chain[i] % (1U << PAGE_SHIFT_LEAST) == 0, 0))
 			bits |= log_address(log, batch, chain[i] - 1);
