@@ -15,7 +15,7 @@ from typing import Mapping, Sequence
 
 from bench import CAPTURE, FLOOR, LREC, TUNED_PERF, Bench, Figures, print_table, row, workload
 from measure import measure, memory
-from rows_record import COST, DWARF, busy_python, timed
+from rows_record import COST, DWARF, busy_python, busy_pythons, timed
 
 COMPRESSED = "floor: zstd at level 1"
 KILLS = 200
@@ -109,7 +109,7 @@ def production(bench: Bench) -> None:
 @row("dwarf-z")
 def dwarf_compressed(bench: Bench) -> None:
     """-z -e cpu-clock -c 50000 --call-graph dwarf, a busy Python, 3 s"""
-    command = busy_python(3)
+    command = busy_pythons(3)
     recorders = {"lrec": [LREC], "tuned perf": TUNED_PERF, COMPRESSED: [FLOOR, "compressed"]}
     ours, theirs, floor = bench.compare({name: partial(timed, recorder, ["-z", *DWARF], command)
                                          for name, recorder in recorders.items()}).values()

@@ -32,6 +32,11 @@ def busy_python(seconds: float) -> list[str]:
     return command(int(1000 * seconds / measure(command(1000)).cpu))
 
 
+def busy_pythons(seconds: float) -> list[str]:
+    """Several, since where a stack happens to begin can double what its samples hold."""
+    return ["sh", "-c", 'for _ in $(seq 12); do "$@"; done', "sh", *busy_python(seconds / 12)]
+
+
 def timed(recorder: Sequence[str], options: Sequence[str], command: Sequence[str]) -> Figures:
     """A timer gives more samples when the same work takes longer, so costs are for each sample."""
     figures = record(recorder, *RING, *options, "--", workload("timed"), "times", *command)
@@ -63,7 +68,7 @@ def heavy(bench: Bench, options: Sequence[str], command: Sequence[str]) -> tuple
 def dwarf(bench: Bench) -> None:
     """-e cpu-clock -c 50000 --call-graph dwarf, a busy Python, 3 s"""
     ours, theirs = (figures["samples"] / figures["command CPU ms"]
-                    for figures in heavy(bench, DWARF, busy_python(3)))
+                    for figures in heavy(bench, DWARF, busy_pythons(3)))
     # A command that runs for less time has fewer samples to keep. Timers jitter by about 1%.
     bench.at_least("samples for each ms of the command / perf's", ours / theirs, 0.99)
 

@@ -118,11 +118,11 @@ def less(first: Series, second: Series) -> Series:
 
 
 def at_most(bench: Bench, what: str, ours: Series, limit: Series) -> None:
-    """A miss is an excess that the interval tells from none."""
-    excess = less(ours, limit)
-    verdict = "not told apart" if abs(statistics.mean(excess)) < margin(excess) else "told apart"
+    """What the interval cannot tell from the limit meets it only if the interval is narrow."""
+    excess, spread = statistics.mean(less(ours, limit)), margin(less(ours, limit))
+    verdict = "not told apart" if abs(excess) < spread else "told apart"
     bench.check(f"{what}: {statistics.mean(ours):.2f}, target at most {statistics.mean(limit):.2f} "
-                f"(+-{margin(excess):.2f}, {verdict})", statistics.mean(excess) < margin(excess))
+                f"(+-{spread:.2f}, {verdict})", excess <= -spread or excess < spread <= 1)
 
 
 def experiment(bench: Bench, mode: str, cpus: tuple[int, int]) -> None:
@@ -141,7 +141,10 @@ def experiment(bench: Bench, mode: str, cpus: tuple[int, int]) -> None:
     own = thread_slowdown(recorders, cpus, SECONDS * bench.runs)
     paid = {name: [block + share.get(name, 0) * (1 + block / 100) for block in own[name][0]]
             for name in recorders}
-    lines = {name: {"% slower": statistics.mean(paid[name]), "+-": margin(paid[name]),
+    # The machine's speed moves all alike, so differences are surer than the figures themselves.
+    above = {name: less(paid[name], paid[UNREAD]) for name in paid}
+    lines = {name: {"% slower": statistics.mean(paid[name]),
+                    "above unread": statistics.mean(above[name]), "+-": margin(above[name]),
                     "its thread, by the clock": statistics.mean(own[name][1])} for name in paid}
     for name in share:
         lines.setdefault(name, {})["recorder's CPU"] = share[name]
@@ -150,10 +153,9 @@ def experiment(bench: Bench, mode: str, cpus: tuple[int, int]) -> None:
                  for name, figures in lines.items()})
 
     perf = min((paid[name] for name in perfs), key=sum)
-    bench.at_most("half the widest interval", max(map(margin, paid.values())), 1)
-    at_most(bench, "points above the unread rings, against a fifth of perf's",
-            less(paid["lrec"], paid[UNREAD]),
-            [above / 5 for above in less(perf, paid.get(UNREAD_DWARF, paid[UNREAD]))])
+    bench.at_most("half the widest interval", max(map(margin, above.values())), 1)
+    at_most(bench, "points above the unread rings, against a fifth of perf's", above["lrec"],
+            [points / 5 for points in less(perf, paid.get(UNREAD_DWARF, paid[UNREAD]))])
     if mode == "unwind":
         at_most(bench, "% slower, against perf's dwarf,8192", paid["lrec"], perf)
     if WRITTEN in share:
