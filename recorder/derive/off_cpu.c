@@ -214,18 +214,13 @@ int off_cpu_check_waiters(struct off_cpu *off_cpu, struct error *err)
 	return 0;
 }
 
-int off_cpu_set_enabled(struct off_cpu *off_cpu, bool enabled, struct error *err)
+int off_cpu_resume(struct off_cpu *off_cpu, struct error *err)
 {
-	if (enabled == off_cpu->enabled)
+	if (off_cpu->enabled)
 		return 0;
-	if (!enabled)
-		TRY(off_cpu_check_waiters(off_cpu, err));
-
-	uint64_t now = off_cpu_now(off_cpu);
-
-	off_cpu->enabled = enabled;
-	off_cpu->search_at = enabled ? now : off_cpu->search_at;
-	return mark_all(off_cpu, enabled ? WAITS_RESUME : WAITS_PAUSE, now, err);
+	off_cpu->enabled = true;
+	off_cpu->search_at = off_cpu_now(off_cpu);
+	return mark_all(off_cpu, WAITS_RESUME, off_cpu->search_at, err);
 }
 
 /* Only threads that have the events may be listed, or their waits would never end. Forks tell
@@ -264,22 +259,42 @@ static int look_at_next(struct off_cpu *off_cpu, struct pair *pair, struct error
 		       : 0;
 }
 
-int off_cpu_find_sleepers(struct off_cpu *off_cpu, struct stage *unwinder, struct error *err)
+/* Returns whether there were any. */
+static int look_at_some(struct off_cpu *off_cpu, struct stage *unwinder, struct error *err)
 {
 	size_t looks = 0;
 
-	if (off_cpu_now(off_cpu) >= off_cpu->waiters_checked_at + off_cpu->piece_ns / 2)
+	pair_for_each(pair, off_cpu) for (; pair->threads.count && looks < LOOKS_EACH_ROUND;
+					  looks++) TRY(look_at_next(off_cpu, pair, err));
+	TRY(stage_pass(unwinder, &off_cpu->samples, err));
+	return looks > 0;
+}
+
+int off_cpu_find_sleepers(struct off_cpu *off_cpu, struct stage *unwinder, struct error *err)
+{
+	uint64_t now = off_cpu_now(off_cpu);
+
+	if (!off_cpu->enabled)
+		return 0;
+	if (now >= off_cpu->waiters_checked_at + off_cpu->piece_ns / 2)
 		TRY(off_cpu_check_waiters(off_cpu, err));
-	if (off_cpu->search_at && off_cpu->enabled && off_cpu_now(off_cpu) >= off_cpu->search_at) {
+	if (off_cpu->search_at && now >= off_cpu->search_at) {
 		off_cpu->search_at = 0;
 		pair_for_each(pair, off_cpu) if (!proc_is_foreign())
 			TRY(list_threads(off_cpu, pair, err));
 	}
-	pair_for_each(pair, off_cpu) for (; pair->threads.count && off_cpu->enabled &&
-					    looks < LOOKS_EACH_ROUND;
-					  looks++) TRY(look_at_next(off_cpu, pair, err));
-	TRY(stage_pass(unwinder, &off_cpu->samples, err));
-	return looks > 0;
+	return look_at_some(off_cpu, unwinder, err);
+}
+
+int off_cpu_pause(struct off_cpu *off_cpu, struct stage *unwinder, struct error *err)
+{
+	if (!off_cpu->enabled)
+		return 0;
+	for (int more = 1; more;)
+		TRY(more = look_at_some(off_cpu, unwinder, err));
+	TRY(off_cpu_check_waiters(off_cpu, err));
+	off_cpu->enabled = false;
+	return mark_all(off_cpu, WAITS_PAUSE, off_cpu_now(off_cpu), err);
 }
 
 int off_cpu_cut(struct off_cpu *off_cpu, struct error *err)

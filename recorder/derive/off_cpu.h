@@ -33,13 +33,16 @@ struct stage *off_cpu_link(struct off_cpu *off_cpu, struct stage *next);
 /* The time on the clock of the records. */
 uint64_t off_cpu_now(const struct off_cpu *off_cpu);
 
-/* Call it just before the events are disabled, or just after they are enabled. */
-int off_cpu_set_enabled(struct off_cpu *off_cpu, bool enabled, struct error *err);
+/* Call it just after the events are enabled. */
+int off_cpu_resume(struct off_cpu *off_cpu, struct error *err);
 
 /* Threads that never switch are found only in /proc: after the events are enabled, and after loss.
  * If that is due, this looks at a few, and hands samples for them to `unwinder`, which must lead to
  * the stages. Call it after a round. Returns 1 if there should be another round at once. */
 int off_cpu_find_sleepers(struct off_cpu *off_cpu, struct stage *unwinder, struct error *err);
+
+/* Call it after a round, just before the events are disabled. It first finishes that search. */
+int off_cpu_pause(struct off_cpu *off_cpu, struct stage *unwinder, struct error *err);
 
 /* A thread is never seen to wake if it is moved out of its cgroup while it waits, or if it was
  * already exiting when the events began. This drops such waits. Call it before the round that comes

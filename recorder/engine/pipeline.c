@@ -282,6 +282,12 @@ int pipeline_start(struct pipeline *pipeline, struct error *err)
 	return sideband_start(pipeline->sideband, preloader, err);
 }
 
+static int pause_waits(struct pipeline *pipeline, struct error *err)
+{
+	TRY(pipeline_drain(pipeline, output_room(pipeline->output), err));
+	return off_cpu_pause(pipeline->off_cpu, pipeline->unwinder, err);
+}
+
 int pipeline_set_enabled(struct pipeline *pipeline, const char *name, bool enabled,
 			 struct error *err)
 {
@@ -291,23 +297,19 @@ int pipeline_set_enabled(struct pipeline *pipeline, const char *name, bool enabl
 	    (name && strcmp(name, OFF_CPU_BLOCKED) != 0 && strcmp(name, OFF_CPU_RUNNABLE) != 0))
 		return set(pipeline->counters, name, err);
 	if (!enabled)
-		TRY(off_cpu_set_enabled(pipeline->off_cpu, false, err));
+		TRY(pause_waits(pipeline, err));
 	/* Neither of the two is any use alone. */
 	TRY(set(pipeline->counters, name ? OFF_CPU_BLOCKED : NULL, err));
 	if (name)
 		TRY(set(pipeline->counters, OFF_CPU_RUNNABLE, err));
 	pipeline->round_wanted = enabled;
-	return off_cpu_set_enabled(pipeline->off_cpu, enabled, err);
+	return enabled ? off_cpu_resume(pipeline->off_cpu, err) : 0;
 }
 
 int pipeline_stop(struct pipeline *pipeline, struct error *err)
 {
-	/* Who is waiting must be known before the waiters are checked. */
-	int rc = pipeline->off_cpu ? pipeline_drain(pipeline, output_room(pipeline->output), err)
-				   : 0;
+	int rc = pipeline->off_cpu ? pause_waits(pipeline, err) : 0;
 
-	if (pipeline->off_cpu && rc == 0)
-		rc = off_cpu_set_enabled(pipeline->off_cpu, false, err);
 	counters_stop(pipeline->counters);
 	return rc;
 }

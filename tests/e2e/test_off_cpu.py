@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import struct
+import subprocess
 import time
 from collections import Counter
 from pathlib import Path
@@ -138,6 +139,15 @@ def test_a_sleeper_is_unwound(lrec, shell, perf, workload, options):
     assert under(scripted(perf), "lock_both") > 2 * 40 * MS
     assert summary()["off_cpu"]["found_asleep"] == 3
     assert ("unwound" in perfdata.load().features["VERSION"]) == (options == UNWIND)
+
+
+def test_the_shortest_capture_has_every_sleeper(lrec, shell, workload):
+    process = shell.start(workload("many_threads"), 400, stdin=subprocess.PIPE)
+    stats = Path(f"/proc/{process.pid}/task").glob
+    process.wait_for(lambda: process.stdout and all(") S " in stat.read_text()
+                                                    for stat in stats("*/stat")))
+    lrec(*OFF_CPU, "--duration=1ms", "-p", process.pid)
+    assert len(by_thread(perfdata.load())) > 400
 
 
 def test_a_time_namespace_does_not_shift_the_waits(lrec, shell, workload):
