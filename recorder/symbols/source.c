@@ -13,6 +13,7 @@
 #include "recorder/host/privilege.h"
 
 #define ANSWER_SIZE_MAX (256 * MIB)
+#define WALL_PER_CPU 10
 
 /* What the fork writes. The lines follow it, and then the names. */
 struct source_answer {
@@ -37,19 +38,31 @@ static int limit_memory(uint64_t allowed)
 	return setrlimit(RLIMIT_DATA, &limit) < 0 ? -errno : 0;
 }
 
-/* By the clock, since a path of split DWARF may lead to a FIFO. */
-static int limit_time(uint64_t ns)
+static int set_timer(int which, int number, uint64_t ns)
 {
 	struct itimerval timer = { .it_value = { (time_t)(ns / NS_PER_SEC),
 						 (suseconds_t)(ns % NS_PER_SEC / 1000) | 1 } };
-	sigset_t alarm;
+	sigset_t one;
 
-	sigemptyset(&alarm);
-	sigaddset(&alarm, SIGALRM);
-	if (signal(SIGALRM, SIG_DFL) == SIG_ERR || sigprocmask(SIG_UNBLOCK, &alarm, NULL) < 0 ||
-	    setitimer(ITIMER_REAL, &timer, NULL) < 0)
+	sigemptyset(&one);
+	sigaddset(&one, number);
+	if (signal(number, SIG_DFL) == SIG_ERR || sigprocmask(SIG_UNBLOCK, &one, NULL) < 0 ||
+	    setitimer(which, &timer, NULL) < 0)
 		return -errno;
 	return 0;
+}
+
+static uint64_t wall_limit(uint64_t ns)
+{
+	return MIN(ns, UINT64_MAX / WALL_PER_CPU) * WALL_PER_CPU;
+}
+
+/* By CPU time, so that a busy machine gives the same answer. But a path of split DWARF may lead to
+ * a FIFO. */
+static int limit_time(uint64_t ns)
+{
+	return set_timer(ITIMER_PROF, SIGPROF, ns)
+		       ?: set_timer(ITIMER_REAL, SIGALRM, wall_limit(ns));
 }
 
 static _Noreturn void answer_query(const struct source_query *query, struct source_limits limits,
@@ -120,6 +133,9 @@ static int explain_end(int status, struct source_limits limits, struct error *er
 {
 	if (WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM)
 		return error_plain(err, ETIMEDOUT, "reading its DWARF takes over %s",
+				   format_duration(wall_limit(limits.ns)).text);
+	if (WIFSIGNALED(status) && WTERMSIG(status) == SIGPROF)
+		return error_plain(err, ETIMEDOUT, "reading its DWARF takes over %s of CPU time",
 				   format_duration(limits.ns).text);
 	if (WIFEXITED(status) && WEXITSTATUS(status) == ENOMEM)
 		return error_plain(

@@ -6,7 +6,7 @@
 #include "common/error.h"
 
 struct source_limits {
-	uint64_t ns, memory; /* for each image */
+	uint64_t ns, memory; /* for each image. The time is the CPU's */
 };
 
 #define SOURCE_LIMITS_DEFAULT ((struct source_limits){ 60 * NS_PER_SEC, 4 * GIB })

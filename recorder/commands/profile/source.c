@@ -49,7 +49,7 @@ static const struct option_spec specs[] = {
 	  "fetch missing debug files from these servers (default: $" DEBUGINFOD_URLS ")",
 	  OPTION_NEGATABLE },
 	{ 0, "dwarf-limit", "TIME,SIZE", parse_limits, FIELD(limits),
-	  "the time and memory that one file's DWARF may take (default: 60s,4G)" },
+	  "the CPU time and memory that one file's DWARF may take (default: 60s,4G)" },
 };
 
 const struct option_group source_option_group = { "Source", specs, ARRAY_SIZE(specs) };

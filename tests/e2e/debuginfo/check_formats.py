@@ -105,7 +105,7 @@ def test_split_dwarf_that_is_gone(lrec, build, replacement):
     elif replacement == "fifo":
         os.mkfifo(part)
     inlined.check_plain(lrec, "takes over 2" if replacement == "fifo" else part.name,
-                        "--dwarf-limit", "2s" if replacement == "fifo" else "60s")
+                        "--dwarf-limit", "200ms" if replacement == "fifo" else "60s")
 
 
 def test_a_package_of_split_dwarf(lrec, shell, build):
