@@ -120,6 +120,7 @@ def test_a_package_of_split_dwarf(lrec, shell, build):
     inlined.check(lrec)
 
 
+@pytest.mark.plain
 def test_a_section_that_unpacks_to_too_much(lrec, shell, build):
     build()
     inlined.record(lrec, "./app")

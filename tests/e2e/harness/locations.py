@@ -87,8 +87,10 @@ def disagreements(locations: list[Location], image: str) -> list[tuple[Location,
         text=True, check=True).stdout.splitlines(), strict=True))
 
     def positions(lines: list[Line]) -> list[tuple[str, int]]:
-        # Without DWARF, llvm-symbolizer takes a file's name from the symbol table.
-        return [(os.path.normpath(line.file) if line.number else "", line.number) for line in lines]
+        # Without a line, llvm-symbolizer takes a file's name from the symbol table. And in DWARF 5
+        # it puts a unit's relative folder twice.
+        return [(re.sub(r"^([^/].*/)\1", r"\1", os.path.normpath(line.file)) if line.number else "",
+                 line.number) for line in lines]
 
     return [(ours, theirs) for ours, theirs in zip(locations, answers, strict=True)
             if positions(ours.lines) != positions(theirs)
