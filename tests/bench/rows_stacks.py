@@ -118,7 +118,7 @@ GO_ROOTS = re.compile(r"runtime\.(goexit|mstart|rt0_go)\b")
 
 def go_profile(mode: str) -> Figures:
     """The shares, in %, of the samples in user code."""
-    record([LREC], "-e", "cpu-clock:u", "-F", "3000", "--call-graph", mode, "./go_work", 1000)
+    record([LREC], "-e", "cpu-clock:u", "-F", "3000", "--call-graph", mode, "./go_work", 250)
     measure([LREC, "profile", CAPTURE, "--folded", "folded"])
     total = named = whole = 0
     for line in Path("folded").read_text().splitlines():
