@@ -82,7 +82,8 @@ def recording(files, program="minor_faults"):
     records = [record for capture in captures for record in capture.records]
     pids = {r.pid for r in records if r.name == "COMM" and r.comm == program}
     own = [r for r in records if getattr(r, "pid", None) in pids]
-    places = Counter((r.ip, len(getattr(r, "callchain", ()))) for r in own if r.name == "SAMPLE")
+    places = Counter((r.ip, len(getattr(r, "callchain", ()))) for r in own if r.name == "SAMPLE"
+                     and not getattr(r.attr, "name", "").startswith("offcpu"))
     found = {
         "touches": sorted((count, depth) for (_, depth), count in places.items()
                           if count >= TOUCHES),
