@@ -32,8 +32,10 @@ def record_jvm(*options: object) -> Path:
     identity = measure(["readelf", "-n", library]).output.split("Build ID: ")[1].split()[0]
     debug = PROGRAMS / f"jvm/usr/lib/debug/.build-id/{identity[:2]}/{identity[2:]}.debug"
     # Where its .gnu_debuglink leads. Elsewhere perf passes it over for the library's own symbols.
-    if not library.with_name(debug.name).exists():
-        library.with_name(debug.name).symlink_to(debug)
+    link = library.with_name(
+        measure(["readelf", "-p", ".gnu_debuglink", library]).output.split("]")[1].split()[0])
+    if not link.exists():
+        link.symlink_to(debug)
     measure([LREC, "-e", "cpu-clock:u", "-g", *options, "-o", "jvm.data", java, "-Xcomp",
              "--list-modules"])
     return debug
