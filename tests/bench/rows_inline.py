@@ -59,13 +59,13 @@ def check_agreement(bench: Bench, capture: str, name: str, debug: Path) -> None:
 def accuracy(bench: Bench) -> None:
     """every frame's function, file and line at 10,000 sampled addresses of C++ and of Rust"""
     prepare("jvm", "ripgrep")
-    check_agreement(bench, "jvm.data", "libjvm.so", record_jvm("-F", 10000))
     ripgrep = PROGRAMS / "ripgrep/bin/rg"
     script = "".join(f'"$0" {search} /usr/include/linux; for i in $(seq 60); do '
                      f'"$0" {search} /usr/include/stdio.h; done; ' for search in SEARCHES)
     measure([LREC, "-e", "cpu-clock:u", "-F", 20000, "-m", "8M", "--call-graph", "unwind",
              "-o", "rg.data", "--", "sh", "-c", f"({script}) >/dev/null; true", ripgrep])
     check_agreement(bench, "rg.data", "rg", ripgrep)
+    check_agreement(bench, "jvm.data", "libjvm.so", record_jvm("-F", 10000))
 
 
 def report(*argv: str) -> Figures:
