@@ -16,6 +16,9 @@ FAULTS = "-e page-faults:u -c 1"
 PRODUCTION = "-a -e cpu-clock -g -F 99 -z"
 SPIN = "main;spin_outer;spin_inner"
 AS_RELEASED = "lesser_kernel lost refuse io_uring_setup"
+# QEMU gives a busy CPU a whole turn for each page that another unmaps, which holds lrec up for a
+# second. So tests that need it to be on time leave the other CPU idle.
+ONE_CPU = "taskset -c 0"
 both_ways = pytest.mark.parametrize("via", ["", AS_RELEASED], ids=["updated", "as_released"])
 
 
@@ -78,14 +81,16 @@ def test_the_gate(guest, via):
 
 
 def test_the_gate_explains_a_regression(guest):
+    """The faults fit in a ring, since after loss the gate would sample only some."""
     done = guest.run("lrec gate -e page-faults --runs 5 --explain why "
-                     "--versus 'minor_faults 100' minor_faults 600", "user", status=1)
-    assert re.search(r"\+500\b.*touch_page", done.stdout + done.stderr), done
+                     "--versus 'minor_faults 20' minor_faults 120", "user", status=1)
+    assert re.search(r"\+100\b.*touch_page", done.stdout), done.stdout
 
 
 @both_ways
 def test_each_segment_stands_alone_and_none_loses_a_sample(guest, perf, via):
-    summary, _ = record(guest, f"{PRODUCTION} --switch-output=300ms spin 1200", via=via)
+    summary, _ = record(guest, f"{PRODUCTION} --switch-output=300ms spin 1200",
+                        via=f"{ONE_CPU} {via}")
     names = segments(guest)
     guest.fetch(*names)
     assert len(names) == summary["segments"]["written"] >= 4
@@ -96,7 +101,8 @@ def test_each_segment_stands_alone_and_none_loses_a_sample(guest, perf, via):
 
 
 def test_retention_keeps_the_newest_that_fit(guest):
-    summary, _ = record(guest, f"{PRODUCTION} --switch-output=200ms --max-total=16K spin 1600")
+    summary, _ = record(guest, f"{PRODUCTION} --switch-output=200ms --max-total=16K spin 1600",
+                        via=ONE_CPU)
     names = segments(guest)
     guest.fetch(*names)
     assert 8192 < sum(Path(name).stat().st_size for name in names) <= 16384
@@ -162,7 +168,7 @@ def test_a_container_that_was_running_before(guest):
 
 @pytest.mark.parametrize("options", ["", "--call-graph unwind --embed-symbols"])
 def test_kill_9_leaves_the_last_checkpoint(guest, perf, options):
-    guest.run(f"lrec {PRODUCTION} {options} --checkpoint 200ms sh -c "
+    guest.run(f"{ONE_CPU} lrec {PRODUCTION} {options} --checkpoint 200ms sh -c "
               "'spin 900; sleep 0.1; kill -STOP $PPID; sleep 0.1; kill -9 $PPID'", status=137)
     guest.fetch("perf.data")
     perfdata.load(unfinished=True)
