@@ -257,12 +257,12 @@ int gatherer_take_sample(struct gatherer *gatherer, const struct schema_event *e
 	const struct gathered_event *known =
 		event->index < gatherer->event_count ? &gatherer->events[event->index] : NULL;
 	bool waits = known && known->state != STATE_RUNNING;
-	int rc = sample_parse(event, record, &sample);
+	int rc = waits ? sample_parse_unpacked(event, record, &gatherer->tasks, &gatherer->chain,
+					       &sample)
+		       : sample_parse(event, record, &sample);
 
-	if (rc == 0 && waits && waits_are_packed(attr)) {
-		rc = wait_unpack(&sample, &gatherer->tasks, &gatherer->chain);
+	if (waits && waits_are_packed(event))
 		record = &in_user;
-	}
 	if (rc < 0) {
 		profile->malformed++;
 		return rc == -ENOMEM ? rc : 0;

@@ -26,7 +26,7 @@ static bool is_thread_of(const struct task_table *tasks, uint32_t tid, uint32_t 
 	return task && task->process->leader.tid == pid;
 }
 
-int wait_unpack(struct sample *sample, const struct task_table *tasks, struct buf *room)
+static int unpack(struct sample *sample, const struct task_table *tasks, struct buf *room)
 {
 	size_t words = sample->raw_size / sizeof(uint64_t),
 	       fixed = sizeof(struct packed_wait) / 8 + 1;
@@ -45,7 +45,8 @@ int wait_unpack(struct sample *sample, const struct task_table *tasks, struct bu
 		return -EBADMSG;
 
 	/* perf's BPF program, which writes the long waits, has the two ids the other way round. */
-	bool swapped = is_thread_of(tasks, wait->pid, wait->tid);
+	bool swapped = tasks ? is_thread_of(tasks, wait->pid, wait->tid)
+			     : !time_is_made_up(sample->origin.time);
 
 	sample->origin.pid = swapped ? wait->tid : wait->pid;
 	sample->origin.tid = swapped ? wait->pid : wait->tid;
@@ -55,4 +56,11 @@ int wait_unpack(struct sample *sample, const struct task_table *tasks, struct bu
 	sample->ip = wait->chain_length > 1 ? sample->chain[1] : 0;
 	sample->cgroup = sample->chain[wait->chain_length];
 	return 0;
+}
+
+int sample_parse_unpacked(const struct schema_event *event, const struct perf_event_header *record,
+			  const struct task_table *tasks, struct buf *room, struct sample *ret)
+{
+	TRY(sample_parse(event, record, ret));
+	return waits_are_packed(event) ? unpack(ret, tasks, room) : 0;
 }

@@ -9,15 +9,18 @@ enum task_state state_of_event(const struct schema_event *event);
 
 /* perf's newer form has the task, the time waited, the call chain and the cgroup in its raw data,
  * and other things in their own fields. */
-static inline bool waits_are_packed(const struct perf_event_attr *attr)
+static inline bool waits_are_packed(const struct schema_event *event)
 {
-	return (attr->sample_type & PERF_SAMPLE_RAW) &&
-	       !(attr->sample_type & PERF_SAMPLE_CALLCHAIN);
+	uint64_t fields = event->attr.perf.sample_type;
+
+	return (fields & (PERF_SAMPLE_RAW | PERF_SAMPLE_CALLCHAIN)) == PERF_SAMPLE_RAW &&
+	       state_of_event(event) != STATE_RUNNING;
 }
 
-/* Puts them in their places. The chain lasts until `room` changes. Returns 0, -EBADMSG or -ENOMEM.
- */
-int wait_unpack(struct sample *sample, const struct task_table *tasks, struct buf *room);
+/* As sample_parse(), but it puts those in their places. `tasks` may be NULL. The chain lasts until
+ * `room` changes. Returns 0, -EBADMSG or -ENOMEM. */
+int sample_parse_unpacked(const struct schema_event *event, const struct perf_event_header *record,
+			  const struct task_table *tasks, struct buf *room, struct sample *ret);
 
 /* perf sums short waits over the whole capture, and gives the sums times that no clock reaches. Its
  * header may have one as that of the last sample. */

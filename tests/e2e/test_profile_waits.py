@@ -40,6 +40,18 @@ def test_waits_have_their_own_threads_stacks_and_weights(lrec, waits, form):
     assert not done.stderr
 
 
+@pytest.mark.parametrize("form", PERFS_FORMS)
+def test_inspect_gives_perfs_waits_their_own_tasks_and_periods(lrec, waits, form):
+    waits.write(form=form, scene=[part for part in SCENE if part[1] == "blocked"])
+    expected = sorted([(SERVER, SERVER, 700 * MS), (SERVER, WORKER, 300 * MS),
+                       (SERVER, WORKER, 600 * MS)])
+    for view, pattern in (("--samples", r" (\d+) +(\d+) +\d+ +(\d+) +\w+  offcpu-time"),
+                          ("--dump", r"pid=(\d+) tid=(\d+) event=offcpu-time period=(\d+)")):
+        lines = re.findall(pattern, lrec("inspect", view, "perf.data").stdout)
+        assert sorted(tuple(map(int, line)) for line in lines) == expected
+    assert "summed period 1,600,000,000" in lrec("inspect", "perf.data").stdout
+
+
 @pytest.mark.parametrize("form, kept", [("older", 0), ("newer", 1300)])
 def test_perfs_sums_have_no_time(lrec, waits, form, kept):
     waits.write(form=form)

@@ -44,15 +44,18 @@ static uint32_t pid_of(const struct schema_event *event, const struct perf_event
 	return event->tid_at ? *(const uint32_t *)record_at(record, event->tid_at) : UINT32_MAX;
 }
 
-/* Counts the samples from *next on that share a size and a process, with the sums in registers. */
-static int count_samples(struct breakdown *breakdown, const struct schema_event *event,
-			 const struct perf_event_header **next, const struct perf_event_header *end)
+/* Counts the samples from *next on that share a size and a process, with the sums in registers.
+ * `unpacked` is NULL, or has the true fields of the only one. */
+static inline int count_samples(struct breakdown *breakdown, const struct schema_event *event,
+				const struct sample *unpacked,
+				const struct perf_event_header **next,
+				const struct perf_event_header *end)
 {
 	const struct schema *schema = &breakdown->capture->schema;
 	struct tally *tally = &breakdown->tally;
 	const struct perf_event_header *record = *next;
 	size_t size = record->size;
-	uint32_t pid = pid_of(event, record);
+	uint32_t pid = unpacked ? unpacked->origin.pid : pid_of(event, record);
 	uint64_t before_first = tally->first_sample_time - 1; /* so time 0 loses to all */
 	uint64_t last = tally->last_sample_time;
 	uint64_t count = 0, frames = 0;
@@ -68,14 +71,15 @@ static int count_samples(struct breakdown *breakdown, const struct schema_event 
 		frames += count_parts(breakdown, event, record, size);
 		tally->samples[event->index]++;
 		counts->bytes += size;
-		counts->period += period;
+		counts->period += unpacked ? unpacked->period : period;
 		time = time_is_made_up(time) ? 0 : time;
 		before_first = MIN(before_first, time - 1);
 		last = MAX(last, time);
 		count++;
 		record = record_at(record, size);
-	} while (record < end && record->type == PERF_RECORD_SAMPLE && record->size == size &&
-		 (event = record_event(schema, record)) && pid_of(event, record) == pid);
+	} while (!unpacked && record < end && record->type == PERF_RECORD_SAMPLE &&
+		 record->size == size && (event = record_event(schema, record)) &&
+		 pid_of(event, record) == pid && !waits_are_packed(event));
 	*next = record;
 	tally->types[PERF_RECORD_SAMPLE].count += count;
 	tally->types[PERF_RECORD_SAMPLE].bytes += count * size;
@@ -83,6 +87,23 @@ static int count_samples(struct breakdown *breakdown, const struct schema_event 
 	tally->last_sample_time = last;
 	breakdown->parts.chains += frames * sizeof(uint64_t);
 	return costs_add_samples(&breakdown->costs, pid, count, count * size);
+}
+
+static int count_packed_wait(struct breakdown *breakdown, const struct schema_event *event,
+			     const struct perf_event_header **next)
+{
+	AUTO(buf_done) struct buf room = { 0 };
+	struct sample sample;
+	int rc = sample_parse_unpacked(event, *next, NULL, &room, &sample);
+
+	if (rc == -ENOMEM)
+		return rc;
+	if (rc < 0) {
+		/* count_parts() finds only those whose outer fields are bad. */
+		breakdown->malformed += sample_parse(event, *next, &sample) == 0;
+		sample = (struct sample){ .origin.pid = UINT32_MAX };
+	}
+	return count_samples(breakdown, event, &sample, next, NULL);
 }
 
 static void count_other(struct breakdown *breakdown, const struct schema_event *event,
@@ -116,7 +137,9 @@ static int count_records(struct breakdown *breakdown, const struct reader_batch 
 		const struct schema_event *event = record_event(schema, record);
 
 		if (event && record->type == PERF_RECORD_SAMPLE) {
-			TRY(count_samples(breakdown, event, &record, end));
+			TRY(waits_are_packed(event)
+				    ? count_packed_wait(breakdown, event, &record)
+				    : count_samples(breakdown, event, NULL, &record, end));
 			continue;
 		}
 		tally_records(&breakdown->tally, schema, record, record->size);

@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "recorder/commands/inspect/decode.h"
 #include "recorder/commands/inspect/views.h"
+#include "recorder/profile/waits.h"
 
 typedef void batch_lines_fn(const struct capture *capture, const struct reader_batch *batch,
 			    struct time_span window, struct buf *out);
@@ -16,6 +17,17 @@ static struct time_text moment(const struct capture *capture, uint64_t ns)
 	struct time_text wall = decode_wall_time(&capture->features, ns);
 
 	return wall.text[0] ? wall : decode_time(ns);
+}
+
+/* The sample's chain is not to be read. */
+static bool parse(const struct schema_event *event, const struct perf_event_header *record,
+		  struct sample *ret, struct buf *out)
+{
+	AUTO(buf_done) struct buf room = { 0 };
+	int rc = sample_parse_unpacked(event, record, NULL, &room, ret);
+
+	out->failed |= rc == -ENOMEM;
+	return rc == 0;
 }
 
 static void add_size(const char *name, size_t size, struct buf *out)
@@ -59,7 +71,7 @@ static void add_sample_lines(const struct capture *capture, const struct reader_
 
 		if (record->type != PERF_RECORD_SAMPLE)
 			continue;
-		if (!event || sample_parse(event, record, &sample) < 0) {
+		if (!event || !parse(event, record, &sample, out)) {
 			buf_printf(out, "(a malformed sample)\n");
 			continue;
 		}
@@ -151,8 +163,7 @@ static void add_kernel_record(const struct capture *capture, const struct perf_e
 	bool is_sample = record->type == PERF_RECORD_SAMPLE;
 	struct sample sample = { 0 };
 
-	if (!record_is_whole(event, record) ||
-	    (is_sample && sample_parse(event, record, &sample) < 0)) {
+	if (!record_is_whole(event, record) || (is_sample && !parse(event, record, &sample, out))) {
 		buf_printf(out, " (malformed)");
 		return;
 	}
@@ -163,9 +174,11 @@ static void add_kernel_record(const struct capture *capture, const struct perf_e
 		buf_printf(out, " time=%s", moment(capture, origin.time).text);
 	if (origin.time && origin.cpu != UINT32_MAX)
 		buf_printf(out, " cpu=%" PRIu32, origin.cpu);
-	add_fields(event, record, out);
-	if (!is_sample)
+	if (!is_sample) {
+		add_fields(event, record, out);
 		return;
+	}
+	add_origin(sample.origin, out);
 	buf_printf(out, " event=");
 	text_add_printable(out, event->name);
 	buf_printf(out, " period=%" PRIu64 " ip=0x%" PRIx64, sample.period, sample.ip);
