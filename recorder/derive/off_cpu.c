@@ -19,6 +19,7 @@ struct pair {
 	struct stage *stage;
 	size_t first;
 	struct thread_list threads; /* that are still to be looked at */
+	uint64_t listed_to;         /* those born earlier have been listed */
 };
 
 struct off_cpu {
@@ -26,8 +27,8 @@ struct off_cpu {
 	struct off_cpu_setup setup;
 	struct schema schema;
 	bool enabled, stacks;
-	uint64_t search_at;          /* when to look for sleepers, or 0 */
-	struct thread_list attached; /* those that the events were opened on */
+	uint64_t search_at;    /* when to look for sleepers, or 0 */
+	uint64_t search_began; /* 0 once it has ended */
 	uint64_t piece_ns, waiters_checked_at;
 	struct buf scratch, samples;
 	size_t count;
@@ -45,7 +46,7 @@ uint64_t off_cpu_now(const struct off_cpu *off_cpu)
 
 static int mark_all(struct off_cpu *off_cpu, enum waits_mark mark, uint64_t time, struct error *err)
 {
-	pair_for_each(pair, off_cpu) TRY(waits_stage_mark(pair->stage, mark, time, 0, err));
+	pair_for_each(pair, off_cpu) TRY(waits_stage_mark(pair->stage, mark, time, NULL, err));
 	return 0;
 }
 
@@ -103,20 +104,25 @@ static bool may_record(pid_t tid)
 	return fd >= 0;
 }
 
-static int list_attached(const struct target *target, struct thread_list *out, struct error *err)
+/* The stages then follow their exits, so that a later owner of an id is not taken for one. */
+static int add_attached(struct off_cpu *off_cpu, struct error *err)
 {
-	size_t kept = 0;
+	const struct target *target = off_cpu->setup.target;
+	AUTO(thread_list_done) struct thread_list threads = { 0 };
 
 	if (target->kind == TARGET_COMMAND &&
-	    thread_list_add(out, target->command, target->command))
+	    thread_list_add(&threads, target->command, target->command))
 		return error_no_memory(err);
 	if (target->kind == TARGET_TASKS)
-		TRY(target_list_threads(target, out, err));
-	/* -u passes over those that it is refused. */
-	for (size_t i = 0; i < out->count; i++)
-		if (!target->by_user || may_record(out->items[i].tid))
-			out->items[kept++] = out->items[i];
-	out->count = kept;
+		TRY(target_list_threads(target, &threads, err));
+	for (size_t i = 0; i < threads.count; i++) {
+		/* -u passes over those that it is refused. */
+		if (target->by_user && !may_record(threads.items[i].tid))
+			continue;
+		for (size_t j = 0; j < off_cpu->count; j++)
+			if (waits_stage_add_thread(off_cpu->pairs[j].stage, threads.items[i]) < 0)
+				return error_no_memory(err);
+	}
 	return 0;
 }
 
@@ -136,7 +142,7 @@ int off_cpu_new(const struct off_cpu_setup *setup, struct off_cpu **ret, struct 
 	for (size_t i = 0; i < plan->count; i++)
 		if (plan->events[i].waits == WAIT_BLOCKED)
 			TRY(add_pair(off_cpu, i, err));
-	TRY(list_attached(setup->target, &off_cpu->attached, err));
+	TRY(add_attached(off_cpu, err));
 	if (!off_cpu->stacks)
 		notice("waits will have no stacks, since tasks are switched in the kernel: "
 		       "sampling "
@@ -153,7 +159,6 @@ void off_cpu_free(struct off_cpu *off_cpu)
 		pair->stage->ops->free(pair->stage);
 		thread_list_done(&pair->threads);
 	}
-	thread_list_done(&off_cpu->attached);
 	schema_done(&off_cpu->schema);
 	buf_done(&off_cpu->scratch);
 	buf_done(&off_cpu->samples);
@@ -193,7 +198,7 @@ static int check_waiters_of(struct off_cpu *off_cpu, struct pair *pair, struct e
 	AUTO(thread_list_done) struct thread_list waiting = { 0 };
 	AUTO(thread_list_done) struct thread_list members = { 0 };
 
-	if (waits_stage_list_threads(pair->stage, true, &waiting) < 0)
+	if (waits_stage_list_waiting(pair->stage, &waiting) < 0)
 		return error_no_memory(err);
 	if (cgroup && waiting.count)
 		TRY(sleepers_list(cgroup, &members, err));
@@ -203,7 +208,7 @@ static int check_waiters_of(struct off_cpu *off_cpu, struct pair *pair, struct e
 	for (size_t i = 0; i < waiting.count; i++)
 		if (cgroup ? !is_listed(&members, &waiting.items[i]) : !exists(&waiting.items[i]))
 			TRY(waits_stage_mark(pair->stage, WAITS_THREAD_LEFT, off_cpu_now(off_cpu),
-					     (uint32_t)waiting.items[i].tid, err));
+					     &waiting.items[i], err));
 	return 0;
 }
 
@@ -224,35 +229,44 @@ int off_cpu_resume(struct off_cpu *off_cpu, struct error *err)
 }
 
 /* Only threads that have the events may be listed, or their waits would never end. Forks tell
- * which those are, except in a cgroup. */
+ * which those are, except in a cgroup. Some may still be on their way to the stage. */
 static int list_threads(const struct off_cpu *off_cpu, struct pair *pair, struct error *err)
 {
-	const struct target *target = off_cpu->setup.target;
-	const struct event *event = &off_cpu->setup.plan->events[pair->first];
-	struct thread_list *threads = &pair->threads;
+	if (pair->listed_to >= off_cpu->search_began)
+		return 0;
+	if (proc_is_foreign()) {
+		pair->listed_to = UINT64_MAX;
+		return 0;
+	}
+	if (off_cpu->setup.target->kind == TARGET_CPUS) {
+		pair->listed_to = UINT64_MAX;
+		return sleepers_list(off_cpu->setup.plan->events[pair->first].cgroup,
+				     &pair->threads, err);
+	}
+	return waits_stage_list_born(pair->stage, &pair->listed_to, &pair->threads) < 0
+		       ? error_no_memory(err)
+		       : 0;
+}
 
-	threads->count = 0;
-	if (target->kind == TARGET_CPUS)
-		return sleepers_list(event->cgroup, threads, err);
-	if (waits_stage_list_threads(pair->stage, false, threads) < 0)
-		return error_no_memory(err);
-	for (size_t i = 0; i < off_cpu->attached.count; i++)
-		if (thread_list_add(threads, off_cpu->attached.items[i].pid,
-				    off_cpu->attached.items[i].tid) < 0)
-			return error_no_memory(err);
-	return 0;
+static void begin_search(struct off_cpu *off_cpu)
+{
+	off_cpu->search_at = 0;
+	off_cpu->search_began = off_cpu_now(off_cpu);
+	for (size_t i = 0; i < off_cpu->count; i++)
+		off_cpu->pairs[i].listed_to = off_cpu->pairs[i].threads.count = 0;
 }
 
 static int look_at_next(struct off_cpu *off_cpu, struct pair *pair, struct error *err)
 {
 	struct thread_id thread = pair->threads.items[--pair->threads.count];
 	size_t carrier = pair->first + off_cpu->setup.plan->events[pair->first + 1].unwound;
-	int rc = sleepers_look(thread, off_cpu->setup.ring_schema->events[carrier],
+	int rc = sleepers_look(&thread, off_cpu->setup.ring_schema->events[carrier],
 			       &off_cpu->scratch, &off_cpu->samples);
 
-	if (rc == -ESRCH)
-		return waits_stage_mark(pair->stage, WAITS_THREAD_GONE, off_cpu_now(off_cpu),
-					(uint32_t)thread.tid, err);
+	if (rc == -ESRCH || rc == SLEEPERS_AWAKE)
+		return waits_stage_mark(pair->stage,
+					rc == -ESRCH ? WAITS_THREAD_GONE : WAITS_THREAD_RUNNABLE,
+					off_cpu_now(off_cpu), &thread, err);
 	/* With hidepid, other users' threads are listed but closed. */
 	return rc < 0 && rc != -EACCES && rc != -EPERM
 		       ? error_set(err, -rc, "cannot tell whether thread %d is asleep", thread.tid)
@@ -263,10 +277,20 @@ static int look_at_next(struct off_cpu *off_cpu, struct pair *pair, struct error
 static int look_at_some(struct off_cpu *off_cpu, struct stage *unwinder, struct error *err)
 {
 	size_t looks = 0;
+	bool done = true;
 
-	pair_for_each(pair, off_cpu) for (; pair->threads.count && looks < LOOKS_EACH_ROUND;
-					  looks++) TRY(look_at_next(off_cpu, pair, err));
+	pair_for_each(pair, off_cpu)
+	{
+		TRY(list_threads(off_cpu, pair, err));
+		for (; pair->threads.count && looks < LOOKS_EACH_ROUND; looks++)
+			TRY(look_at_next(off_cpu, pair, err));
+		done &= !pair->threads.count && pair->listed_to >= off_cpu->search_began;
+	}
 	TRY(stage_pass(unwinder, &off_cpu->samples, err));
+	if (off_cpu->search_began && done) {
+		off_cpu->search_began = 0;
+		TRY(mark_all(off_cpu, WAITS_SEARCH_ENDS, off_cpu_now(off_cpu), err));
+	}
 	return looks > 0;
 }
 
@@ -278,18 +302,22 @@ int off_cpu_find_sleepers(struct off_cpu *off_cpu, struct stage *unwinder, struc
 		return 0;
 	if (now >= off_cpu->waiters_checked_at + off_cpu->piece_ns / 2)
 		TRY(off_cpu_check_waiters(off_cpu, err));
-	if (off_cpu->search_at && now >= off_cpu->search_at) {
-		off_cpu->search_at = 0;
-		pair_for_each(pair, off_cpu) if (!proc_is_foreign())
-			TRY(list_threads(off_cpu, pair, err));
-	}
+	if (off_cpu->search_at && now >= off_cpu->search_at)
+		begin_search(off_cpu);
 	return look_at_some(off_cpu, unwinder, err);
+}
+
+bool off_cpu_is_searching(const struct off_cpu *off_cpu)
+{
+	return off_cpu->enabled && off_cpu->search_began;
 }
 
 int off_cpu_pause(struct off_cpu *off_cpu, struct stage *unwinder, struct error *err)
 {
 	if (!off_cpu->enabled)
 		return 0;
+	if (off_cpu->search_at)
+		begin_search(off_cpu);
 	for (int more = 1; more;)
 		TRY(more = look_at_some(off_cpu, unwinder, err));
 	TRY(off_cpu_check_waiters(off_cpu, err));
@@ -308,9 +336,9 @@ uint64_t off_cpu_event_ns(const struct off_cpu *off_cpu, size_t index)
 {
 	enum wait_kind kind = off_cpu->setup.plan->events[index].waits;
 
-	pair_for_each(pair, off_cpu) if (pair->first + kind - WAIT_BLOCKED ==
-					 index) return waits_stage_stats(pair->stage)
-		->ns[kind];
+	for (size_t i = 0; i < off_cpu->count; i++)
+		if (off_cpu->pairs[i].first + kind - WAIT_BLOCKED == index)
+			return waits_stage_stats(off_cpu->pairs[i].stage)->ns[kind];
 	return 0;
 }
 

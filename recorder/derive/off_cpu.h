@@ -41,7 +41,11 @@ int off_cpu_resume(struct off_cpu *off_cpu, struct error *err);
  * the stages. Call it after a round. Returns 1 if there should be another round at once. */
 int off_cpu_find_sleepers(struct off_cpu *off_cpu, struct stage *unwinder, struct error *err);
 
-/* Call it after a round, just before the events are disabled. It first finishes that search. */
+/* Whether that has yet to end, for which the stages must have had every earlier fork. */
+bool off_cpu_is_searching(const struct off_cpu *off_cpu);
+
+/* Call it after a round, just before the events are disabled. It first finishes that search,
+ * even one that is not yet due. */
 int off_cpu_pause(struct off_cpu *off_cpu, struct stage *unwinder, struct error *err);
 
 /* A thread is never seen to wake if it is moved out of its cgroup while it waits, or if it was

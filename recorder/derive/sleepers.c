@@ -129,15 +129,16 @@ static void find_place(struct sleeper *sleeper, size_t stack_size, struct buf *s
 	sleeper->stack_size = got > 0 ? (size_t)got / 8 * 8 : 0;
 }
 
-int sleepers_look(struct thread_id thread, const struct schema_event *event, struct buf *scratch,
+int sleepers_look(struct thread_id *id, const struct schema_event *event, struct buf *scratch,
 		  struct buf *out)
 {
-	struct thread_owner owner = { thread.pid };
+	struct thread_owner owner = { id->pid };
 
-	if (!thread.pid)
-		TRY(thread_owner(thread.tid, &owner));
-	thread.pid = owner.pid;
+	if (!id->pid)
+		TRY(thread_owner(id->tid, &owner));
+	id->pid = owner.pid;
 
+	struct thread_id thread = *id;
 	const struct perf_event_attr *attr = &event->attr.perf;
 	struct sleeper sleeper = { (uint32_t)thread.pid, (uint32_t)thread.tid,
 				   proc_record_clock(attr->clockid) };
@@ -147,7 +148,7 @@ int sleepers_look(struct thread_id thread, const struct schema_event *event, str
 	if (rc < 0 || status.zombie)
 		return unless_gone(rc) ?: -ESRCH;
 	if (status.runnable)
-		return 0;
+		return SLEEPERS_AWAKE;
 	if (attr->sample_type & PERF_SAMPLE_CGROUP)
 		sleeper.cgroup = cgroup_of(thread, scratch);
 	if (!status.kernel_thread) {

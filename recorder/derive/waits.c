@@ -17,7 +17,8 @@
 
 struct mark_record {
 	struct perf_event_header header;
-	uint32_t mark, tid;
+	uint64_t mark;
+	uint32_t pid, tid;
 };
 
 /* Where a thread waits, and how long it has since its sums were last written. */
@@ -31,7 +32,7 @@ struct wait_place {
 enum thread_state {
 	THREAD_UNKNOWN,
 	THREAD_RUNNING,
-	THREAD_FORKED,   /* it waits for a CPU, if it is recorded at all */
+	THREAD_QUEUED,   /* it has been waiting for a CPU, if its next record is a switch in */
 	THREAD_SLEEPING, /* by /proc, which cannot tell whether it has left its CPU yet */
 	THREAD_WAITING,
 	THREAD_DEAD,
@@ -42,6 +43,7 @@ struct waiter {
 	enum thread_state state;
 	enum wait_kind kind;
 	uint64_t since;
+	uint64_t born;            /* 0 if that was not seen */
 	uint64_t cgroup;          /* of its latest sample */
 	struct wait_place *place; /* of the wait that is open or about to be; NULL for no stack */
 	struct wait_place *places;
@@ -63,6 +65,7 @@ struct waits {
 	size_t place_bytes, place_bytes_kept;
 
 	bool paused;
+	bool searching; /* for the threads that were asleep when the events were enabled */
 	unsigned gaps;
 	uint64_t gap_since;
 	uint64_t sure_since; /* no switch has been missed from then on */
@@ -267,41 +270,6 @@ static void end_thread(struct waits *waits, struct waiter *thread)
 	write_sums(waits, thread);
 }
 
-static void apply_mark(struct waits *waits, const struct mark_record *record)
-{
-	struct waiter *thread = hashmap_get(&waits->threads, record->tid);
-
-	switch ((enum waits_mark)record->mark) {
-	case WAITS_PAUSE:
-		lose_sight(waits);
-		waits->paused = true;
-		break;
-	case WAITS_RESUME:
-		waits->sure_since = waits->paused ? waits->now : waits->sure_since;
-		waits->paused = false;
-		break;
-	case WAITS_GAP_BEGINS:
-		waits->stats.dropped += lose_sight(waits);
-		waits->gap_since = waits->gaps++ ? waits->gap_since : waits->now;
-		break;
-	case WAITS_GAP_ENDS:
-		waits->stats.gap_ns += waits->now - waits->gap_since;
-		waits->gap_since = waits->sure_since = waits->now;
-		waits->gaps--;
-		break;
-	case WAITS_THREAD_GONE:
-		if (thread && thread->state == THREAD_UNKNOWN)
-			end_thread(waits, thread);
-		break;
-	case WAITS_THREAD_LEFT:
-		if (!thread || !is_waiting(thread))
-			break;
-		waits->stats.dropped++;
-		set_state(thread, THREAD_UNKNOWN, 0);
-		break;
-	}
-}
-
 /* NULL for the idle task, which stands for those of other pid namespaces too, for a task that has
  * been reaped, and for lrec. */
 static struct waiter *find_thread(struct waits *waits, uint32_t pid, uint32_t tid)
@@ -325,6 +293,59 @@ static struct waiter *find_thread(struct waits *waits, uint32_t pid, uint32_t ti
 	return thread;
 }
 
+/* For a thread that has not been seen to switch since it was born, or since all switches show. */
+static void assume_wait(const struct waits *waits, struct waiter *thread, enum thread_state state,
+			enum wait_kind kind)
+{
+	set_state(thread, state, MAX(thread->since, waits->sure_since));
+	thread->kind = kind;
+}
+
+static void apply_mark(struct waits *waits, const struct mark_record *record)
+{
+	struct waiter *thread = hashmap_get(&waits->threads, record->tid);
+
+	switch ((enum waits_mark)record->mark) {
+	case WAITS_PAUSE:
+		lose_sight(waits);
+		waits->paused = true;
+		break;
+	case WAITS_RESUME:
+		waits->sure_since = waits->paused ? waits->now : waits->sure_since;
+		waits->searching |= waits->paused;
+		waits->paused = false;
+		break;
+	case WAITS_SEARCH_ENDS:
+		waits->searching = false;
+		break;
+	case WAITS_GAP_BEGINS:
+		waits->stats.dropped += lose_sight(waits);
+		waits->searching = false;
+		waits->gap_since = waits->gaps++ ? waits->gap_since : waits->now;
+		break;
+	case WAITS_GAP_ENDS:
+		waits->stats.gap_ns += waits->now - waits->gap_since;
+		waits->gap_since = waits->sure_since = waits->now;
+		waits->gaps--;
+		break;
+	case WAITS_THREAD_RUNNABLE:
+		thread = find_thread(waits, record->pid, record->tid);
+		if (thread && thread->state == THREAD_UNKNOWN && !waits->paused && !waits->gaps)
+			assume_wait(waits, thread, THREAD_QUEUED, WAIT_RUNNABLE);
+		break;
+	case WAITS_THREAD_GONE:
+		if (thread && thread->state == THREAD_UNKNOWN)
+			end_thread(waits, thread);
+		break;
+	case WAITS_THREAD_LEFT:
+		if (!thread || !is_waiting(thread))
+			break;
+		waits->stats.dropped++;
+		set_state(thread, THREAD_UNKNOWN, waits->now);
+		break;
+	}
+}
+
 static void apply_sample(struct waits *waits, struct waiter *thread,
 			 const struct perf_event_header *record)
 {
@@ -335,8 +356,10 @@ static void apply_sample(struct waits *waits, struct waiter *thread,
 		return;
 	waits->stats.dropped += thread->state == THREAD_WAITING;
 	waits->stats.sleepers += asleep;
-	set_state(thread, asleep ? THREAD_SLEEPING : THREAD_RUNNING, waits->sure_since);
-	thread->kind = WAIT_BLOCKED;
+	if (asleep)
+		assume_wait(waits, thread, THREAD_SLEEPING, WAIT_BLOCKED);
+	else
+		set_state(thread, THREAD_RUNNING, waits->now);
 	thread->place = find_place(waits, thread, record);
 	if (event->attr.perf.sample_type & PERF_SAMPLE_CGROUP)
 		thread->cgroup = record_u64(record, record->size - 8U);
@@ -355,7 +378,10 @@ static void apply_switch(struct waits *waits, struct waiter *thread, uint16_t mi
 			misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT ? WAIT_RUNNABLE : WAIT_BLOCKED;
 		return;
 	}
-	if (is_waiting(thread) || thread->state == THREAD_FORKED) {
+	/* It has woken before its turn to be looked at. */
+	if (thread->state == THREAD_UNKNOWN && waits->searching)
+		assume_wait(waits, thread, THREAD_SLEEPING, WAIT_BLOCKED);
+	if (is_waiting(thread) || thread->state == THREAD_QUEUED) {
 		charge(waits, thread, time);
 		waits->stats.waits++;
 	}
@@ -413,11 +439,14 @@ static void apply_sideband(struct waits *waits, const struct perf_event_header *
 			!waits->paused && !waits->gaps &&
 			(!waits->setup.in_cgroup || (parent && parent->state == THREAD_RUNNING));
 
-		set_state(thread, watched ? THREAD_FORKED : THREAD_UNKNOWN, time);
+		set_state(thread, watched ? THREAD_QUEUED : THREAD_UNKNOWN, time);
+		thread->born = time;
 		thread->kind = WAIT_RUNNABLE;
 		thread->cgroup = parent ? parent->cgroup : 0;
 	} else if (thread->state == THREAD_DEAD && (record->misc & PERF_RECORD_MISC_COMM_EXEC)) {
-		set_state(thread, THREAD_UNKNOWN, 0); /* another thread has taken the leader's id */
+		/* Another thread has taken the leader's id. */
+		set_state(thread, THREAD_UNKNOWN, time);
+		thread->born = time;
 	}
 }
 
@@ -485,14 +514,23 @@ static int replay(struct waits *waits, uint64_t horizon, struct error *err)
 	return rc;
 }
 
-int waits_stage_mark(struct stage *stage, enum waits_mark mark, uint64_t time, uint32_t tid,
-		     struct error *err)
+int waits_stage_mark(struct stage *stage, enum waits_mark mark, uint64_t time,
+		     const struct thread_id *thread, struct error *err)
 {
-	struct mark_record record = { { RECORD_MARK, 0, sizeof(record) }, mark, tid };
+	struct mark_record record = { { RECORD_MARK, 0, sizeof(record) },
+				      mark,
+				      thread ? (uint32_t)thread->pid : 0,
+				      thread ? (uint32_t)thread->tid : 0 };
 
 	return timeline_add(&waits_of(stage)->queue, &record.header, time) < 0
 		       ? error_no_memory(err)
 		       : 0;
+}
+
+int waits_stage_add_thread(struct stage *stage, struct thread_id thread)
+{
+	find_thread(waits_of(stage), (uint32_t)thread.pid, (uint32_t)thread.tid);
+	return waits_of(stage)->failed ? -ENOMEM : 0;
 }
 
 /* Rounds have been cut short for so long that the rings must have overflowed too. */
@@ -501,8 +539,8 @@ static int shed_queue(struct waits *waits, struct error *err)
 	const struct timeline *queue = &waits->queue;
 	uint64_t newest = queue->entries[timeline_sort(&waits->queue, UINT64_MAX) - 1].time;
 
-	TRY(waits_stage_mark(&waits->stage, WAITS_GAP_BEGINS, 0, 0, err));
-	TRY(waits_stage_mark(&waits->stage, WAITS_GAP_ENDS, newest + 1, 0, err));
+	TRY(waits_stage_mark(&waits->stage, WAITS_GAP_BEGINS, 0, NULL, err));
+	TRY(waits_stage_mark(&waits->stage, WAITS_GAP_ENDS, newest + 1, NULL, err));
 	return replay(waits, newest + 1, err);
 }
 
@@ -609,13 +647,25 @@ const struct waits_stats *waits_stage_stats(const struct stage *stage)
 	return &waits_of(stage)->stats;
 }
 
-int waits_stage_list_threads(const struct stage *stage, bool only_waiting, struct thread_list *out)
+int waits_stage_list_waiting(const struct stage *stage, struct thread_list *out)
 {
 	hashmap_for_each(slot, &waits_of(stage)->threads) {
 		const struct waiter *thread = slot->value;
 
-		if (only_waiting ? is_waiting(thread) : thread->state != THREAD_DEAD)
+		if (is_waiting(thread))
 			TRY(thread_list_add(out, (pid_t)thread->pid, (pid_t)thread->tid));
 	}
+	return 0;
+}
+
+int waits_stage_list_born(const struct stage *stage, uint64_t *from, struct thread_list *out)
+{
+	hashmap_for_each(slot, &waits_of(stage)->threads) {
+		const struct waiter *thread = slot->value;
+
+		if (thread->state != THREAD_DEAD && thread->born >= *from)
+			TRY(thread_list_add(out, (pid_t)thread->pid, (pid_t)thread->tid));
+	}
+	*from = waits_of(stage)->now + 1;
 	return 0;
 }

@@ -36,19 +36,25 @@ const struct waits_stats *waits_stage_stats(const struct stage *stage);
 enum waits_mark {
 	WAITS_PAUSE, /* the events are about to be disabled */
 	WAITS_RESUME,
-	WAITS_GAP_BEGINS, /* switches may be missing from here on; gaps may overlap */
+	WAITS_SEARCH_ENDS, /* every thread has been looked for in /proc */
+	WAITS_GAP_BEGINS,  /* switches may be missing from here on; gaps may overlap */
 	WAITS_GAP_ENDS,
+	WAITS_THREAD_RUNNABLE, /* or running */
 	WAITS_THREAD_GONE,
 	WAITS_THREAD_LEFT, /* unseen, at some time before */
 };
 
-/* `tid` is for the last two. */
-int waits_stage_mark(struct stage *stage, enum waits_mark mark, uint64_t time, uint32_t tid,
-		     struct error *err);
+/* `thread` is for the last three, and else NULL. */
+int waits_stage_mark(struct stage *stage, enum waits_mark mark, uint64_t time,
+		     const struct thread_id *thread, struct error *err);
 
-/* Appends the threads that had not exited by the last horizon, or only those that were then
- * waiting. Returns 0 or -ENOMEM. */
-int waits_stage_list_threads(const struct stage *stage, bool only_waiting, struct thread_list *out);
+/* Tells of a thread that the events were opened on. Returns 0 or -ENOMEM. */
+int waits_stage_add_thread(struct stage *stage, struct thread_id thread);
+
+/* Both append threads as they were at the last horizon, and return 0 or -ENOMEM. The second takes
+ * the living that were born from *from on, and moves that to where another call would go on. */
+int waits_stage_list_waiting(const struct stage *stage, struct thread_list *out);
+int waits_stage_list_born(const struct stage *stage, uint64_t *from, struct thread_list *out);
 
 /* Hands on all waiting up to the last horizon, that of the open waits too. */
 int waits_stage_cut(struct stage *stage, struct error *err);

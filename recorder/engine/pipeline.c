@@ -273,6 +273,17 @@ void pipeline_done(struct pipeline *pipeline)
 	free(pipeline->losses_written);
 }
 
+/* Has the stages that hold records back hand on all of the last round's. */
+static int catch_up(struct pipeline *pipeline, struct error *err)
+{
+	/* The last round's newest samples are unwound only once another has vouched for them. */
+	if (stacks_are_unwound(pipeline->stacks) || pipeline->off_cpu)
+		TRY(pipeline_drain(pipeline, output_room(pipeline->output), err));
+	if (pipeline->identifier)
+		TRY(identify_stage_catch_up(pipeline->identifier, err));
+	return stacks_catch_up(pipeline->stacks, err);
+}
+
 int pipeline_start(struct pipeline *pipeline, struct error *err)
 {
 	struct stage *preloader = stacks_preloader(pipeline->stacks);
@@ -285,6 +296,8 @@ int pipeline_start(struct pipeline *pipeline, struct error *err)
 static int pause_waits(struct pipeline *pipeline, struct error *err)
 {
 	TRY(pipeline_drain(pipeline, output_room(pipeline->output), err));
+	if (off_cpu_is_searching(pipeline->off_cpu))
+		TRY(catch_up(pipeline, err));
 	return off_cpu_pause(pipeline->off_cpu, pipeline->unwinder, err);
 }
 
@@ -450,12 +463,7 @@ int pipeline_switch(struct pipeline *pipeline, struct outcome *outcome, struct e
 {
 	if (pipeline->off_cpu)
 		TRY(off_cpu_check_waiters(pipeline->off_cpu, err));
-	/* The last round's newest samples are unwound only once another has vouched for them. */
-	if (stacks_are_unwound(pipeline->stacks) || pipeline->off_cpu)
-		TRY(pipeline_drain(pipeline, output_room(pipeline->output), err));
-	if (pipeline->identifier)
-		TRY(identify_stage_catch_up(pipeline->identifier, err));
-	TRY(stacks_catch_up(pipeline->stacks, err));
+	TRY(catch_up(pipeline, err));
 	if (pipeline->off_cpu)
 		TRY(off_cpu_cut(pipeline->off_cpu, err));
 	pipeline->switch_wanted = false;

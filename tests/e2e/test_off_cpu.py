@@ -210,11 +210,26 @@ def test_time_while_disabled_is_no_wait(lrec, shell, workload):
     assert 0 < by_thread(perfdata.load())[tids["left"]] < most
 
 
+@pytest.mark.parametrize("options", [[], UNWIND], ids=" ".join)
+def test_threads_born_while_disabled_are_found(lrec, workload, options):
+    control = Control()
+    recorder = start_ready(lrec, *OFF_CPU, *options, "-D", -1, control.option, "--",
+                           workload("waits"), "deadlock")
+    recorder.wait_for(lambda: "stuck" in recorder.stdout)
+    child = Path(f"/proc/{recorder.pid}/task/{recorder.pid}/children").read_text().strip()
+    recorder.wait_for(lambda: all(") S " in stat.read_text()
+                                  for stat in Path(f"/proc/{child}/task").glob("*/stat")))
+    control.send("enable\n")
+    recorder.stop(signal.SIGINT)
+    assert len(by_thread(perfdata.load())) == 3
+
+
 @pytest.mark.parametrize("options", [["-m", 2], ["-m", 32, *UNWIND]], ids=["fp", "unwind"])
 def test_loss_invents_no_wait(lrec, shell, workload, options):
     os.mkfifo("go")
     recorder = start_ready(lrec, *OFF_CPU, "--off-cpu-thresh", 0, *options, "--", "sh", "-c",
-                           'read x <go; "$0" pingpong 300; echo over', workload("waits"))
+                           'read x <go; "$0" pingpong 50; sleep .25; echo over',
+                           workload("waits"))
     recorder.send_signal(signal.SIGSTOP)
     Path("go").write_text("\n")
     recorder.wait_for(lambda: "over" in recorder.stdout)
@@ -224,6 +239,28 @@ def test_loss_invents_no_wait(lrec, shell, workload, options):
     assert figures["dropped"] and figures["gap_ns"] > 200 * MS and "-m" in recorder.stderr
     assert sum(by_thread(capture).values()) < 4 * (duration() - figures["gap_ns"]
                                                    + 20 * MS)
+
+
+def test_a_deadlock_shows_though_the_capture_ends_just_after_loss(lrec, shell, workload):
+    stuck, tids = start_deadlock(shell, workload)
+    os.mkfifo("go")
+    noisy = shell.start("sh", "-c", 'read x <go; "$0" pingpong 50; echo over', workload("waits"))
+    control = Control()
+    recorder = start_ready(lrec, *OFF_CPU, "-m", 32, *UNWIND, control.option, "-p",
+                           f"{stuck.pid},{noisy.pid}")
+    recorder.send_signal(signal.SIGSTOP)
+    Path("go").write_text("\n")
+    noisy.wait(0)
+    recorder.send_signal(signal.SIGCONT)
+    control.send("ping\n")
+    control.send("ping\n")
+    drained = time.monotonic_ns()
+    shell.run("sleep", 0.1)
+    control.send("stop\n")
+    recorder.wait(0)
+    assert summary()["off_cpu"]["gap_ns"]
+    assert any(sample.tid == tids["left"] and sample.time > drained and sample.period > 100 * MS
+               for sample in perfdata.load().samples)
 
 
 def test_an_ordinary_user_gets_times_without_stacks(lrec, workload):

@@ -73,7 +73,8 @@ static void rig_done(struct rig *rig)
 
 static void start_waits(struct rig *rig, uint64_t thresh_ns)
 {
-	struct waits_setup setup = { &rig->schema, 0, thresh_ns, .piece_ns = 2 * NS_PER_SEC };
+	struct waits_setup setup = { &rig->schema, 0, thresh_ns, .piece_ns = 2 * NS_PER_SEC,
+				     .follows_forks = true };
 
 	assert_int_equal(waits_stage_new(&setup, &rig->stage, &rig->err), 0);
 	rig->stage->next = &rig->sink;
@@ -120,7 +121,9 @@ static void end_round(struct rig *rig, uint64_t horizon)
 
 static void mark(struct rig *rig, enum waits_mark what, uint64_t time, uint32_t tid)
 {
-	assert_int_equal(waits_stage_mark(rig->stage, what, time, tid, &rig->err), 0);
+	assert_int_equal(waits_stage_mark(rig->stage, what, time,
+					  &(struct thread_id){ PID, (pid_t)tid }, &rig->err),
+			 0);
 }
 
 struct sums {
@@ -302,6 +305,56 @@ UNIT(a_sleeper_counts_only_if_it_has_not_switched)
 	rig_done(&rig);
 }
 
+UNIT(a_wait_from_before_counts_though_no_sleeper_was_found)
+{
+	struct rig rig;
+
+	rig_start(&rig, 0);
+	start_waits(&rig, 0);
+	mark(&rig, WAITS_PAUSE, 1, 0);
+	mark(&rig, WAITS_RESUME, 100, 0);
+	add_switch(&rig, PID, 150, 0);
+	mark(&rig, WAITS_THREAD_RUNNABLE, 200, PID);
+	mark(&rig, WAITS_THREAD_RUNNABLE, 200, PID + 1);
+	mark(&rig, WAITS_THREAD_RUNNABLE, 200, PID + 2);
+	mark(&rig, WAITS_SEARCH_ENDS, 300, 0);
+	add_switch(&rig, PID + 1, 400, 0);
+	add_switch(&rig, PID + 3, 400, 0); /* it was not there to be found */
+	end_round(&rig, 5000);
+	assert_int_equal(stage_flush(rig.stage, &rig.err), 0);
+
+	struct sums sums = sum_output(&rig);
+
+	assert_int_equal(sums.ns[0][0][WAIT_BLOCKED], 50);
+	assert_int_equal(sums.ns[1][0][WAIT_RUNNABLE], 300);
+	assert_int_equal(sums.samples, 2);
+	rig_done(&rig);
+}
+
+UNIT(each_living_thread_is_listed_once)
+{
+	struct task_record ending = { { PERF_RECORD_EXIT }, PID, 1, PID, 1, 50 };
+	struct task_record birth = { { PERF_RECORD_FORK }, PID, PID, PID + 2, PID + 1, 1000 };
+	AUTO(thread_list_done) struct thread_list threads = { 0 };
+	uint64_t from = 0;
+	struct rig rig;
+
+	rig_start(&rig, 0);
+	start_waits(&rig, 0);
+	for (pid_t tid = PID; tid < PID + 2; tid++)
+		assert_int_equal(waits_stage_add_thread(rig.stage, (struct thread_id){ PID, tid }),
+				 0);
+	add_other(&rig, &ending, sizeof(ending), PID, 50);
+	add_other(&rig, &birth, sizeof(birth), PID + 1, 1000);
+	for (size_t round = 1; round <= 2; round++) {
+		end_round(&rig, 1000 * round);
+		assert_int_equal(waits_stage_list_born(rig.stage, &from, &threads), 0);
+		assert_int_equal(threads.count, round);
+		assert_int_equal(threads.items[round - 1].tid, PID + round);
+	}
+	rig_done(&rig);
+}
+
 UNIT(sums_come_before_the_exit_and_nothing_after_it)
 {
 	struct task_record ending = { { PERF_RECORD_EXIT }, PID, 1, PID, 1, 50 };
@@ -420,6 +473,8 @@ int main(void)
 		cmocka_unit_test(loss_invents_no_wait),
 		cmocka_unit_test(the_output_does_not_grow_with_the_switches),
 		cmocka_unit_test(a_sleeper_counts_only_if_it_has_not_switched),
+		cmocka_unit_test(a_wait_from_before_counts_though_no_sleeper_was_found),
+		cmocka_unit_test(each_living_thread_is_listed_once),
 		cmocka_unit_test(sums_come_before_the_exit_and_nothing_after_it),
 		cmocka_unit_test(deferred_chains_join_their_own_samples),
 		cmocka_unit_test(the_drain_tells_when_a_ring_was_full),

@@ -1,7 +1,7 @@
 /* waits planted MS | calm MS | deadlock | pingpong MS [PASSES_A_SECOND]
  * Threads that wait in known ways. Each has its job as its name, and ends by printing that, then
  * the nanoseconds that it waited in plant_NAME() by its own clocks, those that it was there, and
- * those that it was in a run queue. */
+ * those that it was in a run queue. Those of calm and pingpong wait however late they start. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <pthread.h>
@@ -55,19 +55,20 @@ static void keep_to_one_cpu(void)
 /* A C library without frame pointers hides its caller from -g, so each job has a frame to spare. */
 NAMED static void do_sleep(void)
 {
-	while (time_is_left())
+	do
 		usleep(7000);
+	while (time_is_left());
 }
 
 NAMED static void do_hold(void)
 {
-	while (time_is_left()) {
+	do {
 		pthread_mutex_lock(&locks[0]);
 		check(write(there[1], "", 1) == 1, "write");
 		usleep(20000);
 		pthread_mutex_unlock(&locks[0]);
 		usleep(1000);
-	}
+	} while (time_is_left());
 	close(there[1]);
 }
 
@@ -128,13 +129,13 @@ NAMED static void do_ping(void)
 	char byte = 0;
 
 	keep_to_one_cpu();
-	while (time_is_left()) {
+	do {
 		for (int i = 0; i < 50; i++, passes += 2)
 			check(write(there[1], &byte, 1) == 1 && read(back[0], &byte, 1) == 1,
 			      "ping");
 		if (rate && start + passes * 1000 * MS / rate > read_clock(CLOCK_MONOTONIC) + MS)
 			usleep(1000);
-	}
+	} while (time_is_left());
 	close(there[1]);
 	printf("passes %" PRIu64 "\n", passes);
 }
