@@ -334,7 +334,9 @@ static void apply_mark(struct waits *waits, const struct mark_record *record)
 			assume_wait(waits, thread, THREAD_QUEUED, WAIT_RUNNABLE);
 		break;
 	case WAITS_THREAD_GONE:
-		if (thread && thread->state == THREAD_UNKNOWN)
+		/* If its EXIT was missed, its last switch looks like the start of a wait. */
+		if (thread && (thread->state == THREAD_UNKNOWN ||
+			       (thread->state == THREAD_WAITING && thread->pid == record->pid)))
 			end_thread(waits, thread);
 		break;
 	case WAITS_THREAD_LEFT:
@@ -483,8 +485,10 @@ static void apply(struct waits *waits, const struct perf_event_header *record, u
 
 	if (!thread)
 		return;
+	/* A gap may hide the FORK of its id's next owner, which must not keep it from being freed.
+	 */
 	if (thread->state == THREAD_DEAD)
-		thread->since = time;
+		thread->since = thread->since < waits->sure_since ? thread->since : time;
 	else if (sample)
 		apply_sample(waits, thread, record);
 	else

@@ -331,6 +331,29 @@ UNIT(a_wait_from_before_counts_though_no_sleeper_was_found)
 	rig_done(&rig);
 }
 
+UNIT(a_missed_exit_starts_no_wait_and_a_missed_fork_hides_no_thread)
+{
+	struct task_record ending = { { PERF_RECORD_EXIT }, PID, 1, PID + 1, 1, 50 };
+	struct rig rig;
+
+	rig_start(&rig, 0);
+	start_waits(&rig, 0);
+	add_other(&rig, &ending, sizeof(ending), PID + 1, 50);
+	mark(&rig, WAITS_GAP_BEGINS, 100, 0);
+	mark(&rig, WAITS_GAP_ENDS, 200, 0);
+	add_switch(&rig, PID, 300, PERF_RECORD_MISC_SWITCH_OUT);
+	mark(&rig, WAITS_THREAD_GONE, 400, PID);
+	for (uint64_t time = NS_PER_SEC; time <= 20 * NS_PER_SEC; time += NS_PER_SEC) {
+		add_switch(&rig, PID + 1, time, PERF_RECORD_MISC_SWITCH_OUT);
+		add_switch(&rig, PID + 1, time + 1, 0);
+		end_round(&rig, time + 100);
+	}
+	assert_int_equal(stage_flush(rig.stage, &rig.err), 0);
+	assert_int_equal(sum_output(&rig).ns[0][0][WAIT_BLOCKED], 0);
+	assert_int_equal(sum_output(&rig).ns[1][0][WAIT_BLOCKED], 10);
+	rig_done(&rig);
+}
+
 UNIT(each_living_thread_is_listed_once)
 {
 	struct task_record ending = { { PERF_RECORD_EXIT }, PID, 1, PID, 1, 50 };
@@ -474,6 +497,7 @@ int main(void)
 		cmocka_unit_test(the_output_does_not_grow_with_the_switches),
 		cmocka_unit_test(a_sleeper_counts_only_if_it_has_not_switched),
 		cmocka_unit_test(a_wait_from_before_counts_though_no_sleeper_was_found),
+		cmocka_unit_test(a_missed_exit_starts_no_wait_and_a_missed_fork_hides_no_thread),
 		cmocka_unit_test(each_living_thread_is_listed_once),
 		cmocka_unit_test(sums_come_before_the_exit_and_nothing_after_it),
 		cmocka_unit_test(deferred_chains_join_their_own_samples),
