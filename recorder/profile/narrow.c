@@ -15,7 +15,7 @@ static bool label_is_generated(const struct label *label)
 	return !strcmp(label->detail, JIT_NAME) || !strncmp(path_tail(label->detail), "jitted-", 7);
 }
 
-enum verdict {
+enum frame_verdict {
 	JUDGED = 1 << 0,
 	FOCUSED = 1 << 1,
 	IGNORED = 1 << 2,
@@ -62,7 +62,7 @@ static bool matches_a_tail(const char *pattern, const char *name)
 }
 
 static unsigned match(struct narrower *narrower, const struct text_list *patterns,
-		      const char *title, enum verdict verdict)
+		      const char *title, enum frame_verdict verdict)
 {
 	const char *name = buf_text(&narrower->name);
 	unsigned result = 0;
