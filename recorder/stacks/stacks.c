@@ -169,8 +169,10 @@ void stacks_report(const struct stacks *stacks)
 {
 	if (stacks->trimmer)
 		trim_report(trim_stage_stats(stacks->trimmer));
-	if (stacks->unwinder)
+	if (stacks->unwinder && plan_unwinds_samples(stacks->setup.plan))
 		unwind_report(unwind_stage_stats(stacks->unwinder), "unwind");
+	else if (stacks->unwinder)
+		unwind_report_sleepers(unwind_stage_stats(stacks->unwinder));
 	if (stacks->adviser)
 		advice_report(stacks->adviser);
 }

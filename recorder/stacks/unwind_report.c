@@ -64,6 +64,15 @@ static void say_details(const struct unwind_stats *stats, enum walk_end end, con
 		       cause_text(files->unreadable[i].error));
 }
 
+void unwind_report_sleepers(const struct unwind_stats *stats)
+{
+	if (stats->stacks > stats->ends[WALK_ROOT])
+		notice("of %s stacks of threads that were found asleep, %s lack their outer "
+		       "callers",
+		       format_count(stats->stacks).text,
+		       format_count(stats->stacks - stats->ends[WALK_ROOT]).text);
+}
+
 void unwind_report(const struct unwind_stats *stats, const char *mode)
 {
 	if (!stats->stacks)

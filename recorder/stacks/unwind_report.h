@@ -5,4 +5,6 @@
 
 /* `mode` is the --call-graph mode to suggest a larger size for. */
 void unwind_report(const struct unwind_stats *stats, const char *mode);
+/* For a capture that unwinds only the threads that it finds asleep. */
+void unwind_report_sleepers(const struct unwind_stats *stats);
 json_t *unwind_summary(const struct unwind_stats *stats);

@@ -135,7 +135,8 @@ def test_threads_that_were_asleep_before_the_capture(lrec, shell, perf, workload
 @pytest.mark.parametrize("options", [[], UNWIND, ["--per-thread", "--all-cgroups"]], ids=" ".join)
 def test_a_sleeper_is_unwound(lrec, shell, perf, workload, options):
     process, _ = start_deadlock(shell, workload)
-    lrec(*OFF_CPU, *options, "--duration=50ms", "-p", process.pid)
+    said = lrec(*OFF_CPU, *options, "--duration=50ms", "-p", process.pid).stderr
+    assert ("reached their root" in said) == (options == UNWIND)
     assert under(scripted(perf), "lock_both") > 2 * 40 * MS
     assert summary()["off_cpu"]["found_asleep"] == 3
     assert ("unwound" in perfdata.load().features["VERSION"]) == (options == UNWIND)
