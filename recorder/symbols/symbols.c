@@ -5,6 +5,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "common/shortage.h"
+
 #define FUNCTION_ALIGNMENT 16
 
 void symbols_add(struct symbols *symbols, struct symbol symbol, const char *name)
@@ -152,12 +154,14 @@ int lines_read(const char *path, void (*take)(void *context, char *line), void *
 	struct stat status;
 
 	if (fd < 0 || fstat(fd, &status) < 0)
-		return -errno;
+		return shortage_note(-errno);
+	if (!S_ISREG(status.st_mode))
+		return -EINVAL;
 
-	FILE *stream = S_ISREG(status.st_mode) ? fdopen(fd, "r") : NULL;
+	FILE *stream = fdopen(fd, "r");
 
 	if (!stream)
-		return -EINVAL;
+		return shortage_note(-errno);
 	fd_take(&fd);
 	/* A last line with no newline is still being written. */
 	for (ssize_t size;
@@ -166,7 +170,8 @@ int lines_read(const char *path, void (*take)(void *context, char *line), void *
 		take(context, line);
 	}
 
-	int rc = ferror(stream) ? -EIO : 0;
+	/* Without memory, getline() sets neither flag. */
+	int rc = feof(stream) ? 0 : shortage_note(-errno);
 
 	(void)fclose(stream);
 	return rc;
