@@ -12,8 +12,12 @@ struct event_pair pair_event(const struct view *view, const struct profile_event
 				   profile_sample_word(view->profile),
 				   view->short_names == CHOICE_NO };
 
-	if (view->normalize && pair.base && pair.base->weight && event->weight)
-		pair.scale = (double)event->weight / (double)pair.base->weight;
+	/* By the whole captures, or whatever is in focus would never have changed. */
+	uint64_t now = event->whole_weight ?: event->weight;
+	uint64_t base = pair.base ? pair.base->whole_weight ?: pair.base->weight : 0;
+
+	if (view->normalize && base && now)
+		pair.scale = (double)now / (double)base;
 	return pair;
 }
 

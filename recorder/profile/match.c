@@ -285,6 +285,56 @@ static int pair_functions(struct matched_function **functions, size_t count)
 	return rc;
 }
 
+/* Of a C++ name, less its parameters; or 0 if it has none. */
+static size_t bare_length(const char *name)
+{
+	const char *at = strrchr(name, ')');
+	size_t depth = 0;
+
+	if (!at || strpbrk(at, ":."))
+		return 0;
+	while ((depth += (size_t)((*at == ')') - (*at == '('))) && at > name)
+		at--;
+	return (size_t)(at - name);
+}
+
+static bool is_only_inlined(const struct matched_function *function)
+{
+	return function->name[unmarked_length(function->name)];
+}
+
+/* GCC's DWARF has no parameters in the name of a function that is local to its unit, though its
+ * symbol does. They are one, unless there are overloads. */
+static int join_inlined(struct matcher *match)
+{
+	AUTO(hashmap_done) struct hashmap by_bare_name = { 0 };
+	struct matched_function overloaded = { .stem = UINT32_MAX };
+
+	for (size_t i = 0; i < match->count; i++) {
+		struct matched_function *function = match->functions[i];
+		const char *stem = label_at(&match->texts, function->stem)->name;
+		size_t length = bare_length(stem);
+		uint64_t key = hash_bytes(stem, length);
+		const struct matched_function *known = hashmap_get(&by_bare_name, key);
+
+		if (length)
+			TRY(hashmap_put(&by_bare_name, key,
+					known && known->stem != function->stem ? &overloaded
+									       : function));
+	}
+	for (size_t i = 0; i < match->count; i++) {
+		struct matched_function *function = match->functions[i];
+		const char *stem = label_at(&match->texts, function->stem)->name;
+		const struct matched_function *whole =
+			hashmap_get(&by_bare_name, hash_bytes(stem, strlen(stem)));
+
+		if (whole && whole != &overloaded && is_only_inlined(function) &&
+		    is_only_inlined(function->partner ?: function))
+			function->label = whole->label;
+	}
+	return 0;
+}
+
 int match_finish(struct matcher *match)
 {
 	if (!match->count)
@@ -301,7 +351,7 @@ int match_finish(struct matcher *match)
 			labels_add(match->labels, now ? (struct label){ now->name }
 						      : (struct label){ function->name, "gone" });
 	}
-	return match->labels->failed ? -ENOMEM : 0;
+	return match->labels->failed ? -ENOMEM : join_inlined(match);
 }
 
 const struct label *match_find(const struct matcher *match, enum match_side side, uint32_t label)
