@@ -6,6 +6,7 @@
 
 #include "common/file.h"
 #include "common/text.h"
+#include "recorder/profile/pattern.h"
 
 #define CONTEXT_LINES 3
 #define GAP_LINES_MAX 40 /* a longer run with no samples is left out */
@@ -24,33 +25,20 @@ struct source_listing {
 	const struct labels *labels;
 	const char *name;
 	uint8_t *verdicts; /* by label: 0, or 1 plus whether the name means it */
+	struct spellings spellings;
+	bool has_unknowns;
 	struct hashmap lines;
 	const struct label *without_lines; /* a function that the name means */
 };
-
-static bool name_means(const char *name, const char *function)
-{
-	size_t length = strlen(name);
-	int depth = 0;
-
-	for (const char *at = function; *at; at++) {
-		bool starts = at == function || (!depth && strchr(":./", at[-1]));
-
-		if (starts && !strncmp(at, name, length) && strchr("(<[ .@", at[length]) &&
-		    strcmp(at + length, "@plt") != 0)
-			return true;
-		depth += !!strchr("(<", *at) - !!strchr(")>", *at);
-	}
-	return false;
-}
 
 static bool is_listed(struct source_listing *listing, uint32_t function)
 {
 	uint8_t *verdict = &listing->verdicts[function];
 
-	*verdict =
-		*verdict
-			?: 1 + name_means(listing->name, label_at(listing->labels, function)->name);
+	if (!*verdict) {
+		spellings_set(&listing->spellings, label_at(listing->labels, function)->name);
+		*verdict = 1 + spellings_match(&listing->spellings, listing->name);
+	}
 	return *verdict > 1;
 }
 
@@ -59,6 +47,7 @@ static int add_frame(struct source_listing *listing, const struct stack *stack, 
 	const struct label *label = label_at(listing->labels, stack->frames[index]);
 	const struct code_place *place = place_of(label);
 
+	listing->has_unknowns |= label->unknown != 0;
 	if (is_listed(listing, label->function))
 		listing->without_lines = label;
 	for (const struct place_line *from = place ? place->line : NULL; from;
@@ -89,22 +78,33 @@ static int compare_lines(const void *left, const void *right)
 	return strcmp(a->file, b->file) ?: (a->number > b->number) - (a->number < b->number);
 }
 
+static const char *doubt_of(const struct stat *source, const struct placed_image *image)
+{
+	uint64_t modified =
+		(uint64_t)source->st_mtim.tv_sec * NS_PER_SEC + (uint64_t)source->st_mtim.tv_nsec;
+
+	if (image->modified && modified > image->modified)
+		return "is newer than the program";
+	return image->is_copy ? "cannot be dated against the program, which is a cached copy"
+			      : NULL;
+}
+
 /* Reads the file, and says in the heading what speaks against it. */
 static void add_heading(struct places *places, const struct listed_line *line, struct buf *text,
 			struct buf *out)
 {
 	AUTO_CLOSE int fd = image_open_source(line->file);
 	struct stat status = { 0 };
-	bool is_newer = fd >= 0 && fstat(fd, &status) == 0 && line->image->modified &&
-			(uint64_t)status.st_mtime > line->image->modified;
-	int fetched = fd < 0 || is_newer ? debuginfod_fetch(&places->servers, DEBUGINFOD_SOURCE,
-							    &line->image->id, line->file)
-					 : -ENOENT;
+	const char *doubt =
+		fd >= 0 && fstat(fd, &status) == 0 ? doubt_of(&status, line->image) : NULL;
+	int fetched = fd < 0 || doubt ? debuginfod_fetch(&places->servers, DEBUGINFOD_SOURCE,
+							 &line->image->id, line->file)
+				      : -ENOENT;
 
 	if (fetched >= 0) {
 		fd_close(&fd);
 		fd = fetched;
-		is_newer = false;
+		doubt = NULL;
 	}
 
 	int rc = fd < 0                                       ? fd
@@ -117,8 +117,8 @@ static void add_heading(struct places *places, const struct listed_line *line, s
 	if (rc < 0)
 		buf_printf(out, " cannot be read: %s",
 			   rc == -ESTALE ? "it is empty, or no regular file" : strerror(-rc));
-	else if (is_newer)
-		buf_printf(out, " is newer than the program, so its lines may have moved");
+	else if (doubt)
+		buf_printf(out, " %s, so its lines may have moved", doubt);
 	buf_printf(out, "\n%8s %8s %6s\n", "Total", "Self", "Line");
 }
 
@@ -186,8 +186,9 @@ static int refuse(const struct source_listing *listing, const struct profile_eve
 	const struct label *function = listing->without_lines;
 	int rc = function ? error_plain(err, ENODATA, "%s in %s has no lines", function->name,
 					function->detail)
-			  : error_usage(err, "no function named %s has samples of %s",
-					listing->name, event->name);
+			  : error_plain(err, ENODATA, "no function named %s has samples of %s%s",
+					listing->name, event->name,
+					listing->has_unknowns ? UNLESS_UNNAMED : "");
 
 	error_hint(err,
 		   function ? "build it with -g, install its debug package, or give --debuginfod"
@@ -210,16 +211,13 @@ static int add_lines(struct source_listing *listing, struct places *places,
 	hashmap_for_each(slot, &listing->lines)
 		lines[count++] = *(struct listed_line *)slot->value;
 	qsort(lines, count, sizeof(*lines), compare_lines);
-	buf_printf(out, "Shares of all ");
-	text_add_printable(out, event->name);
-	buf_printf(out, ". Total includes what a line calls or inlines, Self does not.\n");
 	for (size_t first = 0, end = 1; end <= count; end++) {
 		if (lines[end].file == lines[first].file)
 			continue;
 		add_file(places, lines + first, lines + end, event->weight, out);
 		first = end;
 	}
-	return out->failed ? -ENOMEM : 0;
+	return out->failed || spellings_failed(&listing->spellings) ? -ENOMEM : 0;
 }
 
 int listing_add(struct places *places, const struct profile_event *event, const char *name,
@@ -231,6 +229,7 @@ int listing_add(struct places *places, const struct profile_event *event, const 
 	size_t count = listing.lines.count;
 
 	hashmap_done_with_values(&listing.lines);
+	spellings_done(&listing.spellings);
 	if (rc < 0)
 		return error_no_memory(err);
 	return count ? 0 : refuse(&listing, event, err);

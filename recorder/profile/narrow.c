@@ -1,13 +1,11 @@
 #include "recorder/profile/narrow.h"
 
 #include <ctype.h>
-#include <fnmatch.h>
 #include <string.h>
 
 #include "common/text.h"
-#include "recorder/profile/function_name.h"
+#include "recorder/profile/pattern.h"
 #include "recorder/profile/places.h"
-#include "recorder/profile/short_name.h"
 
 /* perf inject --jit makes a file of each function. */
 static bool label_is_generated(const struct label *label)
@@ -21,6 +19,8 @@ enum frame_verdict {
 	IGNORED = 1 << 2,
 	PIVOT = 1 << 3, /* whose callers or callees are wanted */
 	MANAGED = 1 << 4,
+	UNNAMED = 1 << 5,
+	HIDES_PIVOT = 1 << 6, /* which is inlined there, and so no frame */
 };
 
 struct narrower {
@@ -31,8 +31,8 @@ struct narrower {
 	uint32_t *pools;        /* by the label of a task's name: that of its pool, plus 1 */
 	unsigned seen;          /* all verdicts together */
 	struct hashmap matched; /* the address of each pattern that has */
-	struct function_name parts;
-	struct buf name, brief;
+	struct spellings spellings;
+	struct buf name;
 	bool failed;
 };
 
@@ -41,41 +41,19 @@ static void narrower_done(struct narrower *narrower)
 	free(narrower->verdicts);
 	free(narrower->pools);
 	hashmap_done(&narrower->matched);
-	function_name_done(&narrower->parts);
+	spellings_done(&narrower->spellings);
 	buf_done(&narrower->name);
-	buf_done(&narrower->brief);
-}
-
-/* What is left of a name without one more of its namespaces, packages or return type. */
-static const char *next_tail(const char *name)
-{
-	name += strcspn(name, ":./ ");
-	return name + strspn(name, ":./ ");
-}
-
-static bool matches_a_tail(const char *pattern, const char *name)
-{
-	for (const char *tail = name; *tail; tail = next_tail(tail))
-		if (!strcmp(pattern, tail) || !fnmatch(pattern, tail, FNM_NOESCAPE))
-			return true;
-	return false;
 }
 
 static unsigned match(struct narrower *narrower, const struct text_list *patterns,
-		      const char *title, enum frame_verdict verdict)
+		      enum frame_verdict verdict)
 {
-	const char *name = buf_text(&narrower->name);
 	unsigned result = 0;
 
 	for (size_t i = 0; i < patterns->count; i++) {
 		const char *pattern = patterns->items[i];
-		bool found = !strcmp(pattern, title) || !fnmatch(pattern, name, FNM_NOESCAPE);
 
-		for (enum name_length length = 0; length <= NAME_WHOLE && !found; length++)
-			found = !strcmp(pattern, short_name(&narrower->brief, name, length));
-		if (!found && !matches_a_tail(pattern, short_name(&narrower->brief,
-								  buf_text(&narrower->parts.stem),
-								  NAME_SHORT)))
+		if (!spellings_match(&narrower->spellings, pattern))
 			continue;
 		narrower->failed |=
 			hashmap_put(&narrower->matched, (uintptr_t)pattern, narrower) < 0;
@@ -102,14 +80,12 @@ static bool is_managed(const struct label *label)
 static unsigned judge(struct narrower *narrower, uint32_t id)
 {
 	const struct label *label = label_at(narrower->labels, id);
-	const char *title = label_at(narrower->labels, label->title)->name;
 
-	narrower->name.size = 0;
-	buf_add(&narrower->name, title, unmarked_length(title));
-	narrower->failed |= function_name_split(&narrower->parts, buf_text(&narrower->name)) < 0;
-	return JUDGED | match(narrower, &narrower->wanted->focus, title, FOCUSED) |
-	       match(narrower, &narrower->wanted->ignore, title, IGNORED) |
-	       match(narrower, &narrower->pivot, title, PIVOT) | (is_managed(label) ? MANAGED : 0);
+	spellings_set(&narrower->spellings, label_at(narrower->labels, label->title)->name);
+	return JUDGED | match(narrower, &narrower->wanted->focus, FOCUSED) |
+	       match(narrower, &narrower->wanted->ignore, IGNORED) |
+	       match(narrower, &narrower->pivot, PIVOT) | (is_managed(label) ? MANAGED : 0) |
+	       (label->unknown ? UNNAMED : 0);
 }
 
 static unsigned judge_once(struct narrower *narrower, uint32_t id)
@@ -126,9 +102,12 @@ static uint8_t judge_frame(struct narrower *narrower, uint32_t id)
 	const struct code_place *place = place_of(label);
 	unsigned verdict = judge_once(narrower, label->function);
 
-	if (place)
-		for (const struct place_line *line = place->line; line->caller; line = line->caller)
-			verdict |= judge_once(narrower, line->inlined) & (FOCUSED | IGNORED);
+	for (const struct place_line *line = place ? place->line : NULL; line && line->caller;
+	     line = line->caller) {
+		unsigned inlined = judge_once(narrower, line->inlined);
+
+		verdict |= (inlined & (FOCUSED | IGNORED)) | (inlined & PIVOT ? HIDES_PIVOT : 0);
+	}
 	return (uint8_t)verdict;
 }
 
@@ -242,7 +221,7 @@ static int rewrite(struct narrower *narrower, struct profile *const *profiles)
 		}
 	}
 	return narrower->failed || narrower->labels->failed || narrower->name.failed ||
-			       narrower->brief.failed
+			       spellings_failed(&narrower->spellings)
 		       ? -ENOMEM
 		       : 0;
 }
@@ -250,17 +229,17 @@ static int rewrite(struct narrower *narrower, struct profile *const *profiles)
 static int refuse_pivot(struct narrower *narrower, size_t label_count, struct error *err)
 {
 	struct nearest nearest = { narrower->pivot.items[0] };
-	int rc = error_usage(err, "no sample has the function '%s'", nearest.typed);
+	int rc = error_plain(err, ENODATA, "no sample has the function '%s'%s", nearest.typed,
+			     narrower->seen & UNNAMED ? UNLESS_UNNAMED : "");
 
 	error_hint(err, "--top 0 lists the functions, --inline adds those that are inlined, and a "
 			"* in a name stands for any text");
 	for (uint32_t id = 0; id < label_count; id++) {
-		const char *name = label_at(narrower->labels, id)->name;
-
-		if (!narrower->verdicts[id] || function_name_split(&narrower->parts, name) < 0)
+		if (!narrower->verdicts[id])
 			continue;
-		name = short_name(&narrower->brief, buf_text(&narrower->parts.stem), NAME_SHORT);
-		for (const char *tail = name; *tail; tail = next_tail(tail))
+		spellings_set(&narrower->spellings, label_at(narrower->labels, id)->name);
+		for (const char *tail = spellings_brief(&narrower->spellings); *tail;
+		     tail = name_next_tail(tail))
 			if (nearest_offer(&nearest, tail))
 				error_hint(err, "did you mean %s?", tail);
 	}
@@ -317,6 +296,11 @@ int narrow_profile(struct profile *profile, struct profile *base, const struct n
 		return error_no_memory(err);
 	if (!narrower.seen)
 		return 0; /* there was no sample to begin with */
+	if (narrower.seen & HIDES_PIVOT)
+		profile_warn(profile,
+			     "the tree lacks the calls of '%s' that were inlined; --inline "
+			     "adds them",
+			     pivot);
 	if (pivot && !(narrower.seen & PIVOT))
 		return refuse_pivot(&narrower, label_count, err);
 	warn_of_unmatched(&narrower, profile, &narrowing->focus);

@@ -73,7 +73,7 @@ static void open_image(struct placed_image *image)
 	AUTO_CLOSE int fd =
 		image_path_is_file(path) || !strcmp(path, VDSO_PATH) ? image_open(image->ref) : -1;
 	AUTO(elf_headers_done) struct elf_headers headers = { 0 };
-	struct stat status;
+	struct stat status = { 0 }, original;
 
 	image->range_count = 1;
 	if (fd < 0 || elf_read_segments(fd, &headers) < 0)
@@ -86,8 +86,10 @@ static void open_image(struct placed_image *image)
 				(struct code_range){ segment->p_vaddr, segment->p_filesz,
 						     segment->p_offset };
 	}
-	if (fstat(fd, &status) == 0)
-		image->modified = (uint64_t)status.st_mtime;
+	image->is_copy = fstat(fd, &status) < 0 || stat(path, &original) < 0 ||
+			 status.st_dev != original.st_dev || status.st_ino != original.st_ino;
+	image->modified =
+		(uint64_t)status.st_mtim.tv_sec * NS_PER_SEC + (uint64_t)status.st_mtim.tv_nsec;
 
 	AUTO_CLOSE int debug = image_open_dwarf(image->ref, fd);
 

@@ -33,7 +33,8 @@ struct placed_image {
 	struct build_id id;                        /* or empty */
 	struct code_range ranges[CODE_RANGES_MAX]; /* the first is for offsets in none of them */
 	size_t range_count;
-	uint64_t modified; /* in seconds, or 0 */
+	uint64_t modified; /* in nanoseconds, or 0 */
+	bool is_copy;      /* from a cache, so it may be much older than that */
 	bool has_dwarf, is_read;
 	const char *missing; /* a file of its split DWARF, until that is warned of */
 	struct code_place **places;

@@ -47,9 +47,22 @@ static const char *after_brackets(const char *at)
 	return NULL;
 }
 
-/* The standard libraries' versions, symbols' versions, and tags. */
+/* What follows the type arguments of a Go function, which may hold any brackets. */
+static const char *after_shapes(const char *start)
+{
+	size_t depth = 0;
+
+	for (const char *at = start; *at; at++)
+		if (!(depth += (size_t)((*at == '[') - (*at == ']'))))
+			return at + 1;
+	return start;
+}
+
+/* The standard libraries' versions, symbols' versions, tags, and Go's shapes. */
 static const char *after_noise(const char *at)
 {
+	if (starts(at, "[go.shape.") || starts(at, "[...]"))
+		return after_shapes(at);
 	if (starts(at, "__cxx11::") || starts(at, "__1::"))
 		return strchr(at, ':') + 2;
 	if (at[0] == '@' && (at[1] == '@' || isupper((unsigned char)at[1])))

@@ -385,7 +385,7 @@ static void add_legend(const struct view *view, struct buf *out)
 	buf_printf(out, "\n");
 }
 
-void view_table(const struct view *view, struct buf *out)
+static void add_doubts(const struct view *view, struct buf *out)
 {
 	const struct profile *profile = view->profile;
 	size_t start = out->size;
@@ -398,6 +398,22 @@ void view_table(const struct view *view, struct buf *out)
 	}
 	if (out->size > start)
 		buf_printf(out, "\n");
+}
+
+void view_listing_head(const struct view *view, const struct profile_event *event, struct buf *out)
+{
+	struct event_pair pair = pair_event(view, event);
+
+	add_doubts(view, out);
+	buf_printf(out, "Total includes what a line calls or inlines, Self does not.\n");
+	add_heading(&pair, out);
+}
+
+void view_table(const struct view *view, struct buf *out)
+{
+	const struct profile *profile = view->profile;
+
+	add_doubts(view, out);
 	add_legend(view, out);
 	for (size_t i = 0; i < profile->event_count; i++)
 		if (event_is_chosen(view->event, profile->events[i]->name))

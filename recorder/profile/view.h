@@ -47,6 +47,9 @@ struct view {
 void view_table(const struct view *view, struct buf *out);
 json_t *view_as_json(const struct view *view);
 
+/* What a table has above its rows, for listing.h. */
+void view_listing_head(const struct view *view, const struct profile_event *event, struct buf *out);
+
 void view_folded(const struct event_pair *pair, struct stream *out);
 void view_speedscope(const struct event_pair *pair, struct stream *out); /* needs a history */
 void view_flame_graph(const struct event_pair *pair, struct buf *out);

@@ -161,6 +161,7 @@ def test_record_tracepoints(sweep_recording, workload):
 
 
 SOURCES = {"in.data": ["-g"], "packed.data": ["-gz"], "cut.data": [],
+           "waits.data": ["--off-cpu", "-e", "cpu-clock"],
            "piped.data": ["--call-graph=dwarf,1024", "-o", "-"]}
 
 
@@ -173,9 +174,11 @@ SOURCES = {"in.data": ["-g"], "packed.data": ["-gz"], "cut.data": [],
     "profile in.data --flamegraph=out --folded=folded --pprof=pprof",
     *in_full_sweep("inspect in.data", "inspect --samples piped.data", "inspect --dump in.data",
                    "prune packed.data -o -", "profile piped.data --by=file",
+                   "profile in.data --callers=touch* --ignore=none --merge-threads --short-names",
+                   "profile waits.data --wall --by=thread --timeline --speedscope=out",
                    "profile --json --by=thread --versus=packed.data in.data --flamegraph=out")])
 def test_reading(sweep, lrec, workload, args):
-    needs.recording()
+    (needs.kernel_samples if "waits.data" in args else needs.recording)()
     inputs = {}
     for name in re.findall(r"\w+\.data", args):
         done = lrec(*FAULTS, "-N", *SOURCES[name], workload("minor_faults"), TOUCHES)

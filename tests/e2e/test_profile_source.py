@@ -51,7 +51,48 @@ def test_a_listing(lrec, app):
               for text in listing.splitlines() if "/* HANDLE" in text}
     assert shares == {"HANDLE_CALLS": ["75.00%", "0.00%", str(LINES["HANDLE_CALLS"])],
                       "HANDLE_OWN": ["25.00%", "25.00%", str(LINES["HANDLE_OWN"])]}
-    assert "no function named" in lrec("profile", "--source", "handl", status=129).stderr
+    assert "no function named" in lrec("profile", "--source", "handl", status=255).stderr
+
+
+@pytest.mark.parametrize("option", ["--callers", "--source"])
+def test_a_function_that_cannot_be_named_is_not_denied(lrec, workload, app, option):
+    app.unlink()
+    shutil.copy(workload("minor_faults"), app)
+    said = lrec("profile", option, "handle", status=255).stderr
+    assert "among the unknown symbols" in said and str(app.absolute()) in said
+
+
+def test_a_listing_takes_a_pattern_and_says_what_its_shares_are_of(lrec, app):
+    listing = lrec("profile", "--focus", "touch", "--source", "hand*").stdout
+    assert f"page-faults:u: {IN_TOUCH} samples" in listing and "% of all)" in listing
+    assert "100.00%" in listing
+
+
+def test_a_listing_doubts_a_program_of_unknown_age(lrec, workload):
+    needs.recording()
+    shutil.copy(workload("inlined"), "app")
+    lrec("-q", "-e", "page-faults:u", "-c", 1, "./app", FAULTS)
+    assert "lines may have moved" not in lrec("profile", "--source", "touch").stdout
+    Path("app").unlink()
+    assert "cached copy, so its lines may have moved" in lrec("profile", "--source", "touch").stdout
+
+
+def test_a_tree_says_that_it_lacks_inlined_calls(lrec, app):
+    assert "that were inlined" in lrec("profile", "--callers", "[hc]*e*").stderr
+    assert "that were inlined" not in lrec("profile", "--callers", "[hc]*e*", "--inline").stderr
+    assert "that were inlined" not in lrec("profile", "--callers", "handle").stderr
+
+
+def test_a_program_without_dwarf_is_warned_of(lrec, shell, app):
+    shell.run(needs.program("objcopy"), "-g", "-R", ".note.gnu.build-id", app, "bare")
+    inlined.record(lrec, "./bare", "-o", "base.data")
+    for option in "--inline", "--flamegraph=out.svg", "--by=line":
+        assert "the base has no debug" in lrec("profile", "--versus=base.data", option).stderr
+    assert "no debug" not in lrec("profile", "--versus=base.data", "--no-inline").stderr
+    assert "no debug information, such as" in lrec("profile", "--inline", "base.data").stderr
+    assert "no debug" not in lrec("profile", "--flamegraph=out.svg", "base.data").stderr
+    said = lrec("profile", "--versus=perf.data", "--by=line").stderr
+    assert "no debug" not in said and "has moved" not in said
 
 
 def test_pprof_has_addresses_lines_and_build_ids(lrec, shell, app):

@@ -57,11 +57,32 @@ def test_a_tree_is_compared(lrec):
         "draw": -4, "malloc": 3, "gone": -7}
 
 
+def test_an_inlined_function_without_parameters_is_joined_unless_it_has_overloads(lrec):
+    made.capture("base", [(["sum (inlined)"], 10), (["put (inlined)"], 3)])
+    made.capture("perf.data", [(["sum(void (*)(int)) const"], 11), (["put(int)"], 2),
+                               (["put(long)"], 4)])
+    assert column(lrec, "self_change", "--versus", "base") == {
+        "sum(void (*)(int)) const": 1, "put": -3, "put(int)": 2, "put(long)": 4}
+
+
+@pytest.mark.parametrize("option, key", [("--callees", "callees"), ("--focus", "rows")])
+def test_normalizing_goes_by_the_whole_captures(lrec, option, key):
+    made.capture("base", [(["draw"], 10), (["rest"], 90)])
+    made.capture("perf.data", [(["draw"], 100), (["rest"], 100)])
+    (event,) = lrec("profile", "--json", option, "draw", "--versus", "base",
+                    "--normalize").json()["events"]
+    assert [row["total_change"] for row in event[key]] == [80]
+
+
 @pytest.mark.parametrize("name, patterns, others", [
-    ("app::Map<int>::at(int) const", ["at", "Map::at", "app::Map::at", "*Map<int>*"], ["a", "Map"]),
+    ("app::Map<int>::at(int) const",
+     ["at", "Map::at", "app::Map::at", "*Map<int>*", "at(int)", "Map<int>::at"],
+     ["a", "Map", "at(long)", "Map<int>"]),
     ("crunch.constprop.0", ["crunch", "cru*", "crunch.constprop.0"], ["0"]),
     ("A::operator[](int)", ["operator[]"], ["operator"]),
-    ("net/http.(*conn).serve", ["serve", "(*conn).serve"], ["conn"]),
+    ("net/http.(*conn).serve", ["serve", "(*conn).serve", "conn.serve"], ["conn", "http"]),
+    ("main.Sum[go.shape.[]int]", ["Sum", "main.Sum"], ["main", "shape"]),
+    ("<app::Job<T> as app::Work>::run", ["run", "Job::run", "app::Work::run"], ["Job", "as"]),
     ("py::Job.run:/srv/app.py", ["run", "Job.run", "*app.py"], ["app"]),
     ("JS:*render /srv/v.js:4:14", ["render"], ["v.js"]),
     ("long app.Main.work(int)", ["work", "Main.work"], ["long"])])
@@ -86,12 +107,14 @@ def test_focus_and_ignore_apply_to_every_output(lrec, args, weight):
 
 
 @pytest.mark.parametrize("args, status, message", [
-    ("--callers prase", 129, "did you mean parse?"), ("--callees zzz*", 129, "no sample has"),
+    ("--callers prase", 255, "did you mean parse?"), ("--callees zzz*", 255, "no sample has"),
     ("--callers main --timeline", 129, "give one of"), ("--callers main --by cpu", 129, "--focus"),
     ("--timeline --versus perf.data", 129, "not with --versus"),
     ("--speedscope perf.data", 129, "would destroy"), ("--timeline=0", 129, "--timeline"),
     ("--ignore nothing", 0, "no function matches 'nothing'"), ("--no-native", 0, "changes nothing"),
     ("--wall", 255, "record with --off-cpu"), ("--state blocked", 255, "was not recorded"),
+    ("--by line --no-inline", 129, "not with --no-inline"),
+    ("--inline --callers main --pprof out", 0, "no addresses or lines"),
     ("--state asleep", 129, "running, blocked, runnable"),
     ("--folded /dev/full", 255, "No space"), ("--speedscope /dev/full", 255, "No space")])
 def test_mistakes_are_explained(lrec, args, status, message):

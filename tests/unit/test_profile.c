@@ -108,6 +108,8 @@ UNIT(short_names_keep_what_names_the_function)
 		{ "app::call::<fn(u8) -> u8>::{closure#0}", "app::call::{closure#0}" },
 		{ "core::slice::<impl [T]>::sort", "core::slice::<impl [T]>::sort" },
 		{ "main.(*Server).run", "main.(*Server).run" },
+		{ "main.(*List[go.shape.[]int]).Push", "main.(*List).Push" },
+		{ "main.Sum[...].func1", "main.Sum.func1" },
 		{ "void app.Main.<init>(java.lang.String)", "void app.Main.<init>" },
 		{ "py::<module>:/srv/app/main.py", "py::<module>:main.py" },
 		{ "JS:*f /srv/my app/v.js:4:14", "JS:*f v.js:4:14" },

@@ -156,10 +156,12 @@ static int print_table(const struct profile_options *options, struct places *pla
 	TRY(form_view(places, gathered, form_of_table(options), &formed, err));
 	if (options->json)
 		return json_save("-", view_as_json(&formed.view), err);
-	if (options->source.function)
+	if (options->source.function) {
+		view_listing_head(&formed.view, event, &table);
 		TRY(listing_add(places, event, options->source.function, &table, err));
-	else
+	} else {
 		view_table(&formed.view, &table);
+	}
 	TRY(table.failed ? error_no_memory(err)
 			 : outfile_replace("-", 0666, table.data, table.size, err));
 	return places_suggest(places, profile_find_event(formed.view.profile, event->name)) < 0
@@ -178,9 +180,6 @@ static int show(const struct profile_options *options, struct places *places,
 		displaced |= options->exports[kind] && outfile_is_same(options->exports[kind], "-");
 	}
 	TRY(pick_event(view, exporting, &event, err));
-	say_warnings(view->profile, "");
-	if (view->base)
-		say_warnings(view->base, "in the base, ");
 	for (enum export_kind kind = 0; kind < EXPORT_COUNT; kind++)
 		if (options->exports[kind])
 			TRY(export(kind, options, places, view, event->name, err));
@@ -257,9 +256,14 @@ static int run(const struct profile_options *options, struct error *err)
 		warn_of_unpaired(&base, &profile, view.event, "capture");
 	}
 	TRY(source_read_all(options, &resolver.places, &profile, &base, err));
-	TRY(narrow_profile(&profile, view.base ? &base : NULL, &options->narrowing, err));
-	TRY(choose_slice(&view, &profile, &options->choice, err));
-	return show(options, &resolver.places, &view, err);
+
+	int rc = narrow_profile(&profile, view.base ? &base : NULL, &options->narrowing, err)
+			 ?: choose_slice(&view, &profile, &options->choice, err);
+
+	/* They may tell why a function is not found. */
+	say_warnings(&profile, "");
+	say_warnings(&base, "in the base, ");
+	return rc ?: show(options, &resolver.places, &view, err);
 }
 
 int profile_main(int argc, char **argv, struct error *err)

@@ -329,6 +329,11 @@ int profile_options_parse(struct profile_options *options, int argc, char **argv
 	    (options->json || options->bases.count || options->choice.by || options->form))
 		return error_usage(err, "--source takes the table's place, so not with --json, "
 					"--versus, --by, a tree or --timeline");
+	if (options->source.inlined == CHOICE_NO &&
+	    (options->source.function || options->choice.by == BY_LINE))
+		return error_usage(err,
+				   "--source and --by line have the lines of inlined functions, "
+				   "so not with --no-inline");
 	if (options->normalize && !options->bases.count)
 		return error_usage(err, "--normalize needs --versus");
 	if (options->bases.count &&

@@ -4,6 +4,7 @@
 
 #include "common/units.h"
 #include "recorder/cli/say.h"
+#include "recorder/profile/source_advice.h"
 
 static int parse_servers(void *field, const struct option_use *use, struct error *err)
 {
@@ -75,7 +76,8 @@ enum frame_form form_of_table(const struct profile_options *options)
 
 static bool needs_dwarf(const struct profile_options *options)
 {
-	if ((options->narrowing.focus.count || options->narrowing.ignore.count) &&
+	if ((options->narrowing.focus.count || options->narrowing.ignore.count ||
+	     options->narrowing.callers || options->narrowing.callees) &&
 	    options->source.inlined != CHOICE_NO)
 		return true;
 	for (enum export_kind kind = 0; kind < EXPORT_COUNT; kind++)
@@ -128,8 +130,16 @@ int source_read_all(const struct profile_options *options, struct places *places
 	/* A tree's stacks are cut at a function, which must be a frame by then. */
 	bool cuts = options->source.inlined == CHOICE_YES &&
 		    (options->narrowing.callers || options->narrowing.callees);
+	bool is_asked = options->source.inlined == CHOICE_YES || options->choice.by == BY_LINE;
 
-	if ((needs_dwarf(options) && places_read(places, profile) < 0) ||
+	if (!needs_dwarf(options))
+		return 0;
+	if (cuts && options->exports[EXPORT_PPROF])
+		profile_warn(profile,
+			     "with --inline and a tree, --pprof has no addresses or lines; "
+			     "--focus keeps them");
+	if (places_read(places, profile) < 0 || (is_asked && warn_of_no_dwarf(profile) < 0) ||
+	    warn_of_unlike_builds(profile, base, options->choice.by == BY_LINE) < 0 ||
 	    (cuts &&
 	     (profile_reform(profile, FORM_INLINED) < 0 || profile_reform(base, FORM_INLINED) < 0)))
 		return error_no_memory(err);

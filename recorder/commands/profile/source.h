@@ -8,8 +8,6 @@ extern const struct option_group source_option_group;
 enum frame_form form_of_export(const struct profile_options *options, enum export_kind kind);
 enum frame_form form_of_table(const struct profile_options *options);
 
-/* Whether any output has lines or inlined functions. */
-
 /* Call it before gathering. */
 int source_prepare(const struct profile_options *options, struct places *places, struct error *err);
 

@@ -147,6 +147,15 @@ def test_damage_anywhere_is_survived(lrec, build):
             assert inlined.rows(lrec, "--inline")["handle"]["total"] == inlined.FAULTS
 
 
+def test_lines_that_moved_are_not_compared_in_silence(lrec, shell):
+    for name, above in ("base", "\n\n"), ("perf", ""):
+        Path("app.c").write_text(above + inlined.SOURCE.read_text())
+        shell.run("gcc", "-O2", "-g", "app.c", "-o", name)
+        inlined.record(lrec, f"./{name}", "-o", f"{name}.data")
+    assert "has moved from" in lrec("profile", "--versus=base.data", "--by=line").stderr
+    assert "has moved" not in lrec("profile", "--versus=base.data", "--inline").stderr
+
+
 def test_a_listing_says_when_its_source_may_be_wrong(lrec, shell):
     shutil.copy(inlined.SOURCE, "app.c")
     shell.run("gcc", "-O2", "-g", "app.c", "-o", "app")
