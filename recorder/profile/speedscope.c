@@ -90,11 +90,22 @@ static uint64_t add_thread(struct exporter *exporter, const struct timed_sample 
 	return total;
 }
 
+static int compare_stacks(const struct stack *a, const struct stack *b)
+{
+	size_t size = offsetof(struct stack, frames) - offsetof(struct stack, comm) +
+		      a->depth * sizeof(*a->frames);
+
+	return COMPARE(a->depth, b->depth)
+		       ?: memcmp((const char *)a + offsetof(struct stack, comm),
+				 (const char *)b + offsetof(struct stack, comm), size);
+}
+
+/* Sums of waits and a compact capture's samples share their times, and qsort() is not stable. */
 static int by_thread_and_time(const void *left, const void *right)
 {
 	const struct timed_sample *a = left, *b = right;
 
-	return COMPARE(a->thread, b->thread) ?: COMPARE(a->time, b->time);
+	return COMPARE(a->thread, b->thread) ?: COMPARE(a->time, b->time) ?: compare_stacks(a->stack, b->stack);
 }
 
 /* Returns the index of the heaviest. */

@@ -165,6 +165,11 @@ def test_speedscope_has_each_thread_in_time_order(lrec):
                 ":200 200": [(["main", "log"], 2)]}
 
 
+def test_speedscope_has_one_order_for_samples_of_one_time(lrec):
+    made.capture("perf.data", [([name], 1) for name in "abab"])
+    assert lrec("profile", "--speedscope", "-").json()["profiles"][0]["weights"] == [2, 2]
+
+
 def test_speedscope_follows_a_renamed_thread_but_not_a_reused_id(lrec):
     names = (made.fork(7, 100, 10) + made.comm(7, "first", 11) + made.comm(7, "second", 30)
              + made.fork(7, 100, 50) + made.comm(7, "third", 51))
