@@ -57,13 +57,13 @@ _lrec_complete_value() {
 	*:-e | *:--event | *:--switch-output-event) _lrec_offer_events ;;
 	*:--affinity) _lrec_offer node cpu ;;
 	inspect:--by) _lrec_offer file host ;;
-	*:--by) _lrec_offer symbol file process thread cpu cgroup container pod host ;;
+	*:--by) _lrec_offer symbol line file process thread comm cpu cgroup container pod host ;;
 	*:--call-graph) _lrec_offer fp unwind dwarf lbr no ;;
 	*:-k | *:--clockid) _lrec_offer monotonic monotonic_raw realtime boottime tai ;;
 	*:-F | *:--freq) _lrec_offer max ;;
 	*:--io) _lrec_offer auto uring sync ;;
 	*:--sideband) _lrec_offer_item mmap comm task all none ;;
-	*:--sort) _lrec_offer self total ;;
+	*:--sort) _lrec_offer self total symbol line file process thread comm cpu cgroup container pod host ;;
 	*:--source) _lrec_offer auto perf_event wait4 valgrind ;;
 	*:--switch-output) _lrec_offer_item signal ;;
 	*:--synth) _lrec_offer_item task mmap cgroup all no none ;;

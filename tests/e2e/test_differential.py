@@ -162,7 +162,10 @@ def both(lrec, perf, shell):
         for process in running:
             process.wait()
         attached = bool({"-p", "-u"} & set(args))
-        assert attrs(perf, "ours", attached) == attrs(perf, "theirs", attached)
+        theirs = attrs(perf, "theirs", attached)
+        if not any(word.startswith(("-e", "--event")) for word in args):
+            theirs[0].pop("exclude_guest", None)  # perf 6.1 sets it, but not on AMD
+        assert attrs(perf, "ours", attached) == theirs
     return record
 
 

@@ -65,7 +65,9 @@ def test_attrs_are_perfs(lrec, perf, fake_pmu, line):
         needs.system_wide()
     lrec("--no-bpf-event", *line.split(), "true", env=fake_pmu)
     theirs = perf.record("-B", "-N", "--synth=no", *line.split(), "true", env=fake_pmu)
-    assert comparable("perf.data") == comparable(theirs, foreign=True)
+    # perf 6.1 lets its default event count in guests on AMD alone.
+    default = {} if "-e" in line.split() else {"0.exclude_guest": 0}
+    assert comparable("perf.data") == comparable(theirs, foreign=True) | default
 
 
 def test_hardware_and_cache_encodings_are_perfs(lrec, shell, perf, workload, fake_pmu):
