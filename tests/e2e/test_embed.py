@@ -68,7 +68,8 @@ def test_an_image_with_no_id_at_the_path_of_one_that_has(lrec, contain, without_
 
 
 def test_it_has_the_names_that_the_files_give_and_no_others(lrec, workload):
-    _, summary, capture = summarized(lrec, *EMBED, "-g", workload("call_tree"), 2000)
+    _, summary, capture = summarized(lrec, "--embed-symbols", "-N", "-e", "page-faults:u", "-c", 10,
+                                     "-g", workload("call_tree"), 2000)
     embedded = made.folded(lrec)
     data = Path("perf.data").read_bytes()
     Path("perf.data").write_bytes(data[:data.rindex(b"\x89LRECAPX")])

@@ -106,15 +106,24 @@ def test_a_deadlock_shows_in_every_segment(lrec, perf, workload, options):
     tasks = Path(f"/proc/{recorder.pid}/task/{recorder.pid}/children").read_text().strip()
     recorder.wait_for(lambda: all(") S " in stat.read_text()
                                   for stat in Path(f"/proc/{tasks}/task").glob("*/stat")))
-    for _ in range(3):
-        switch(recorder)
-    recorder.stop(signal.SIGINT)
-    # The first may end before its code has been read.
-    for file in segments()[2:]:
+
+    def shows_it(file):
         perfdata.load(file)
         waits = scripted(perf, file)
-        assert under(waits, "plant_left", BLOCKED) and under(waits, "plant_right", BLOCKED), file
-    assert len(segments()) == 4
+        return under(waits, "plant_left", BLOCKED) and under(waits, "plant_right", BLOCKED)
+
+    def has_been_unwound():
+        """A switch does not wait long for code to be read, and leaves its stacks to the next."""
+        switch(recorder)
+        return shows_it(segments()[-1])
+
+    if options == UNWIND:
+        recorder.wait_for(has_been_unwound)
+    earlier = len(segments())
+    for _ in range(2):
+        switch(recorder)
+    recorder.stop(signal.SIGINT)
+    assert [bool(shows_it(file)) for file in segments()[earlier:]] == [True] * 3
 
 
 @pytest.mark.parametrize("target", ["-p", "-t", "-a", "-G"])
