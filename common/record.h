@@ -6,9 +6,10 @@
 #include "common/buf.h"
 #include "common/schema.h"
 
+/* An empty buffer's data is NULL, to which C lets nothing be added. */
 static inline const struct perf_event_header *record_at(const void *data, size_t offset)
 {
-	return (const struct perf_event_header *)((const char *)data + offset);
+	return offset ? (const void *)((const char *)data + offset) : data;
 }
 
 #define record_for_each(record, data, bytes)                                        \
