@@ -102,6 +102,8 @@ def for_each(pattern: str, run: Callable[[Path], list[Result]]) -> list[Result]:
 def run_units(build: str) -> list[Result]:
     def run(source: Path) -> list[Result]:
         program = BUILDS[build][0] / "tests/unit" / source.stem
+        if build == "tsan" and program.exists() and b"pthread_create" not in program.read_bytes():
+            return []  # With one thread there is no race to find.
         return judge_cmocka(source.stem, *execute([*launcher(build), str(program)]))
     return for_each("tests/unit/test_*.c", run)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, needs, perfdata, wait_until
+from harness import ROOT, needs, perfdata
 from harness.process import NOBODY
 from harness.scenes import FAULTS
 from harness.standin import NO_PERF, Link, path_with, script
@@ -209,18 +209,12 @@ def test_an_accepted_option_is_checked_and_said(lrec, option, bad):
 def test_threads_compress_one_file_in_order(lrec, perf, workload, workers):
     needs.root()  # for rings that hold it all
     burst = (f"kill -STOP $PPID; {workload('minor_faults')} 4000; kill -CONT $PPID; "
-             "until grep -q zstd /proc/$PPID/task/*/comm; do :; done; "
-             "sleep 0.1; cat /proc/$PPID/task/*/comm")
-
-    def enough_started():
-        """A further worker starts only if the first is still busy, which a burst makes likely."""
-        Path("perf.data").unlink(missing_ok=True)
-        started = lrec(f"--threads={workers}", "-z9", "-m", "16M", *FAULTS, "--call-graph",
-                       "dwarf,2048", "sh", "-c", burst).stdout.count("lrec-zstd")
-        assert started <= workers
-        return started >= min(2, workers)
-
-    wait_until(enough_started, "a second worker")
+             f"until [ $(cat /proc/$PPID/task/*/comm | grep -c zstd) -ge {min(2, workers)} ]; "
+             "do sleep 0.05; done; cat /proc/$PPID/task/*/comm")
+    # A further worker starts only while the first is busy, which at this level it long is.
+    started = lrec(f"--threads={workers}", "-z15", "--no-trim", "-m", "16M", *FAULTS,
+                   "--call-graph", "dwarf,2048", "sh", "-c", burst).stdout.count("lrec-zstd")
+    assert min(2, workers) <= started <= workers
     assert os.listdir() == ["perf.data"] and len(perfdata.load().samples) > 4000
     assert [words[-1] for words in perf.fields("ip,sym")].count("touch_page") == 4000
 
