@@ -110,9 +110,9 @@ def run_units(build: str) -> list[Result]:
 
 def run_e2e(build: str) -> list[Result]:
     folder, markers = BUILDS[build]
-    report = folder / "pytest.xml"
     results = []
     for alone in (False, True):
+        report = folder / ("pytest-alone.xml" if alone else "pytest.xml")
         report.unlink(missing_ok=True)
         status = subprocess.call(
             [*launcher(build), sys.executable, "-m", "pytest", "-qq", "-rN", "--tb=short",
