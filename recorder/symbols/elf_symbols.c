@@ -141,11 +141,13 @@ static void add_packed_image(Elf *elf, struct symbols *table)
 		add_section(packed, SHT_SYMTAB, table);
 }
 
+/* Go's table counts the padding after a function as part of it. */
 static int add_go_function(void *table, const char *name, uint64_t address, uint64_t size)
 {
 	struct symbols *symbols = table;
 
-	symbols_add(symbols, (struct symbol){ address, symbol_size(size) }, name);
+	symbols_add(symbols, (struct symbol){ address, symbol_size(size), .open_ended = true },
+		    name);
 	/* Any number of functions can share one long name. */
 	return symbols->failed ? -ENOMEM : symbols->names.size > GO_TABLE_BYTES_MAX ? -EFBIG : 0;
 }

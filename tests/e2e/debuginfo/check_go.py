@@ -28,7 +28,8 @@ def test_names(lrec, shell, mode, link):
     named = [(place.lines[0].function, place.address) for place in locations.load("out.gz")
              if place.image.endswith("/app") and place.lines[0].function in spans]
     assert len(named) > 20 and "main.main" in dict(named)
+    # pprof has a caller's address less one, and the runtime makes up callers at a function's start.
     assert not [(name, hex(address), spans[name]) for name, address in named
-                if not any(start <= address < start + size for start, size in spans[name])]
+                if not any(start - 1 <= address < start + size for start, size in spans[name])]
     os.remove("app")
     assert "main.main" in inlined.rows(lrec, "embedded.data")
