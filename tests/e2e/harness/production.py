@@ -6,7 +6,7 @@ import signal
 import struct
 from pathlib import Path
 
-from . import TIMEOUT
+from . import TIMEOUT, wait_until
 
 
 def segments(name="perf.data"):
@@ -50,6 +50,7 @@ def switch(recorder):
 
 
 def read_metrics(path="lrec.prom"):
+    wait_until(Path(path).exists, "the metrics, which a worker writes")
     text = Path(path).read_text()
     assert text.endswith("\n")
     values = {}
