@@ -22,6 +22,20 @@ static inline uint64_t record_u64(const struct perf_event_header *record, size_t
 	return *(const uint64_t *)((const char *)record + offset);
 }
 
+/* The marker that a call chain has for the mode that a sample was taken in. */
+static inline uint64_t record_context(const struct perf_event_header *record)
+{
+	switch (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) {
+	case PERF_RECORD_MISC_KERNEL:
+		return PERF_CONTEXT_KERNEL;
+	case PERF_RECORD_MISC_USER:
+	case PERF_RECORD_MISC_CPUMODE_UNKNOWN:
+		return PERF_CONTEXT_USER;
+	default:
+		return PERF_CONTEXT_GUEST;
+	}
+}
+
 /* The event that wrote a kernel record. Id 0, as in synthesized records, means the first event.
  * Returns NULL for a recorder's own record, an unknown id, or a record too short for its event's
  * fixed fields or trailer. So with a result, the event's offsets are safe to read. */

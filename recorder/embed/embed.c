@@ -121,23 +121,10 @@ static void touch(struct embed *embed, struct sample_walk *walk, uint64_t contex
 				walk->mapping->pid != walk->pid, walk->time);
 }
 
-static uint64_t context_of(const struct perf_event_header *record)
-{
-	switch (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) {
-	case PERF_RECORD_MISC_KERNEL:
-		return PERF_CONTEXT_KERNEL;
-	case PERF_RECORD_MISC_USER:
-	case PERF_RECORD_MISC_CPUMODE_UNKNOWN:
-		return PERF_CONTEXT_USER;
-	default:
-		return PERF_CONTEXT_GUEST;
-	}
-}
-
 static void take_sample(struct embed *embed, const struct schema_event *event,
 			const struct perf_event_header *record)
 {
-	uint64_t context = context_of(record);
+	uint64_t context = record_context(record);
 	struct sample sample;
 	bool is_caller = false;
 

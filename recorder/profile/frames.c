@@ -277,19 +277,6 @@ static void enter(struct frame_namer *namer, struct chain_part *part, uint64_t m
 			marker == PERF_CONTEXT_KERNEL ? namer->kernel_version : VERSION_GUEST;
 }
 
-static uint64_t marker_of(const struct perf_event_header *record)
-{
-	switch (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) {
-	case PERF_RECORD_MISC_KERNEL:
-		return PERF_CONTEXT_KERNEL;
-	case PERF_RECORD_MISC_USER:
-	case PERF_RECORD_MISC_CPUMODE_UNKNOWN:
-		return PERF_CONTEXT_USER;
-	default:
-		return PERF_CONTEXT_GUEST;
-	}
-}
-
 /* The user part is the last. What looks like a marker there, or is none that the kernel writes, is
  * a word that it read from the stack of a program without frame pointers. */
 static bool starts_a_part(uint64_t word, uint64_t previous)
@@ -358,7 +345,7 @@ struct chain_facts name_frames(struct frame_namer *namer, const struct frame_sou
 {
 	const struct sample *sample = source->sample;
 	const uint64_t *at = sample->chain, *end = at ? at + sample->chain_length : NULL;
-	const uint64_t sampled_in = marker_of(source->record);
+	const uint64_t sampled_in = record_context(source->record);
 	const bool precise =
 		source->attr->precise_ip || (source->record->misc & PERF_RECORD_MISC_EXACT_IP);
 	struct chain_part part = { .process = source->process };

@@ -23,7 +23,7 @@ def test_every_library_is_a_dependency():
     run("dpkg-deb", "--extract", package("deb"), "files")
     fields = run("dpkg-deb", "--field", package("deb"), "Depends", "Recommends", "Suggests")
     # Both those that it is linked with and those that it opens are named in the program.
-    libraries = set(re.findall(rb"(lib\w+\.so\.\d+)\0",
+    libraries = set(re.findall(rb"(lib[\w-]+\.so\.\d+)\0",
                                Path("files/usr/bin/lrec").read_bytes()))
     assert {b"libdw.so.1", b"libpfm.so.4", b"liblzma.so.5", b"libyaml-0.so.2",
             b"libdebuginfod.so.1", b"libc.so.6"} <= libraries
