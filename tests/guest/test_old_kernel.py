@@ -111,7 +111,8 @@ def test_retention_keeps_the_newest_that_fit(guest):
 
 
 def test_unwinding_without_frame_pointers(guest):
-    summary, _ = record(guest, "-a -e cpu-clock -F 99 --call-graph unwind shapes plain 600")
+    summary, _ = record(guest, "-a -e cpu-clock -F 99 --call-graph unwind shapes plain 600",
+                        via=ONE_CPU)
     ends = summary["stacks"]["unwound"]["ended_by"]
     assert ends["root"] > 0.85 * sum(ends.values()), ends
     burning = {stack: ms for stack, ms in milliseconds(guest).items() if stack.endswith("burn")}
@@ -128,7 +129,7 @@ def test_compact_keeps_every_fault(guest, perf):
 
 def test_embedded_names_outlive_the_program(guest):
     guest.run("cp /bin/spin app")
-    record(guest, f"{PRODUCTION} -N --embed-symbols ./app 500")
+    record(guest, f"{PRODUCTION} -N --embed-symbols ./app 500", via=ONE_CPU)
     guest.run("rm -rf app ~/.debug; chmod 644 perf.data")
     assert milliseconds(guest)[SPIN] == pytest.approx(500, rel=0.25)
     rows = json.loads(guest.run("lrec profile --json --top 0", "user").stdout)["events"][0]["rows"]
@@ -150,7 +151,7 @@ END"""
 def test_two_builds_at_one_path_in_containers(guest, options, copy_up):
     guest.run(f"rm -rf ~/.debug\n{CONTAINER}")
     both = f'sh container spin "{copy_up}"; sh container twin "{copy_up}"'
-    summary, _ = record(guest, f"-a -e cpu-clock:u -F 99 {options} sh -c '{both}'")
+    summary, _ = record(guest, f"-a -e cpu-clock:u -F 99 {options} sh -c '{both}'", via=ONE_CPU)
     guest.run("rm -r lower upper")
     stacks = milliseconds(guest)
     for name in ("spin_inner", "twin_inner"):
@@ -159,9 +160,10 @@ def test_two_builds_at_one_path_in_containers(guest, options, copy_up):
 
 
 def test_a_container_that_was_running_before(guest):
-    guest.run(f"rm -rf ~/.debug\n{CONTAINER}\nsh container twin 'chmod 700 root/app' 99999 &\n"
+    guest.run(f"rm -rf ~/.debug\n{CONTAINER}\n"
+              f"{ONE_CPU} sh container twin 'chmod 700 root/app' 99999 &\n"
               "until pidof app; do sleep 0.01; done\n"
-              "lrec -a -e cpu-clock:u -F 99 --call-graph unwind --duration 500ms\n"
+              f"{ONE_CPU} lrec -a -e cpu-clock:u -F 99 --call-graph unwind --duration 1s\n"
               "kill -9 $(pidof app); wait; rm -r lower upper")
     assert milliseconds(guest)["main;spin_outer;twin_inner"] > 250
 
