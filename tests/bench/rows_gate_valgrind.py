@@ -151,8 +151,8 @@ def duration(bench: Bench) -> None:
         for name, command in programs(5).items():
             gate("--save", "base", *command)
             taken = bench.compare({
-                f"{name}: gate": partial(cost, LREC, "gate", "--baseline", "base", *command),
-                "native runs": partial(cost, LREC, "gate", "--source", "wait4", *command),
+                f"{name}: gate": lambda: cost(LREC, "gate", "--baseline", "base", *command),
+                "native runs": lambda: cost(LREC, "gate", "--source", "wait4", *command),
                 "Cachegrind": partial(cost, "valgrind", "--tool=cachegrind", "--cache-sim=no",
                                       "--trace-children=yes", "--cachegrind-out-file=/dev/null",
                                       *command)})

@@ -33,6 +33,9 @@ def perfs_shares(section: str) -> dict[tuple[str, str], tuple[float, float]]:
     """Total and Self by file and name. Static functions of one name are summed, as lrec does."""
     shares: dict[tuple[str, str], tuple[float, float]] = defaultdict(lambda: (0, 0))
     for total, own, file, name in PERF_ROW.findall(section):
+        # After a call that never returns, perf names the caller by the next function's padding.
+        if name.startswith(("__cfi_", "__pfx_")):
+            continue
         key = (file.replace("[kernel.kallsyms]", "[kernel]"), name)
         shares[key] = (shares[key][0] + float(total), shares[key][1] + float(own))
     return shares
