@@ -103,7 +103,10 @@ static void salvage(struct output_wait *wait)
 	if (!outcome->file_is_valid)
 		return;
 	if (outcome->failure.code != EMSGSIZE) {
-		error_hint(&outcome->failure, "the file is valid, and holds what fitted");
+		/* Sideband waits for its round, so it follows the samples that need it. */
+		error_hint(&outcome->failure,
+			   "the file is valid, and holds what fitted; its last samples may be "
+			   "unnamed, or named after what their process ran before");
 		return;
 	}
 	/* Reaching --max-size is no failure, by whichever way. */

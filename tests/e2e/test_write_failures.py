@@ -1,5 +1,6 @@
 """Full disks, limits, I/O errors and stalls."""
 import errno
+import mmap
 import os
 import resource
 import signal
@@ -26,7 +27,7 @@ def endless(workload):
     return f"exec {workload('paced_faults')} 100000000 200"
 
 
-def check_what_fitted(perf, room):
+def check_what_fitted(perf, room, cut=False):
     capture, figures = perfdata.load(), summary()
     event, = figures["events"]
     assert room * 0.85 < capture.size <= room
@@ -35,7 +36,11 @@ def check_what_fitted(perf, room):
     # The kernel counts a fault just before it samples it, and may be stopped in between.
     assert 0 <= event["count"] - event["samples"] - event["lost"] - figures[
         "samples_not_written"] <= 1
-    assert "touch_page" in perf.report(allow="lost")
+    assert len(perf.fields("tid", allow="lost")) == len(capture.samples)
+    # A late round can fill the disk before its sideband is written, as lrec says.
+    if not cut or any("paced_faults" in r.filename and r.prot & mmap.PROT_EXEC
+                      for r in capture.of("MMAP2")):
+        assert "touch_page" in perf.report(allow="lost")
 
 
 def on_small_disk(lrec, shell, size, *args):
@@ -54,7 +59,8 @@ def on_small_disk(lrec, shell, size, *args):
 def test_a_full_disk_leaves_a_valid_file(lrec, shell, perf, endless, size, options):
     done = on_small_disk(lrec, shell, size, *FAULTS, *options, "sh", "-c", endless)
     assert "No space left on device" in done.stderr and "holds what fitted" in done.stderr
-    check_what_fitted(perf, size)
+    assert "its last samples may be unnamed" in done.stderr
+    check_what_fitted(perf, size, cut=True)
 
 
 @pytest.mark.parametrize("size", [2000 << 10, 2060 << 10])
@@ -98,7 +104,7 @@ def test_a_failing_disk_leaves_a_valid_file(lrec, perf, workload, endless, code)
     done = lrec(*FAULTS, *SUMMARY, "--io=sync", "--checkpoint=20ms", "sh", "-c", endless,
                 env=disk(workload, fail=f"400000,{code}"), status=255)
     assert os.strerror(code) in done.stderr and os.strerror(code) in summary()["error"]
-    check_what_fitted(perf, 400_000)
+    check_what_fitted(perf, 400_000, cut=True)
 
 
 def test_a_failure_leaves_a_p_target_alone(lrec, shell, workload):

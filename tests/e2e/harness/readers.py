@@ -4,6 +4,8 @@ import re
 from . import needs
 
 WARNING = re.compile(r"^(?!#).*(warning|failed|out of order|incompatible|invalid)", re.I | re.M)
+# Newer kernels count the samples that a late timer skipped as lost. A full ring loses "chunks" too.
+LATE_TIMER = re.compile(r"Warning:\nProcessed \d+ samples and lost [\d.]+%!")
 
 
 class Perf:
@@ -18,7 +20,11 @@ class Perf:
         force = [] if file == "-" else ["-f"]
         done = self.shell.run(self.program, *args, *force, "-i", file, **options)
         if not (allow and re.search(allow, done.stderr)):
-            assert not done.stderr.strip(), done
+            said = done.stderr
+            if LATE_TIMER.search(said) and file != "-" and "-clock" in self.shell.run(
+                    self.program, "evlist", *force, "-i", file).stdout:
+                said = LATE_TIMER.sub("", said)
+            assert not said.strip(), done
         return done.stdout
 
     def report(self, *args, **options):

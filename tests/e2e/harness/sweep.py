@@ -25,6 +25,7 @@ AT_ONCE = 3  # a recording mostly waits for the kernel
 EARLIER = b"an earlier result\n"
 CAUSES = {errno.ENOMEM: "memory", errno.EMFILE: "open files|file descriptors"}
 FIGURE = re.compile(r" *[-+]?\d[\d,.]*(e[-+]?\d+)?( ?([KMG]?i?B|[mun]?s)\b|%)?( \w+)?")
+SLOWER = re.compile(r"; \S+ has clearly risen .*? and is not gated")
 TEMPORARY = re.compile(r"(^|/)\.lrec[^/]*$|\.tmp$")
 KNOWN_LEAKS = Path(__file__).with_name("leaks.txt")
 
@@ -33,8 +34,8 @@ Fault = namedtuple("Fault", "site lasts")
 
 
 def without_figures(text):
-    """Figures differ from run to run, and with them units, plurals and padding."""
-    return FIGURE.sub("#", text)
+    """Figures differ from run to run, and with them units, plurals, padding and remarks."""
+    return FIGURE.sub("#", SLOWER.sub("", text))
 
 
 def _read_sites(log):
