@@ -150,6 +150,7 @@ def duration(bench: Bench) -> None:
     with spinners():
         for name, command in programs(5).items():
             gate("--save", "base", *command)
+            # No partials of lrec: cost() does not go through measure(), so no peer can stand in.
             taken = bench.compare({
                 f"{name}: gate": lambda: cost(LREC, "gate", "--baseline", "base", *command),
                 "native runs": lambda: cost(LREC, "gate", "--source", "wait4", *command),

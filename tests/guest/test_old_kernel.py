@@ -165,7 +165,7 @@ def test_a_container_that_was_running_before(guest):
               "until pidof app; do sleep 0.01; done\n"
               f"{ONE_CPU} lrec -a -e cpu-clock:u -F 99 --call-graph unwind --duration 1s\n"
               "kill -9 $(pidof app); wait; rm -r lower upper")
-    assert milliseconds(guest)["main;spin_outer;twin_inner"] > 250
+    assert milliseconds(guest)["main;spin_outer;twin_inner"] > 500
 
 
 @pytest.mark.parametrize("options", ["", "--call-graph unwind --embed-symbols"])

@@ -5,6 +5,8 @@ import inlined
 import pytest
 from harness import BUILD, ROOT, locations, needs
 
+MADE_UP = "runtime.systemstack_switch"
+
 
 @pytest.mark.parametrize("mode, link", [
     ("exe", "internal"), ("pie", "internal"), ("exe", "external"), ("pie", "external"),
@@ -28,8 +30,9 @@ def test_names(lrec, shell, mode, link):
     named = [(place.lines[0].function, place.address) for place in locations.load("out.gz")
              if place.image.endswith("/app") and place.lines[0].function in spans]
     assert len(named) > 20 and "main.main" in dict(named)
-    # pprof has a caller's address less one, and the runtime makes up callers at a function's start.
+    # The runtime makes up this caller at its first byte, and pprof has a caller's address less one.
+    spans[MADE_UP] = [(start - 1, size + 1) for start, size in spans[MADE_UP]]
     assert not [(name, hex(address), spans[name]) for name, address in named
-                if not any(start - 1 <= address < start + size for start, size in spans[name])]
+                if not any(start <= address < start + size for start, size in spans[name])]
     os.remove("app")
     assert "main.main" in inlined.rows(lrec, "embedded.data")

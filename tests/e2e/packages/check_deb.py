@@ -21,13 +21,14 @@ def test_lintian_has_no_error_or_warning():
 
 def test_every_library_is_a_dependency():
     run("dpkg-deb", "--extract", package("deb"), "files")
-    fields = run("dpkg-deb", "--field", package("deb"), "Depends", "Recommends", "Suggests")
+    fields = run("dpkg-deb", "--field", package("deb"), "Depends", "Recommends")
     # Both those that it is linked with and those that it opens are named in the program.
     libraries = set(re.findall(rb"(lib[\w-]+\.so\.\d+)\0",
                                Path("files/usr/bin/lrec").read_bytes()))
     assert {b"libdw.so.1", b"libpfm.so.4", b"liblzma.so.5", b"libyaml-0.so.2",
             b"libdebuginfod.so.1", b"libc.so.6"} <= libraries
-    for library in libraries:
+    assert "libdebuginfod1" in run("dpkg-deb", "--field", package("deb"), "Suggests")
+    for library in libraries - {b"libdebuginfod.so.1"}:
         owners = re.findall(r"^([\w+.-]+):", run("dpkg-query", "-S", b"*/" + library), re.M)
         assert any(owner.removesuffix("t64") in fields for owner in owners), library
 
