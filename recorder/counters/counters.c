@@ -44,6 +44,19 @@ static int reserve_descriptors(const struct sites *sites, size_t threads, struct
 		err);
 }
 
+/* A saving is not worth a failure, nor ids that must be rewritten. */
+static void offer_shallow(struct counters *counters, size_t threads)
+{
+	struct sites *sites = &counters->sites;
+	struct error ignored;
+
+	if (MAX(threads, (size_t)1) * sites_descriptors(sites) > DECLARED_MAX)
+		return;
+	sources_add_shallow(&counters->sources);
+	if (counters->sources.copy && reserve_descriptors(sites, threads, &ignored) < 0)
+		counters->sources.copy = COPY_FIXED;
+}
+
 static int open_sites(struct counters *counters, struct target *target,
 		      const struct thread_list *threads, struct error *err)
 {
@@ -88,6 +101,8 @@ static int open_all(struct counters *counters, struct plan *plan, struct target 
 	TRY(list_threads(target, &threads, err));
 	TRY(reserve_descriptors(&counters->sites, threads.count, err));
 	TRY(sources_probe(&counters->sources, err));
+	if (request->adapts_stack_copy)
+		offer_shallow(counters, threads.count);
 	TRY(watch_new(&counters->sites, &counters->watch, err));
 	TRY(ring_set_map(&counters->rings, request->size, &threads, err));
 	TRY(open_sites(counters, target, &threads, err));
@@ -209,6 +224,37 @@ int counters_enable(struct counters *counters, const char *name, struct error *e
 int counters_disable(struct counters *counters, const char *name, struct error *err)
 {
 	return switch_events(counters, name, false, err);
+}
+
+enum stack_copy counters_stack_copy(const struct counters *counters)
+{
+	return counters->sources.copy;
+}
+
+/* The ids stage would take a late thread's two counters for two copies of one. */
+bool counters_can_copy_less(const struct counters *counters)
+{
+	return !counters->sites.any_late &&
+	       !(counters->attach && attach_next_look(counters->attach));
+}
+
+int counters_set_stack_copy(struct counters *counters, enum stack_copy copy, struct error *err)
+{
+	struct sources *sources = &counters->sources;
+
+	/* The other goes off first, so that the two never compete for a hardware counter. */
+	sources->copy = copy == COPY_SHALLOW ? COPY_WHOLE : COPY_SHALLOW;
+
+	int rc = sites_switch(&counters->sites, 0, false);
+
+	sources->copy = copy;
+	if (sources->items[0].enabled && rc == 0)
+		rc = sites_switch(&counters->sites, 0, true);
+	if (copy == COPY_FIXED)
+		sites_retire_shallow(&counters->sites);
+	return rc < 0 ? error_set(err, -rc, "cannot change how much of the stack %s copies",
+				  sources->items[0].event->name)
+		      : 0;
 }
 
 static int continue_attach(struct counters *counters, struct error *err)

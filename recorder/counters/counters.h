@@ -3,6 +3,7 @@
 #include "common/schema.h"
 #include "common/stage.h"
 #include "recorder/counters/ring.h"
+#include "recorder/counters/sources.h"
 #include "recorder/counters/totals.h"
 #include "recorder/events/plan.h"
 #include "recorder/host/thread_spec.h"
@@ -12,6 +13,7 @@ struct ring_request {
 	bool wake_per_sample; /* --no-buffering; otherwise the reader wakes at half full */
 	const struct thread_spec *readers; /* --threads; NULL or empty for none */
 	int priority;                      /* theirs, for SCHED_FIFO, or 0 */
+	bool adapts_stack_copy;            /* the caller may use counters_set_stack_copy() */
 };
 
 struct counters;
@@ -50,6 +52,13 @@ int counters_start_readers(struct counters *counters);
 /* `name` is an event's, or NULL for all but sideband. An unknown name gives -ENOENT. */
 int counters_enable(struct counters *counters, const char *name, struct error *err);
 int counters_disable(struct counters *counters, const char *name, struct error *err);
+
+/* How much of each stack the first event copies. COPY_FIXED is whole for good, and closes the
+ * shallow counters. A fork that is under way can miss the change, so make the same call again a
+ * while later. */
+enum stack_copy counters_stack_copy(const struct counters *counters);
+bool counters_can_copy_less(const struct counters *counters);
+int counters_set_stack_copy(struct counters *counters, enum stack_copy copy, struct error *err);
 
 /* Stops everything for good, sideband too, so that a last drain leaves the rings empty. */
 void counters_stop(struct counters *counters);

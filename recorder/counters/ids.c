@@ -2,9 +2,6 @@
 
 #include "common/record.h"
 
-/* A pipe's attr record has room for 8,174, and a folded tracking event's ids count towards it. */
-#define DECLARED_MAX 4000
-
 #define SPARE_ID_BASE (UINT64_C(1) << 62) /* far beyond the kernel's */
 
 /* What is known of one of the kernel's ids. */
@@ -215,9 +212,12 @@ static struct schema_event *listed_as(const struct ids *ids, size_t index)
 	return ids->declared.events[index < ids->declared.count ? index : 0];
 }
 
-static int add_origin(struct ids *ids, struct site *site, size_t index)
+static int add_origin(struct ids *ids, const struct site *site, size_t index,
+		      struct counter *counter)
 {
-	struct counter *counter = &site->counters[index];
+	if (counter->fd < 0)
+		return 0;
+
 	const struct schema_event *listed = listed_as(ids, index);
 	struct id_origin *origin = hashmap_get_or_add(&ids->origins, counter->id, sizeof(*origin));
 
@@ -240,9 +240,9 @@ static int add_origin(struct ids *ids, struct site *site, size_t index)
 int ids_add_site(struct ids *ids, struct site *site, struct error *err)
 {
 	for (size_t i = 0; i < ids->sites->sources->count; i++)
-		if (site->counters[i].fd >= 0 && add_origin(ids, site, i) < 0)
+		if (add_origin(ids, site, i, &site->counters[i]) < 0)
 			return error_no_memory(err);
-	return 0;
+	return add_origin(ids, site, 0, &site->shallow) < 0 ? error_no_memory(err) : 0;
 }
 
 static int declare_event(struct ids *ids, size_t index)
@@ -269,6 +269,11 @@ static int declare_event(struct ids *ids, size_t index)
 		counter->declared_id =
 			counter->fd >= 0 ? counter->id : SPARE_ID_BASE + i * sources->count + index;
 		TRY(schema_add_id(&ids->declared, listed, counter->declared_id));
+		if (!index && site->shallow.fd >= 0) {
+			declared++;
+			site->shallow.declared_id = site->shallow.id;
+			TRY(schema_add_id(&ids->declared, listed, site->shallow.id));
+		}
 	}
 	return 0;
 }

@@ -8,6 +8,9 @@
 #include "common/stage.h"
 #include "recorder/counters/sites.h"
 
+/* A pipe's attr record has room for 8,174, and a folded tracking event's ids count towards it. */
+#define DECLARED_MAX 4000
+
 struct ids;
 
 /* Declares the ids of the sites that are open, and those of offline CPUs. On failure too, free

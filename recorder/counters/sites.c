@@ -20,6 +20,7 @@ static void site_close(const struct sites *sites, struct site *site)
 	/* Members go first, or each would briefly count on its own. */
 	for (size_t i = sites->sources->count; i-- > 0;)
 		fd_close(&site->counters[i].fd);
+	fd_close(&site->shallow.fd);
 }
 
 void sites_done(struct sites *sites)
@@ -35,7 +36,7 @@ void sites_done(struct sites *sites)
 
 size_t sites_descriptors(const struct sites *sites)
 {
-	return sites->sources->count *
+	return (sites->sources->count + (sites->sources->copy != COPY_FIXED)) *
 	       (sites->sources->target->per_thread ? 1 : (size_t)cpuset_count(&sites->present));
 }
 
@@ -52,6 +53,7 @@ struct site *sites_add(struct sites *sites, pid_t tid, int cpu)
 		return NULL;
 	site->tid = tid;
 	site->cpu = cpu;
+	site->shallow.fd = -1;
 	for (size_t i = 0; i < count; i++)
 		site->counters[i].fd = -1;
 	sites->items[sites->count++] = site;
@@ -69,6 +71,16 @@ static enum counter_start start_of(const struct sources *sources, size_t index)
 		       : START_NOW;
 }
 
+static int open_counter(struct counter *counter, const struct event *event,
+			const struct counter_place *place, enum counter_start start,
+			struct error *err)
+{
+	TRY(counter->fd = counter_open(event, place, start, err));
+	if (ioctl(counter->fd, PERF_EVENT_IOC_ID, &counter->id) < 0)
+		return error_set(err, errno, "cannot get the id of %s", event->name);
+	return 0;
+}
+
 /* *ret_member tells whether the event at fault has a leader. */
 static int open_events(const struct sources *sources, struct site *site, bool *ret_member,
 		       struct error *err)
@@ -76,7 +88,8 @@ static int open_events(const struct sources *sources, struct site *site, bool *r
 	for (size_t i = 0; i < sources->count; i++) {
 		const struct source *source = &sources->items[i];
 		size_t leader = source->event->leader;
-		struct counter *counter = &site->counters[i];
+		enum stack_copy copy = i ? COPY_FIXED : sources->copy;
+		enum counter_start start = start_of(sources, i);
 		struct counter_place place = {
 			.pid = source->cgroup_fd >= 0 ? source->cgroup_fd : site->tid,
 			.cpu = site->cpu,
@@ -87,10 +100,11 @@ static int open_events(const struct sources *sources, struct site *site, bool *r
 		if (!source_runs_on(sources, i, site->cpu))
 			continue;
 		*ret_member = leader != i;
-		TRY(counter->fd = counter_open(source->event, &place, start_of(sources, i), err));
-		if (ioctl(counter->fd, PERF_EVENT_IOC_ID, &counter->id) < 0)
-			return error_set(err, errno, "cannot get the id of %s",
-					 source->event->name);
+		TRY(open_counter(&site->counters[i], source->event, &place,
+				 copy == COPY_SHALLOW ? START_DISABLED : start, err));
+		if (copy != COPY_FIXED)
+			TRY(open_counter(&site->shallow, &sources->shallow_event, &place,
+					 copy == COPY_SHALLOW ? start : START_DISABLED, err));
 	}
 	return 0;
 }
@@ -117,18 +131,21 @@ int site_open(const struct sites *sites, struct site *site, struct error *err)
 	return rc;
 }
 
+static int connect_counter(const struct counter *counter, const struct event *event,
+			   const struct ring *ring, struct error *err)
+{
+	if (ring && counter->fd >= 0 && ioctl(counter->fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) < 0)
+		return error_set(err, errno, "cannot make %s share a ring", event->name);
+	return 0;
+}
+
 int site_connect(const struct sites *sites, const struct site *site, struct error *err)
 {
 	const struct ring *ring = ring_set_find(sites->rings, site->tid, site->cpu);
 
-	for (size_t i = 0; ring && i < sites->sources->count; i++) {
-		int fd = site->counters[i].fd;
-
-		if (fd >= 0 && ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) < 0)
-			return error_set(err, errno, "cannot make %s share a ring",
-					 sites->sources->items[i].event->name);
-	}
-	return 0;
+	for (size_t i = 0; i < sites->sources->count; i++)
+		TRY(connect_counter(&site->counters[i], sites->sources->items[i].event, ring, err));
+	return connect_counter(&site->shallow, &sites->sources->shallow_event, ring, err);
 }
 
 int sites_open_cpus(struct sites *sites, struct error *err)
@@ -179,11 +196,13 @@ int sites_switch(const struct sites *sites, size_t index, bool on)
 	unsigned long request = on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE;
 	/* A fork under way copies the old state, and joins the list just too late to be told. */
 	int passes = target->kind != TARGET_CPUS && target->inherit ? 2 : 1;
+	bool shallow = !index && sites->sources->copy == COPY_SHALLOW;
 	int rc = 0;
 
 	while (passes--)
 		for (size_t i = 0; i < sites->count; i++) {
-			int fd = sites->items[i]->counters[index].fd;
+			const struct site *site = sites->items[i];
+			int fd = shallow ? site->shallow.fd : site->counters[index].fd;
 
 			if (fd >= 0 && ioctl(fd, request, 0) < 0)
 				rc = -errno;
@@ -199,23 +218,41 @@ static void value_add(struct counter_value *sum, const struct counter_value *val
 	sum->lost += value->lost;
 }
 
+static int add_count(const struct counter *counter, const struct event *event, size_t member,
+		     struct counter_value *sum)
+{
+	struct counter_value value;
+
+	value_add(sum, &counter->retired);
+	if (counter->fd < 0)
+		return 0;
+	TRY(counter_read(counter->fd, event, member, &value));
+	value_add(sum, &value);
+	return 0;
+}
+
 int site_read(const struct sites *sites, const struct site *site, size_t index,
 	      struct counter_value *sum)
 {
 	const struct source *sources = sites->sources->items;
 	const struct event *event = sources[index].event;
-	const struct counter *counter = &site->counters[index];
-	struct counter_value value;
 	size_t member = 0;
 
-	value_add(sum, &counter->retired);
-	if (counter->fd < 0)
-		return 0;
 	for (size_t i = event->leader; i < index; i++)
 		member += sources[i].event->leader == event->leader && site->counters[i].fd >= 0;
-	TRY(counter_read(counter->fd, event, member, &value));
-	value_add(sum, &value);
-	return 0;
+	TRY(add_count(&site->counters[index], event, member, sum));
+	return index ? 0 : add_count(&site->shallow, event, 0, sum);
+}
+
+void sites_retire_shallow(const struct sites *sites)
+{
+	for (size_t i = 0; i < sites->count; i++) {
+		struct site *site = sites->items[i];
+
+		add_count(&site->shallow, &sites->sources->shallow_event, 0,
+			  &site->counters[0].retired);
+		fd_close(&site->shallow.fd);
+	}
 }
 
 void site_retire(const struct sites *sites, struct site *site)

@@ -8,7 +8,7 @@ struct counter {
 	int fd;                       /* -1 where the event is not open */
 	uint64_t id;                  /* the kernel's */
 	uint64_t declared_id;         /* what the file knows it by; 0 until the schema is made */
-	struct counter_value retired; /* from before its CPU went offline */
+	struct counter_value retired; /* of descriptors that have been closed */
 };
 
 /* A thread on one CPU, a thread on any (cpu -1), or all that runs on a CPU (tid -1). */
@@ -17,6 +17,7 @@ struct site {
 	int cpu;
 	bool late;                 /* its thread may have inherited the events as well */
 	uint64_t sideband_lost;    /* as last read */
+	struct counter shallow;    /* the first source's second counter: see enum stack_copy */
 	struct counter counters[]; /* one for each source */
 };
 
@@ -54,7 +55,11 @@ int site_connect(const struct sites *sites, const struct site *site, struct erro
 /* Closes the site's events, and keeps their totals. */
 void site_retire(const struct sites *sites, struct site *site);
 
-/* Enables or disables a source everywhere. Returns 0 or -errno, having tried every site. */
+/* Closes the shallow counters everywhere, and keeps their totals. */
+void sites_retire_shallow(const struct sites *sites);
+
+/* Enables or disables a source everywhere, through the counter that is in turn. Returns 0 or
+ * -errno, having tried every site. */
 int sites_switch(const struct sites *sites, size_t index, bool on);
 
 /* Adds what the event has counted at this site to `sum`. Returns 0 or -errno. */

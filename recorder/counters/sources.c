@@ -1,6 +1,11 @@
 #include "recorder/counters/sources.h"
 
 #include "common/notice.h"
+#include "recorder/events/call_graph.h"
+
+/* Of a ring's shallow samples, this many wake lrec. So about as many can be cut short on each CPU
+ * before it notices. A default ring of whole copies wakes it as often. */
+#define SHALLOW_WAKEUP 64
 
 static void add_source(struct sources *sources, struct event *event, bool enabled)
 {
@@ -184,4 +189,30 @@ int sources_probe(struct sources *sources, struct error *err)
 		if (sources->items[i].event->attr.perf.type == PERF_TYPE_BREAKPOINT)
 			fd_close(&sources->items[i].probe_fd);
 	return 0;
+}
+
+/* For a moment neither of the two counts. That is nothing to a profile of time or of hardware
+ * events, but any other event's hits may each matter. */
+static bool may_take_turns(const struct plan *plan)
+{
+	const struct event *event = &plan->events[0];
+	const struct perf_event_attr *attr = &event->attr.perf;
+
+	return plan->count == 2 && plan->events[1].tracking && event->size_is_free &&
+	       (counter_is_clock(attr) || attr_uses_hardware(attr)) && !attr->pinned &&
+	       !attr->inherit_stat && !(attr->sample_type & PERF_SAMPLE_READ);
+}
+
+void sources_add_shallow(struct sources *sources)
+{
+	struct perf_event_attr *attr = &sources->shallow_event.attr.perf;
+
+	if (!may_take_turns(sources->plan))
+		return;
+	sources->copy = COPY_WHOLE;
+	sources->shallow_event = sources->plan->events[0];
+	attr->sample_stack_user = STACK_SIZE_SHALLOW;
+	/* Its walk too ends in a fault, at the first function without a frame pointer. */
+	attr->exclude_callchain_user = 1;
+	attr->wakeup_events = attr->wakeup_events ?: SHALLOW_WAKEUP;
 }

@@ -14,6 +14,14 @@ struct source {
 	uint64_t enabled_at, enabled_before;
 };
 
+/* The kernel cannot change an open event's size of stack copy. So the first event may be opened
+ * twice at each site, the second time as `shallow_event`, and at most one of the two is enabled. */
+enum stack_copy {
+	COPY_FIXED, /* there is no second one */
+	COPY_WHOLE,
+	COPY_SHALLOW,
+};
+
 /* The plan's events under the plan's indexes, and then `fork_event` if it is needed. */
 struct sources {
 	struct plan *plan;
@@ -24,6 +32,9 @@ struct sources {
 
 	/* Reports forks to an attach whose plan does not. Nothing of it reaches the file. */
 	struct event fork_event;
+
+	enum stack_copy copy;
+	struct event shallow_event; /* it borrows the first event's strings */
 };
 
 int sources_init(struct sources *sources, struct plan *plan, const struct target *target,
@@ -32,6 +43,9 @@ void sources_done(struct sources *sources);
 
 /* Finds each event's fallbacks by opening it once. They change the plan. */
 int sources_probe(struct sources *sources, struct error *err);
+
+/* Makes `shallow_event`, if the probed plan allows one. */
+void sources_add_shallow(struct sources *sources);
 
 /* Call it once the real events are open: the last close of a tracepoint takes tens of ms. */
 void sources_close_probes(struct sources *sources);

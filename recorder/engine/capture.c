@@ -220,8 +220,10 @@ static bool is_enabled_at_start(const struct session *session)
 static int open_all(struct session *session, struct error *err)
 {
 	const struct capture_options *options = &session->settings->capture;
+	/* What a flight recorder waits for is just when stacks change. */
 	struct ring_request rings = { options->ring_size, options->no_buffering, &options->threads,
-				      (int)options->realtime_priority };
+				      (int)options->realtime_priority,
+				      .adapts_stack_copy = !session->settings->output.overwrite };
 
 	TRY(signals_take(&session->requests.signals, err));
 	/* The command is forked before lrec changes its own limits or starts a thread. */

@@ -6,6 +6,7 @@
 #include "common/units.h"
 #include "recorder/events/off_cpu.h"
 #include "recorder/images/identify.h"
+#include "recorder/stacks/unwind.h"
 #include "writer/host_features.h"
 #include "writer/version.h"
 
@@ -153,6 +154,7 @@ static int build_stages(struct pipeline *pipeline, const struct target *target, 
 		.context = pipeline->counters,
 		.lent = &drain->lent,
 		.spared = &drain->spared,
+		.may_be_shallow = counters_stack_copy(pipeline->counters) != COPY_FIXED,
 	};
 
 	counters_rings(pipeline->counters, &stacks.ring_count);
@@ -338,6 +340,10 @@ int pipeline_drain(struct pipeline *pipeline, uint64_t budget, struct error *err
 		pipeline->drain.newest_time =
 			MAX(pipeline->drain.newest_time, off_cpu_now(pipeline->off_cpu));
 	TRY(drain_round(&pipeline->drain, rings, count, budget, err));
+	if (stacks_are_unwound(pipeline->stacks))
+		TRY(copy_choice_update(&pipeline->copy_choice,
+				       unwind_stage_stats(pipeline->unwinder), pipeline->counters,
+				       err));
 	if (pipeline->off_cpu) {
 		int more = off_cpu_find_sleepers(pipeline->off_cpu, pipeline->unwinder, err);
 

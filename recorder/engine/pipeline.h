@@ -2,6 +2,7 @@
  * are, in what order, and what each must be told when a file begins or ends. It decides no times.
  */
 #pragma once
+#include "recorder/engine/copy_choice.h"
 #include "recorder/engine/drain.h"
 #include "recorder/engine/figures.h"
 #include "recorder/engine/flight.h"
@@ -23,6 +24,7 @@ struct pipeline {
 	bool ended_full;          /* the last file had reached --max-size */
 	struct stage *identifier; /* or NULL */
 	struct stacks *stacks;
+	struct copy_choice copy_choice;
 	struct stage *joiner;    /* of deferred call chains, or NULL */
 	struct off_cpu *off_cpu; /* or NULL */
 	struct stage *unwinder;  /* or what stands in its place */

@@ -6,6 +6,10 @@
 /* Near the most that a record can hold, with room left for the kernel's frames and later fields. */
 #define STACK_SIZE_AMPLE 64000
 
+/* What `unwind` copies while that is enough. Nearly every stack has this much mapped above its
+ * pointer, so the kernel's copy does not end in a fault. */
+#define STACK_SIZE_SHALLOW 8192
+
 /* The attr's bit-fields, for two that older headers lack. */
 #define ATTR_FLAGS(attr) ((attr)->words[offsetof(struct perf_event_attr, read_format) / 8 + 1])
 #define ATTR_DEFER_CALLCHAIN (UINT64_C(1) << 38)

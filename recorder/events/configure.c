@@ -241,6 +241,7 @@ static int note_unwinding(struct attr_setup *setup, const struct call_graph *gra
 			  struct event *event)
 {
 	event->unwound = graph->mode == CALL_GRAPH_UNWIND;
+	event->size_is_free = event->unwound && !graph->stack_size;
 	if (event->unwound && setup->options->kernel_callchains)
 		return error_usage(setup->err,
 				   "--kernel-callchains leaves nothing to unwind: use -g");

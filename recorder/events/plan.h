@@ -62,7 +62,8 @@ struct event {
 	bool most_precise; /* :P */
 	bool weak_group;   /* :W */
 	bool unwound; /* --call-graph unwind: the file shows call chains in place of its stacks */
-	bool switches_output;   /* --switch-output-event */
+	bool size_is_free;    /* and no SIZE was given, so lrec may copy less than the attr says */
+	bool switches_output; /* --switch-output-event */
 	bool never_overwritten; /* it has the term no-overwrite */
 	char *group_name;       /* on the leader of a named group; otherwise NULL */
 	char *tracepoint;       /* SYSTEM:NAME, whatever the event is called; otherwise NULL */

@@ -127,8 +127,8 @@ static const struct option_spec sampling_specs[] = {
 	{ 'g', NULL, NULL, take_default_call_graph, 0,
 	  "record call graphs, by frame pointer unless --call-graph says otherwise" },
 	{ 0, "call-graph", "MODE", take_call_graph, FIELD(call_graph),
-	  "fp[,DEPTH][,defer], unwind[,SIZE] (needs no frame pointers; default: 65528 bytes of "
-	  "stack), "
+	  "fp[,DEPTH][,defer], unwind[,SIZE] (needs no frame pointers; default: as much stack as "
+	  "it takes), "
 	  "dwarf[,SIZE] (default: 8192) or lbr",
 	  OPTION_NEGATABLE },
 	{ 0, "kernel-callchains", NULL, option_flag, FIELD(kernel_callchains),

@@ -34,6 +34,7 @@ static int add_unwinder(struct stacks *stacks, struct error *err)
 		.ring_count = stacks->setup.ring_count,
 		.lent = stacks->setup.lent,
 		.spared = stacks->setup.spared,
+		.may_be_shallow = stacks->setup.may_be_shallow,
 		.workers = stacks->setup.options->workers,
 	};
 

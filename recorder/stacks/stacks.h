@@ -23,6 +23,7 @@ struct stacks_setup {
 	bool (*rings_are_filling)(void *context); /* unwinding then gives way */
 	void *context;
 	size_t ring_count;
+	bool may_be_shallow; /* as in struct sample_unwinder */
 
 	/* As in struct drain. */
 	const struct iovec *lent;

@@ -500,6 +500,7 @@ int unwind_stage_open(const struct unwind_setup *setup, struct stage **ret, stru
 	unwinder->samples.schema = setup->schema;
 	unwinder->samples.tasks = &unwinder->tasks;
 	unwinder->samples.store = &unwinder->store;
+	unwinder->samples.may_be_shallow = setup->may_be_shallow;
 	unwinder->samples.stats.files = &unwinder->store.stats;
 	unwinder->samples.stats.workers = 1;
 	unwinder->ahead =

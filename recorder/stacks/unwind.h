@@ -45,7 +45,8 @@ struct unwind_setup {
 	const struct iovec *lent;
 	uint64_t *spared; /* counts bytes that have come and will not go on. May be NULL. */
 
-	size_t workers; /* threads to unwind on; 0 for as many as are needed */
+	bool may_be_shallow; /* as in struct sample_unwinder */
+	size_t workers;      /* threads to unwind on; 0 for as many as are needed */
 };
 
 int unwind_stage_open(const struct unwind_setup *setup, struct stage **ret, struct error *err);

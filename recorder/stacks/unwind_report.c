@@ -4,6 +4,7 @@
 
 #include "common/notice.h"
 #include "common/units.h"
+#include "recorder/events/call_graph.h"
 #include "recorder/stacks/broken.h"
 
 #define FILES_SAID 3
@@ -13,6 +14,7 @@ static const struct {
 } ends[WALK_END_COUNT] = {
 	[WALK_ROOT] = { "root" },
 	[WALK_SHORT] = { "copy_too_short", "the copy of the stack was too short" },
+	[WALK_SHALLOW] = { "shallow_copy", "stacks grew while lrec was copying less of each" },
 	[WALK_UNCOPIED] = { "not_copied",
 			    "the rest of the stack was not in memory, or was another stack" },
 	[WALK_IN_EXEC] = { "in_exec", "the process was in exec, and had no stack" },
@@ -59,6 +61,10 @@ static void say_details(const struct unwind_stats *stats, enum walk_end end, con
 		notice("    record with --call-graph %s,%u", mode, unwind_suggested_size(stats));
 	else if (end == WALK_SHORT)
 		notice("    " ADVICE_PAST_LARGEST_COPY);
+	else if (end == WALK_SHALLOW)
+		notice("    it has copied all since; to do so throughout, record with --call-graph "
+		       "%s,%u",
+		       mode, STACK_SIZE_AMPLE);
 	for (size_t i = 0; end == WALK_UNREADABLE && i < MIN(files->unreadable_count, said); i++)
 		notice("    %s: %s", files->unreadable[i].path,
 		       cause_text(files->unreadable[i].error));
@@ -109,6 +115,7 @@ json_t *unwind_summary(const struct unwind_stats *stats)
 			   { "frames", json_count(stats->frames) },
 			   { "without_registers", json_count(stats->without_registers) },
 			   { "precise", json_count(stats->precise) }, { "ended_by", counts },
+			   { "shallow_copies", json_count(stats->shallow) },
 			   { "suggested_size", size ? json_count(size) : json_null() },
 			   { "workers", json_count(stats->workers) },
 			   { "files_read", json_count(stats->files->files_read) },

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "recorder/events/call_graph.h"
 #include "recorder/stacks/broken.h"
 #include "recorder/stacks/runtimes.h"
 
@@ -135,6 +136,7 @@ static bool is_in_exec(struct process *process, const struct perf_event_header *
 struct unwinding {
 	const struct perf_event_header *record;
 	struct sample sample;
+	bool shallow;
 	struct rule_finder finder;
 	struct walk walk;
 	uint64_t frames[UNWIND_DEPTH_MAX];
@@ -153,9 +155,11 @@ static int prepare_walk(const struct sample_unwinder *unwinder, const struct sch
 	for (size_t at = 0; at < MIN(sample->stack_copied, PREFETCH_SIZE); at += 64)
 		__builtin_prefetch(sample->stack + at);
 
-	size_t callers = kernel_part(sample) + 2; /* past the marker and the sampled address */
+	size_t marker = kernel_part(sample);
+	size_t callers = marker + 2; /* past the sampled address too */
 
 	ret->record = record;
+	ret->shallow = unwinder->may_be_shallow && marker == sample->chain_length;
 	ret->finder = (struct rule_finder){ unwinder->store, .pid = sample->origin.pid };
 	*walk = (struct walk){
 		unwinder->store->machine,
@@ -164,8 +168,9 @@ static int prepare_walk(const struct sample_unwinder *unwinder, const struct sch
 		is_python,
 		.stack = sample->stack,
 		.stack_size = sample->stack_copied,
-		.stack_is_cut =
-			stack_copy_is_full(attr, record, sample) || (record->misc & MISC_TOP_ONLY),
+		.stack_is_cut = stack_copy_is_full(attr, record, sample) ||
+				(record->misc & MISC_TOP_ONLY) ||
+				(ret->shallow && sample->stack_copied == STACK_SIZE_SHALLOW),
 		.frames = ret->frames,
 		.capacity = depth_allowed(attr, record, sample),
 	};
@@ -197,7 +202,18 @@ static enum walk_end walk_in(struct process *process, struct unwinding *own)
 
 	if (end == WALK_SHORT && (own->record->misc & MISC_TOP_ONLY))
 		end = WALK_OVERLOAD;
+	else if (end == WALK_SHORT && own->shallow)
+		end = WALK_SHALLOW;
 	return refusal == WALK_GOES_ON ? end : refusal;
+}
+
+/* Where the copy did not reach, the kernel's chain might have. */
+static struct walk_result result_of(const struct unwinding *own, enum walk_end end)
+{
+	return (struct walk_result){ (uint16_t)own->walk.count, end, own->shallow,
+				     .deep = own->walk.reach > STACK_SIZE_SHALLOW ||
+					     end == WALK_SHORT || end == WALK_SHALLOW ||
+					     end == WALK_UNCOPIED };
 }
 
 static uint8_t *put(uint8_t *to, const void *from, size_t size)
@@ -239,12 +255,16 @@ static bool is_precise(const struct perf_event_attr *attr, const struct perf_eve
 
 static void count(struct unwind_stats *stats, const struct perf_event_attr *attr,
 		  const struct perf_event_header *record, const struct process *process,
-		  size_t frames, enum walk_end end)
+		  struct walk_result result)
 {
+	enum walk_end end = result.end;
+
 	if (end == WALK_UNMAPPED && process && process->partial)
 		end = WALK_MAPPINGS_DROPPED;
 	stats->stacks++;
-	stats->frames += frames;
+	stats->frames += result.frames;
+	stats->shallow += result.shallow;
+	stats->deep += result.deep;
 	stats->ends[end]++;
 	stats->precise += is_precise(attr, record);
 	if (end == WALK_SHORT)
@@ -267,11 +287,10 @@ struct early_walk unwind_sample_early(const struct sample_unwinder *unwinder,
 	if (!process || unwind_notes(process)->in_exec)
 		return early;
 	own.finder.early = true;
-	early.end = walk_in(process, &own);
-	if (early.end == WALK_PENDING)
+	early.result = result_of(&own, walk_in(process, &own));
+	if (early.result.end == WALK_PENDING)
 		return early;
 	write_sample(out, record, &own.sample, &own.walk);
-	early.frames = (uint16_t)own.walk.count;
 	early.space = out->failed ? NULL : process->space;
 	return early;
 }
@@ -298,7 +317,7 @@ bool unwind_sample_finish(struct sample_unwinder *unwinder, const struct early_w
 	if (!process || process->space != early->space || unwind_notes(process)->in_exec)
 		return false;
 	buf_add(out, done, done->size);
-	count(&unwinder->stats, &event->attr.perf, done, process, early->frames, early->end);
+	count(&unwinder->stats, &event->attr.perf, done, process, early->result);
 	return true;
 }
 
@@ -328,7 +347,7 @@ int unwind_sample(struct sample_unwinder *unwinder, const struct perf_event_head
 		return 0;
 	if (end == WALK_PENDING || (end == WALK_TOO_DEEP && effort == EFFORT_LEAST))
 		end = WALK_OVERLOAD;
-	count(&unwinder->stats, &event->attr.perf, record, process, own.walk.count, end);
+	count(&unwinder->stats, &event->attr.perf, record, process, result_of(&own, end));
 	write_sample(out, record, &own.sample, &own.walk);
 	return 1;
 }

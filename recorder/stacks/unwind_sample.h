@@ -11,6 +11,8 @@ struct unwind_stats {
 	uint64_t ends[WALK_END_COUNT];
 	uint64_t without_registers;
 	uint64_t precise;    /* stacks whose IP is from an earlier instant than their copy */
+	uint64_t shallow;    /* stacks of which the kernel was asked for STACK_SIZE_SHALLOW */
+	uint64_t deep;       /* stacks for which that was, or would have been, too little */
 	uint32_t short_size; /* the largest size asked for that was too short */
 	size_t workers;      /* the most threads that unwound at one time */
 	const struct cfi_store_stats *files;
@@ -21,6 +23,7 @@ struct sample_unwinder {
 	const struct schema *schema;
 	struct unwind_tasks *tasks; /* at the time of the sample */
 	struct cfi_store *store;
+	bool may_be_shallow; /* a sample with no user chain has room for only STACK_SIZE_SHALLOW */
 
 	struct unwind_stats stats;
 };
@@ -35,13 +38,19 @@ enum unwind_effort {
 	EFFORT_LEAST,      /* and after a few frames */
 };
 
+/* What the stats take from one walk. */
+struct walk_result {
+	uint16_t frames;
+	uint8_t end;
+	bool shallow : 1, deep : 1;
+};
+
 /* A sample that was unwound ahead of its turn. */
 struct early_walk {
 	struct space *space; /* the mappings that it had, or NULL if it was left for its turn */
 	const struct buf *out;
 	uint32_t at; /* of the finished sample in `out` */
-	uint16_t frames;
-	uint8_t end;
+	struct walk_result result;
 };
 
 /* Does as much of unwind_sample() as changes nothing but `out`, so several threads may call it

@@ -428,23 +428,35 @@ static enum walk_end add_caller(struct walk_frame *frame, const struct rule **re
 	return kind == RULE_PADDING ? WALK_ROOT : end;
 }
 
-enum walk_end walk_stack(struct walk *walk)
+static enum walk_end walk_from(struct walk_frame *frame)
 {
+	struct walk *walk = frame->walk;
 	const struct machine *machine = walk->machine;
-	uint64_t sp = walk->registers.values[machine->sp], pc = walk->registers.values[machine->pc];
-	struct walk_frame frame = { walk, sp, sp, true,
-				    .sampled_fp = walk->registers.values[machine->fp] };
+	uint64_t pc = walk->registers.values[machine->pc];
 	const struct rule *rule;
 
-	walk->count = 0;
-	if (!frame_knows(&frame, machine->pc) || !frame_knows(&frame, machine->sp))
+	if (!frame_knows(frame, machine->pc) || !frame_knows(frame, machine->sp))
 		return WALK_BAD_RULE;
 	if (!walk->capacity)
 		return WALK_TOO_DEEP;
 	walk->frames[walk->count++] = pc;
 	GO_ON(walk->find(walk->context, pc, &rule));
 	for (;;) {
-		GO_ON(step(&frame, rule));
-		GO_ON(add_caller(&frame, &rule));
+		GO_ON(step(frame, rule));
+		GO_ON(add_caller(frame, &rule));
 	}
+}
+
+enum walk_end walk_stack(struct walk *walk)
+{
+	uint64_t sp = walk->registers.values[walk->machine->sp];
+	struct walk_frame frame = { walk, sp, sp, true,
+				    .sampled_fp = walk->registers.values[walk->machine->fp] };
+
+	walk->count = 0;
+
+	enum walk_end end = walk_from(&frame);
+
+	walk->reach = frame.chain_used ? UINT64_MAX : frame.floor - sp;
+	return end;
 }

@@ -8,6 +8,7 @@
 enum walk_end {
 	WALK_ROOT,
 	WALK_SHORT,            /* the copy has the size asked for, and the stack goes on */
+	WALK_SHALLOW,          /* the same, where lrec had chosen to copy less */
 	WALK_UNCOPIED,         /* the rest is not resident, or is on another stack */
 	WALK_IN_EXEC,          /* the registers belong to a program that is gone */
 	WALK_UNMAPPED,         /* an address is in no executable mapping */
@@ -51,6 +52,7 @@ struct walk {
 	 * in a frame that was interrupted, a signal's trampoline, and the start of a ucontext. */
 	uint64_t *frames;
 	size_t count, capacity;
+	uint64_t reach; /* the bytes of stack that they took; UINT64_MAX if they took `fp_chain` */
 };
 
 enum walk_end walk_stack(struct walk *walk);

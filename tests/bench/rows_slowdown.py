@@ -25,7 +25,9 @@ STEPS = 250_000
 BLOCKS = 20
 T_95 = 2.09  # Student's, for that many
 TRIMMED = 0.1  # of a block's turns at each end, which the machine's own stalls make
-NONE, UNREAD, UNREAD_DWARF = "no recorder", "rings unread", "rings unread, dwarf"
+NONE, UNREAD = "no recorder", "rings unread"
+WHOLE, UNREAD_WHOLE = "lrec, whole copies", "rings unread, whole copies"
+SETTLING_SECONDS = 6  # after which unwind copies less of shallow stacks
 WRITTEN = "floor: copied and written"
 
 Series = list[float]
@@ -59,6 +61,10 @@ class Program:
             self.pids[name] = self.stack.enter_context(running(
                 ["taskset", "-c", self.cpus[1], *argv, "-e", "cpu-clock", "-F", 5000, "-t",
                  self.tids[number % len(self.tids)], "-o", f"{CAPTURE}{number}"]))
+        end = time.monotonic() + SETTLING_SECONDS * any("unwind" in a for a in recorders.values())
+        while time.monotonic() < end:
+            for thread in range(len(self.tids)):
+                self.turn(thread)
         for _ in range(60):
             before = self.recorders_time()
             for thread in list(range(len(self.tids))) * 4:
@@ -131,10 +137,11 @@ def experiment(bench: Bench, mode: str, cpus: tuple[int, int]) -> None:
     perf_graph = ["--call-graph", "dwarf,8192"] if mode == "unwind" else graph
     perfs = bench.with_peers("tuned perf", [*TUNED_PERF, *perf_graph])
     recorders: dict[str, Sequence[object]] = {
-        UNREAD: [FLOOR, "unread", *graph], "lrec": [LREC, *graph], **perfs}
+        UNREAD: [FLOOR, "unread", *perf_graph], "lrec": [LREC, *graph], **perfs}
     others: dict[str, Sequence[object]] = {**bench.with_peers("lrec", [LREC, *graph])}
     if mode == "unwind":
-        recorders[UNREAD_DWARF] = [FLOOR, "unread", *perf_graph]
+        recorders[UNREAD_WHOLE] = [FLOOR, "unread", "--call-graph", "unwind,65528"]
+        recorders[WHOLE] = [LREC, "--call-graph", "unwind,65528"]
     else:
         others[WRITTEN] = [FLOOR, "written", *graph]
     share = recorders_share({**recorders, **others}, cpus) if shared else {}
@@ -155,7 +162,7 @@ def experiment(bench: Bench, mode: str, cpus: tuple[int, int]) -> None:
     perf = min((paid[name] for name in perfs), key=sum)
     bench.at_most("half the widest interval", max(map(margin, above.values())), 1)
     at_most(bench, "points above the unread rings, against a fifth of perf's", above["lrec"],
-            [points / 5 for points in less(perf, paid.get(UNREAD_DWARF, paid[UNREAD]))])
+            [points / 5 for points in less(perf, paid[UNREAD])])
     if mode == "unwind":
         at_most(bench, "% slower, against perf's dwarf,8192", paid["lrec"], perf)
     if WRITTEN in share:

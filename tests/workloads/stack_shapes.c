@@ -223,6 +223,35 @@ NAMED static void shape_thread(void)
 	pthread_join(thread, NULL);
 }
 
+NAMED static void large_frame(void)
+{
+	volatile char room[20000];
+
+	for (size_t at = 0; at < sizeof(room); at += 1000)
+		room[at] = 1;
+	middle();
+	sink += room[0];
+}
+
+NAMED static void *growing(void *unused)
+{
+	while (access("grow", F_OK) < 0)
+		middle();
+	while (access("end", F_OK) < 0)
+		large_frame();
+	return unused;
+}
+
+/* A thread whose stack is shallow until there is a file "grow", and deep until there is "end". */
+NAMED static void shape_growing(void)
+{
+	pthread_t thread;
+
+	if (pthread_create(&thread, NULL, growing, NULL) != 0)
+		errx(1, "cannot start a thread");
+	pthread_join(thread, NULL);
+}
+
 NAMED static void *deep_in_thread(void *unused)
 {
 	descend(number);
@@ -369,11 +398,11 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		void (*run)(void);
-	} shapes[] = { SHAPE(plain),       SHAPE(calls),   SHAPE(vdso),        SHAPE(signal),
-		       SHAPE(altstack),    SHAPE(aligned), SHAPE(deep),        SHAPE(thread),
-		       SHAPE(last_call),   SHAPE(jit),     SHAPE(after),       SHAPE(dlopen),
-		       SHAPE(secret),      SHAPE(kernel),  SHAPE(steps),       SHAPE(trampoline),
-		       SHAPE(deep_thread), SHAPE(context), SHAPE(careless_jit) };
+	} shapes[] = { SHAPE(plain),       SHAPE(calls),   SHAPE(vdso),         SHAPE(signal),
+		       SHAPE(altstack),    SHAPE(aligned), SHAPE(deep),         SHAPE(thread),
+		       SHAPE(last_call),   SHAPE(jit),     SHAPE(after),        SHAPE(dlopen),
+		       SHAPE(secret),      SHAPE(kernel),  SHAPE(steps),        SHAPE(trampoline),
+		       SHAPE(deep_thread), SHAPE(context), SHAPE(careless_jit), SHAPE(growing) };
 
 	int stays = 0;
 
