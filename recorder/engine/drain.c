@@ -11,6 +11,7 @@
 /* Of a sample with a stack copy, most stages read only the two ends. */
 #define LARGE_RECORD (4 * KIB)
 #define LARGE_BATCH_SIZE (32 * KIB)
+#define PREFETCHED_SAMPLES 10
 
 /* A round that finds nothing shows that time has moved on from the newest record, by this at least.
  * Stages can then let go of that record too. */
@@ -68,11 +69,12 @@ static void note_trouble(struct drain *drain, const struct perf_event_header *re
 }
 
 /* Where two records of this size meet in the next batch. */
-static void prefetch_ends(const struct perf_event_header *record)
+static void prefetch_ends(struct drain *drain, const struct perf_event_header *record)
 {
 	const char *seam =
 		(const char *)record + (LARGE_BATCH_SIZE / record->size + 2) * record->size;
 
+	drain->large_size = record->size;
 	for (int at = -64; at < 320; at += 64)
 		__builtin_prefetch(seam + at);
 }
@@ -94,7 +96,7 @@ static size_t measure_batch(struct drain *drain, const void *data, size_t room)
 		if (record->type != PERF_RECORD_SAMPLE)
 			note_trouble(drain, record);
 		else if (record->size >= LARGE_RECORD)
-			prefetch_ends(record);
+			prefetch_ends(drain, record);
 		else
 			run = (size_t)((const char *)record_run_end(record, record_at(data, most)) -
 				       (const char *)record);
@@ -192,11 +194,28 @@ static int drain_ring(struct drain *drain, struct ring *ring, uint64_t stop_at, 
 	return 0;
 }
 
+/* Each large sample begins on a page of its own, and on a large machine a ring has only a few. So
+ * the CPU is asked for the next ring's all at once, as if they were as long as the last. */
+static void prefetch_ring(const struct drain *drain, const struct ring *ring)
+{
+	uint64_t at = ring_tail(ring) + ring->lent;
+	uint64_t end = MIN(ring_head(ring), at + PREFETCHED_SAMPLES * drain->large_size);
+
+	for (; at < end; at += drain->large_size) {
+		__builtin_prefetch(ring->data + (at & (ring->size - 1)));
+		__builtin_prefetch(ring->data + ((at + 32) & (ring->size - 1)));
+	}
+}
+
 static int drain_pass(struct drain *drain, struct ring *rings, size_t count, uint64_t stop_at,
 		      struct error *err)
 {
 	for (size_t i = 0, at = drain->first_ring; i < count; i++, at++) {
 		at = at < count ? at : 0;
+		if (at + 2 < count) {
+			__builtin_prefetch(&rings[at + 2].control->data_head);
+			prefetch_ring(drain, &rings[at + 1]);
+		}
 		/* Once the copy is empty, a fetch fails only if the reader has made a later one. */
 		if (rings[at].copy && !ring_fetch(rings[at].copy)) {
 			TRY(drain_ring(drain, &rings[at], stop_at, err));

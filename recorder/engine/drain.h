@@ -34,6 +34,7 @@ struct drain {
 	uint64_t lost_records; /* what they add up to */
 	uint64_t throttles;
 	size_t first_ring; /* where the next pass begins */
+	size_t large_size; /* of the latest sample with a stack copy, or 0 */
 	struct ring_scratch scratch;
 };
 
