@@ -4,8 +4,8 @@
 #include "recorder/events/call_graph.h"
 
 /* Of a ring's shallow samples, this many wake lrec. So about as many can be cut short on each CPU
- * before it notices. A default ring of whole copies wakes it as often. */
-#define SHALLOW_WAKEUP 64
+ * before it notices. With a quarter as many, cold caches make unwinding half as dear again. */
+#define SHALLOW_WAKEUP 256
 
 static void add_source(struct sources *sources, struct event *event, bool enabled)
 {

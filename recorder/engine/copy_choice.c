@@ -6,7 +6,7 @@
 
 /* Both must pass without a deep stack, so that those that may be cut are few beside the rest. */
 #define TRIAL_NS (5 * NS_PER_SEC)
-#define TRIAL_STACKS 2000
+#define TRIAL_STACKS 4000
 
 /* Each fork copies the idle counters too, so they are closed after this many deep stacks. */
 #define DEEP_MOST 500

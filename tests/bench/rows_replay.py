@@ -39,7 +39,8 @@ def replay_modes(bench: Bench) -> None:
     for name, mode in MODES.items():
         results = list(bench.compare({
             f"{name}, {workers} worker{'s' * (workers > 1)}": partial(replay, workers, mode)
-            for workers in range(1, min(mode.most_workers, 2) + 1)}, runs=3).values())
+            for workers in range(1, min(mode.most_workers, 2) + 1)},
+            runs=7 if name == "unwind" else 3).values())
         one, last = results[0], results[-1]
         speed_up = last["samples/s"] / one["samples/s"]
         if name == "unwind":

@@ -7,7 +7,7 @@ import pytest
 
 from harness import chains, needs, perfdata, scenes
 
-PERIOD = 1_000_000
+PERIOD = 500_000
 CLOCK = ("-v", "-e", "cpu-clock:u", "-c", PERIOD, "--summary", "summary.json")
 LESS, ALL = "only 8.0 KiB of each is copied", "all of each is copied"
 
