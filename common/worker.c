@@ -30,16 +30,20 @@ static void push(struct job_list *list, struct job *job)
 	list->last = job;
 }
 
-/* Called without the lock. The descriptor is readable exactly while `finished` has jobs. */
+/* Called without the lock. The descriptor counts one for each time that `finished` is begun, and
+ * each collection takes one. Woken under the lock, a collector would only wait for it. */
 static void run(struct worker *worker, struct job *job)
 {
 	job->run(job);
 	pthread_mutex_lock(&worker->lock);
-	if (!worker->finished.first)
-		eventfd_write(worker->event_fd, 1);
+
+	bool begins = !worker->finished.first;
+
 	push(&worker->finished, job);
 	worker->unfinished--;
 	pthread_mutex_unlock(&worker->lock);
+	if (begins)
+		eventfd_write(worker->event_fd, 1);
 }
 
 static void *serve(void *context)
@@ -71,7 +75,7 @@ int worker_new_pool(const char *name, size_t threads, struct worker **ret, struc
 		return error_no_memory(err);
 	worker->name = name;
 	worker->most = MIN(threads, WORKER_THREADS_MAX);
-	worker->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	worker->event_fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
 	if (worker->event_fd < 0)
 		return error_set(err, errno, "cannot make an eventfd for %s", name);
 	pthread_mutex_init(&worker->lock, NULL);
@@ -149,9 +153,9 @@ void worker_collect(struct worker *worker)
 
 	struct job *job = TAKE(worker->finished.first);
 
-	if (job)
-		eventfd_read(worker->event_fd, &ignored);
 	pthread_mutex_unlock(&worker->lock);
+	if (job)
+		TEMP_FAILURE_RETRY(eventfd_read(worker->event_fd, &ignored));
 	while (job) {
 		struct job *next = job->next;
 
