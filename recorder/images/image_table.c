@@ -100,8 +100,14 @@ struct image *image_table_get(struct image_table *table, const struct image_ref 
 	image->ref.path = memcpy(image->path, ref->path, size);
 	image->id = ref->id;
 	image->checksum = ref->file.checksum;
-	table->met_at = clock_ns(CLOCK_MONOTONIC_COARSE);
 	return image;
+}
+
+void image_table_note_new(struct image_table *table, struct image *image)
+{
+	if (!image->is_new)
+		table->met_at = clock_ns(CLOCK_MONOTONIC_COARSE);
+	image->is_new = true;
 }
 
 static struct image_job *job_new(struct image_table *table, struct image *image, const char *path)

@@ -24,7 +24,7 @@ struct image {
 	uint32_t checksum;    /* likewise, or 0 */
 	struct image_ref ref; /* as it was last looked for */
 	bool wanted;          /* a sample lies in it */
-	bool is_new;          /* it was mapped during the capture; the owner sets this */
+	bool is_new;          /* see image_table_note_new() */
 	bool copy_begun, copying;
 
 	/* For the owner: the numbers of the output files in which these last held. */
@@ -46,7 +46,7 @@ struct image_table {
 	struct worker *reader, *copiers[IMAGE_COPIERS];
 	size_t wanted_reading;    /* wanted images whose ids are being read */
 	bool changed;             /* an id has become known; the owner clears it */
-	uint64_t met_at;          /* when the newest was added, on CLOCK_MONOTONIC_COARSE */
+	uint64_t met_at;          /* when the last became new, on CLOCK_MONOTONIC_COARSE */
 	bool off_path;            /* a new one was not at its path, so it goes with its process */
 	struct image_stats stats; /* without the images in `by_key` */
 };
@@ -60,6 +60,9 @@ void image_table_done(struct image_table *table);
 
 /* Finds or adds an image. Gives NULL if there is no room. */
 struct image *image_table_get(struct image_table *table, const struct image_ref *ref);
+
+/* The image was mapped during the capture. */
+void image_table_note_new(struct image_table *table, struct image *image);
 
 /* Begins to read its id, unless that is known or under way. A failure is tried again through
  * another process. If it is `wanted`, it goes on into the cache. */

@@ -82,7 +82,8 @@ void build_ids_note_mapping(void *context, uint32_t pid, const struct mapping *m
 	ref.start = mapping->start;
 	ref.end = mapping->end;
 	ref.mapped_by = file->mapped_at ? 0 : ids->scanned_at;
-	image->is_new |= file->mapped_at != 0;
+	if (file->mapped_at)
+		image_table_note_new(&ids->images, image);
 	if (touched && image->sampled_in && image->sampled_in != ids->file)
 		image_table_renew(&ids->images, image);
 	image_table_read(&ids->images, image, &ref, touched);
