@@ -13,6 +13,7 @@
 #pragma once
 #include "common/feature_set.h"
 #include "common/schema.h"
+#include "writer/recent_sideband.h"
 #include "writer/spool.h"
 
 struct file_sink {
@@ -52,8 +53,10 @@ void file_sink_finish(struct file_sink *sink, const struct features *features);
 void file_sink_done(struct file_sink *sink);
 
 /* After a failure, with no piece in flight: makes a finished file of the records that fit. It
- * blocks. On -errno the file is left at its last checkpoint, if that can be done. */
-int file_sink_salvage(struct file_sink *sink, const struct features *features);
+ * blocks, and returns as writer_salvage() does. On -errno the file is left at its last checkpoint,
+ * if that can be done. */
+int file_sink_salvage(struct file_sink *sink, const struct features *features,
+		      const struct recent_sideband *recent);
 
 /* The last piece of a checkpoint or a finish. `piece.request` says what goes before guard_end. */
 struct file_commit {

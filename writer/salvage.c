@@ -6,6 +6,8 @@
 #include "writer/file_sink.h"
 #include "writer/layout.h"
 
+#define CUT_TRIES 8
+
 /* Writes what it can of bytes that lie before *good_end, and lowers that to the first that fails.
  */
 static void rewrite(int fd, const uint8_t *data, size_t size, uint64_t offset, uint64_t *good_end)
@@ -80,68 +82,96 @@ static uint64_t last_boundary(int fd, uint64_t at, uint64_t end)
 	return boundary;
 }
 
-static int write_ending(const struct file_sink *sink, const struct file_header *header,
-			const struct buf *features)
+/* `ending` goes at `at`, and ends the file. */
+static int write_ending(struct file_sink *sink, const struct file_header *header,
+			const struct buf *ending, uint64_t at)
 {
-	uint64_t at = header->data.offset + header->data.size;
 	int fd = sink->spool->fd;
 
-	if (features->failed)
+	if (ending->failed)
 		return -ENOMEM;
-	if (!header->data.size || at + features->size > sink->limit)
+	if (!header->data.size || at + ending->size > sink->limit)
 		return -EFBIG;
-	TRY(file_write_at(fd, features->data, features->size, at));
+	TRY(file_write_at(fd, ending->data, ending->size, at));
 	if (sink->fsync && fdatasync(fd) < 0)
 		return -errno;
 	TRY(file_write_at(fd, header, sizeof(*header), 0));
-	if (ftruncate(fd, (off_t)(at + features->size)) < 0 || (sink->fsync && fdatasync(fd) < 0))
+	if (ftruncate(fd, (off_t)(at + ending->size)) < 0 || (sink->fsync && fdatasync(fd) < 0))
 		return -errno;
+	sink->header = *header;
+	sink->final_size = at + ending->size;
 	return 0;
 }
 
-/* Ends the data at the last record that leaves `room` bytes before `good_end`. */
-static int end_before(struct file_sink *sink, const struct features *features, uint64_t good_end,
-		      uint64_t room)
+static uint64_t checkpoint_end(const struct file_sink *sink)
+{
+	return sink->committed.data.offset + sink->committed.data.size;
+}
+
+/* Ends the data at the last record before *cut, and then with any `recent` sideband that lay after
+ * it. Even if that fails, what followed may be gone, so *cut is lowered to there. */
+static int end_before(struct file_sink *sink, const struct features *features,
+		      const struct recent_sideband *recent, uint64_t *cut)
 {
 	AUTO(buf_done) struct buf ending = { 0 };
 	struct file_header header = sink->committed;
-	uint64_t at = header.data.offset + header.data.size;
 
-	if (good_end > room)
-		at = last_boundary(sink->spool->fd, at, good_end - room);
-	header.data.size = at - header.data.offset;
+	*cut = MAX(*cut, checkpoint_end(sink));
+
+	bool named = recent && recent_sideband_cut(recent, cut, &ending);
+
+	*cut = last_boundary(sink->spool->fd, checkpoint_end(sink), *cut);
+	header.data.size = *cut + ending.size - header.data.offset;
 	memcpy(header.features, features->present, sizeof(header.features));
-	layout_features(&ending, features, at);
-	TRY(write_ending(sink, &header, &ending));
-	sink->header = header;
-	sink->final_size = at + ending.size;
-	return 0;
+	layout_features(&ending, features, *cut + ending.size);
+	TRY(write_ending(sink, &header, &ending, *cut));
+	return named;
 }
 
-int file_sink_salvage(struct file_sink *sink, const struct features *features)
+/* Lowers *cut so that the sideband after it fits before `end`, unless that costs half the file. */
+static bool leave_room(const struct file_sink *sink, const struct recent_sideband *recent,
+		       uint64_t end, uint64_t *cut)
+{
+	AUTO(buf_done) struct buf sideband = { 0 };
+	uint64_t at = *cut, least = MAX(checkpoint_end(sink), end / 2);
+
+	for (int tries = 0; tries < CUT_TRIES && at >= least; tries++) {
+		buf_clear(&sideband);
+		recent_sideband_cut(recent, &at, &sideband);
+		if (at + sideband.size <= end) {
+			*cut = at;
+			return true;
+		}
+		at = end - MIN(end, sideband.size);
+	}
+	return false;
+}
+
+int file_sink_salvage(struct file_sink *sink, const struct features *features,
+		      const struct recent_sideband *recent)
 {
 	struct file_header bare = sink->committed;
-	int fd = sink->spool->fd;
 
 	/* With no copy of its features to fall back on, the last checkpoint is left as it is. */
 	if (sink->committed_features.failed)
 		return -ENOMEM;
 	memset(bare.features, 0, sizeof(bare.features));
-	TRY(file_write_at(fd, &bare, sizeof(bare), 0));
+	TRY(file_write_at(sink->spool->fd, &bare, sizeof(bare), 0));
 
 	/* Without memory, pieces may be missing from the spool. */
-	uint64_t good_end = sink->spool->failure == ENOMEM ? 0 : fill_gaps(sink);
-	/* If the features do not fit after the data, they take the place of its end, where the
-	 * disk has already given the space. */
-	int rc = end_before(sink, features, good_end, 0);
+	uint64_t cut = sink->spool->failure == ENOMEM ? 0 : fill_gaps(sink);
+	uint64_t features_at = cut - MIN(cut, layout_features_size(features));
+	int rc = end_before(sink, features, recent, &cut);
 
+	/* What does not fit after the data takes the place of its end, where the disk has already
+	 * given the space. */
+	cut = MIN(cut, features_at);
+	if (rc < 0 && leave_room(sink, recent, features_at, &cut))
+		rc = end_before(sink, features, recent, &cut);
 	if (rc < 0)
-		rc = end_before(sink, features, good_end, layout_features_size(features));
-	if (rc < 0 && write_ending(sink, &sink->committed, &sink->committed_features) == 0) {
-		sink->header = sink->committed;
-		sink->final_size =
-			bare.data.offset + bare.data.size + sink->committed_features.size;
+		rc = end_before(sink, features, NULL, &cut);
+	if (rc < 0 && write_ending(sink, &sink->committed, &sink->committed_features,
+				   checkpoint_end(sink)) == 0)
 		return 0;
-	}
 	return rc;
 }

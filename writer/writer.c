@@ -42,6 +42,7 @@ struct writer {
 	struct spool spool;
 	struct compressor *compressor;
 	struct file_sink file;
+	struct recent_sideband recent;
 	struct buf pipe_bytes; /* not yet in the spool */
 	uint64_t pipe_size, pipe_opening_size;
 	struct delivery delivery;
@@ -84,6 +85,12 @@ static int failure(const struct writer *writer, struct error *err)
 	return writer->spool.failure ? writer_check(writer, err) : 0;
 }
 
+/* Of the records, those that are past the compressor. */
+static uint64_t bytes_compressed(const struct writer *writer)
+{
+	return writer->bytes_in - (writer->compressor ? compressor_backlog(writer->compressor) : 0);
+}
+
 static void gather_features(struct writer *writer)
 {
 	struct features *features = &writer->features;
@@ -99,7 +106,7 @@ static void gather_features(struct writer *writer)
 	}
 	features_remove(features, FEATURE_COMPRESSED);
 	if (writer->compressor) {
-		uint64_t compressed = writer->bytes_in - compressor_backlog(writer->compressor);
+		uint64_t compressed = bytes_compressed(writer);
 		struct compression_feature compression = {
 			.type = COMPRESSION_ZSTD,
 			.level = (uint32_t)compressor_level(writer->compressor),
@@ -139,6 +146,9 @@ static void put_out(void *context, const void *data, size_t size, int mark, int 
 		if (mark || writer->pipe_bytes.size >= PIPE_PIECE_SIZE)
 			flush_pipe(writer);
 	} else {
+		if (size && (writer->recent.copies.size || writer->recent.dropped_position))
+			recent_sideband_place(&writer->recent, bytes_compressed(writer),
+					      (struct file_section){ writer->file.end, size });
 		file_sink_add(&writer->file, data, size);
 		if (mark && !writer->spool.failure) {
 			gather_features(writer);
@@ -173,10 +183,23 @@ static void put_mark(struct writer *writer, enum mark mark)
 		spool_fail(&writer->spool, ENOMEM);
 }
 
+static void keep_sideband(struct writer *writer, const void *data, size_t size, uint64_t newest)
+{
+	if (writer->options.pipe || writer->options.offline)
+		return;
+	recent_sideband_forget(&writer->recent, delivered_size(writer));
+	recent_sideband_add(&writer->recent, writer->schema, data, size, writer->bytes_in, newest);
+}
+
 /* A record in pieces is a sample, which is tallied by its fixed fields alone. */
 static void put_pieces(struct writer *writer, const struct iovec *pieces, size_t count, size_t size)
 {
+	const struct tally_row *samples = &writer->tally.types[PERF_RECORD_SAMPLE];
+	uint64_t sample_bytes = samples->bytes, newest = writer->tally.last_sample_time;
+
 	tally_records(&writer->tally, writer->schema, pieces[0].iov_base, size);
+	if (samples->bytes - sample_bytes != size)
+		keep_sideband(writer, pieces[0].iov_base, size, newest);
 	writer->bytes_in += size;
 	if (writer->compressor && compressor_add(writer->compressor, pieces, count) < 0)
 		spool_fail(&writer->spool, ENOMEM);
@@ -255,6 +278,7 @@ static int take_records(struct stage *stage, const void *data, size_t size, stru
 	if (writer->spool.failure) {
 		record_for_each(record, data, size)
 			writer->samples_left_out += record->type == PERF_RECORD_SAMPLE;
+		keep_sideband(writer, data, size, writer->tally.last_sample_time);
 		return failure(writer, err);
 	}
 	put_what_fits(writer, data, size);
@@ -617,7 +641,7 @@ int writer_salvage(struct writer *writer)
 		return -ESPIPE;
 	TRY(spool_settle(&writer->spool));
 	gather_features(writer);
-	return file_sink_salvage(&writer->file, &writer->features);
+	return file_sink_salvage(&writer->file, &writer->features, &writer->recent);
 }
 
 bool writer_wants_a_round(const struct writer *writer)
@@ -661,6 +685,7 @@ void writer_free(struct writer *writer)
 	compressor_free(writer->compressor);
 	spool_settle(&writer->spool);
 	file_sink_done(&writer->file);
+	recent_sideband_done(&writer->recent);
 	spool_done(&writer->spool);
 	buf_done(&writer->pipe_bytes);
 	buf_done(&writer->changed);

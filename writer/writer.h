@@ -89,7 +89,8 @@ int writer_check(const struct writer *writer, struct error *err);
 int writer_wait(struct writer *writer, struct error *err);
 
 /* After a failure: blocks, and makes a finished file of the records that fit. The tally then counts
- * more than the file holds. Returns 0, or -errno if no valid file could be made. */
+ * more than the file holds. Returns 1, 0 if its last samples may lack their sideband, or -errno if
+ * no valid file could be made. */
 int writer_salvage(struct writer *writer);
 
 enum writer_fullness {

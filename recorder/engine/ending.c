@@ -99,14 +99,17 @@ static void salvage(struct output_wait *wait)
 				&(struct error){ 0 }); /* the first failure is the one to tell */
 			return;
 		}
-	outcome->file_is_valid = output_salvage(wait->output);
+
+	enum salvage result = output_salvage(wait->output);
+
+	outcome->file_is_valid = result != SALVAGE_FAILED;
 	if (!outcome->file_is_valid)
 		return;
+	if (result == SALVAGE_LACKS_SIDEBAND)
+		notice("not all of the last samples' sideband fitted, so they may be unnamed, or "
+		       "named after what their process ran before");
 	if (outcome->failure.code != EMSGSIZE) {
-		/* Sideband waits for its round, so it follows the samples that need it. */
-		error_hint(&outcome->failure,
-			   "the file is valid, and holds what fitted; its last samples may be "
-			   "unnamed, or named after what their process ran before");
+		error_hint(&outcome->failure, "the file is valid, and holds what fitted");
 		return;
 	}
 	/* Reaching --max-size is no failure, by whichever way. */

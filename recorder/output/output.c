@@ -375,7 +375,7 @@ static void drop_segment(struct output *output, struct segment *segment, const s
 	segment_free(segment);
 }
 
-bool output_salvage(struct output *output)
+enum salvage output_salvage(struct output *output)
 {
 	AUTO(tally_done) struct tally kept = { 0 };
 	struct error err;
@@ -384,21 +384,23 @@ bool output_salvage(struct output *output)
 	if (output->closing || output->whole_but_misplaced)
 		drop_segment(output, TAKE(output->current), NULL);
 	if (output->whole_but_misplaced)
-		return true;
+		return SALVAGE_WHOLE;
 
 	struct segment *last = output->closing ? TAKE(output->closing) : TAKE(output->current);
 
 	if (last && output->options->pipe) {
 		writer_write_off(last->writer);
 		drop_segment(output, last, writer_tally(last->writer));
-		return false;
+		return SALVAGE_FAILED;
 	}
 
-	if (!last || !output->published || writer_salvage(last->writer) < 0) {
+	int named = last && output->published ? writer_salvage(last->writer) : -ENOENT;
+
+	if (named < 0) {
 		drop_segment(output, last, NULL);
 		if (last && output->published)
 			place_discard_if_empty(&output->files.place);
-		return false;
+		return SALVAGE_FAILED;
 	}
 
 	AUTO_CLOSE int fd = fcntl(output->files.place.file.fd, F_DUPFD_CLOEXEC, 3);
@@ -413,7 +415,7 @@ bool output_salvage(struct output *output)
 	drop_segment(output, last, &kept);
 	if (output->files.stamp)
 		output->stamped_bytes = output->sealed.bytes;
-	return true;
+	return named ? SALVAGE_WHOLE : SALVAGE_LACKS_SIDEBAND;
 }
 
 int output_totals(const struct output *output, struct output_totals *ret)

@@ -47,9 +47,14 @@ bool output_is_published(const struct output *output);
 /* Whether any write is in flight. */
 bool output_is_writing(const struct output *output);
 
-/* After a failure, with no write in flight: finishes the file with what fitted. Returns whether it
- * is valid. */
-bool output_salvage(struct output *output);
+enum salvage {
+	SALVAGE_FAILED,
+	SALVAGE_LACKS_SIDEBAND, /* the file is valid, but its last samples may be misnamed */
+	SALVAGE_WHOLE,
+};
+
+/* After a failure, with no write in flight: finishes the file with what fitted. */
+enum salvage output_salvage(struct output *output);
 
 /* These five are as the writer's calls of the same name, over all writers. */
 void output_hurry(struct output *output);

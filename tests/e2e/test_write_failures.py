@@ -1,10 +1,10 @@
 """Full disks, limits, I/O errors and stalls."""
 import errno
-import mmap
 import os
 import resource
 import signal
 import time
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -27,7 +27,7 @@ def endless(workload):
     return f"exec {workload('paced_faults')} 100000000 200"
 
 
-def check_what_fitted(perf, room, cut=False):
+def check_what_fitted(perf, room):
     capture, figures = perfdata.load(), summary()
     event, = figures["events"]
     assert room * 0.85 < capture.size <= room
@@ -37,10 +37,7 @@ def check_what_fitted(perf, room, cut=False):
     assert 0 <= event["count"] - event["samples"] - event["lost"] - figures[
         "samples_not_written"] <= 1
     assert len(perf.fields("tid", allow="lost")) == len(capture.samples)
-    # A late round can fill the disk before its sideband is written, as lrec says.
-    if not cut or any("paced_faults" in r.filename and r.prot & mmap.PROT_EXEC
-                      for r in capture.of("MMAP2")):
-        assert "touch_page" in perf.report(allow="lost")
+    assert "touch_page" in perf.report(allow="lost")
 
 
 def on_small_disk(lrec, shell, size, *args):
@@ -59,8 +56,32 @@ def on_small_disk(lrec, shell, size, *args):
 def test_a_full_disk_leaves_a_valid_file(lrec, shell, perf, endless, size, options):
     done = on_small_disk(lrec, shell, size, *FAULTS, *options, "sh", "-c", endless)
     assert "No space left on device" in done.stderr and "holds what fitted" in done.stderr
-    assert "its last samples may be unnamed" in done.stderr
-    check_what_fitted(perf, size, cut=True)
+    assert "may be unnamed" not in done.stderr
+    check_what_fitted(perf, size)
+
+
+def record_in_one_round(lrec, shell, size, *args, command):
+    """lrec is stopped meanwhile, so all the samples reach the writer before any sideband."""
+    script = f"kill -STOP $PPID; {command}; kill -CONT $PPID"
+    return on_small_disk(lrec, shell, size, *FAULTS, "-m", "16M", *args, "sh", "-c", script)
+
+
+@pytest.mark.parametrize("size,options", [(300 << 10, []), (300 << 10, ["--no-prune"]),
+                                          (100 << 10, ["-z"]), (200 << 10, ["-z9"])])
+def test_samples_before_the_cut_have_their_names(lrec, shell, perf, workload, size, options):
+    done = record_in_one_round(lrec, shell, size, *options,
+                               command=f"{workload('minor_faults')} 100000")
+    assert "holds what fitted" in done.stderr and "may be unnamed" not in done.stderr
+    seen = Counter(map(tuple, perf.fields("comm,ip,sym")))
+    (comm, _, symbol), count = seen.most_common(1)[0]
+    assert (comm, symbol) == ("minor_faults", "touch_page") and count > 1000
+
+
+def test_sideband_that_cannot_fit_is_said(lrec, shell):
+    done = record_in_one_round(lrec, shell, 40 << 10,
+                               command="for i in $(seq 300); do /bin/true; done")
+    assert "holds what fitted" in done.stderr and "may be unnamed" in done.stderr
+    assert len(perfdata.load().samples) == summary()["samples"] > 100
 
 
 @pytest.mark.parametrize("size", [2000 << 10, 2060 << 10])
@@ -104,7 +125,7 @@ def test_a_failing_disk_leaves_a_valid_file(lrec, perf, workload, endless, code)
     done = lrec(*FAULTS, *SUMMARY, "--io=sync", "--checkpoint=20ms", "sh", "-c", endless,
                 env=disk(workload, fail=f"400000,{code}"), status=255)
     assert os.strerror(code) in done.stderr and os.strerror(code) in summary()["error"]
-    check_what_fitted(perf, 400_000, cut=True)
+    check_what_fitted(perf, 400_000)
 
 
 def test_a_failure_leaves_a_p_target_alone(lrec, shell, workload):
