@@ -64,7 +64,7 @@ static void say_details(const struct unwind_stats *stats, enum walk_end end, con
 	else if (end == WALK_SHALLOW)
 		notice("    it has copied all since; to do so throughout, record with --call-graph "
 		       "%s,%u",
-		       mode, STACK_SIZE_AMPLE);
+		       mode, STACK_SIZE_MAX);
 	for (size_t i = 0; end == WALK_UNREADABLE && i < MIN(files->unreadable_count, said); i++)
 		notice("    %s: %s", files->unreadable[i].path,
 		       cause_text(files->unreadable[i].error));

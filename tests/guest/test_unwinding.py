@@ -74,3 +74,19 @@ def test_return_addresses_are_really_signed_and_prune_unwinds_them(signing_guest
     words = perfdata.load("dwarf").samples[-10].stack.cast("Q")
     assert any(word >> 48 and 0x400000 < word % 2 ** 48 < 0x500000 for word in words)
     assert sum(bool(re.fullmatch(SHAPES["plain"], s)) for s in stacks(perf, "unwound")) >= 10
+
+
+@pytest.mark.parametrize("kernel", ["host", "bullseye"])
+def test_two_hardware_counters_take_turns_to_copy_stacks(booted, kernel):
+    guest = booted(kernel=kernel)
+    guest.run("lrec -v -e cycles:u -c 1000000 --call-graph unwind --summary summary "
+              "shapes growing 10 2>said &\n"
+              "until grep -q 'KiB of each is copied' said; do sleep 0.2; done; sleep 0.3; >grow\n"
+              "until grep -q 'all of each is copied' said; do sleep 0.2; done; sleep 0.3; >end\n"
+              "wait $!")
+    guest.fetch("summary")
+    summary = json.loads(Path("summary").read_text())
+    unwound, (event,) = summary["stacks"]["unwound"], summary["events"]
+    assert 0 < ends("summary")["shallow_copy"] < unwound["shallow_copies"] - 100
+    assert ends("summary")["root"] > 0.9 * unwound["stacks"] and event["multiplexed"] is False
+    assert event["samples"] == pytest.approx(event["count"] / 1e6, rel=0.01)
