@@ -7,6 +7,7 @@
 #include "recorder/events/bit_names.h"
 
 #define STACK_SIZE_DEFAULT 8192
+#define STACK_SIZE_MAX 65528 /* a record's size is 16 bits */
 
 int call_graph_parse_size(const char *text, struct call_graph *graph, struct error *err)
 {

@@ -3,8 +3,6 @@
 #include "common/error.h"
 #include "common/format.h"
 
-#define STACK_SIZE_MAX 65528 /* a record's size is 16 bits */
-
 /* Near the most that a record can hold, with room left for the kernel's frames and later fields. */
 #define STACK_SIZE_AMPLE 64000
 

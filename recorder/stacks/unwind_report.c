@@ -4,7 +4,6 @@
 
 #include "common/notice.h"
 #include "common/units.h"
-#include "recorder/events/call_graph.h"
 #include "recorder/stacks/broken.h"
 
 #define FILES_SAID 3
@@ -64,7 +63,7 @@ static void say_details(const struct unwind_stats *stats, enum walk_end end, con
 	else if (end == WALK_SHALLOW)
 		notice("    it has copied all since; to do so throughout, record with --call-graph "
 		       "%s,%u",
-		       mode, STACK_SIZE_MAX);
+		       mode, stats->short_size);
 	for (size_t i = 0; end == WALK_UNREADABLE && i < MIN(files->unreadable_count, said); i++)
 		notice("    %s: %s", files->unreadable[i].path,
 		       cause_text(files->unreadable[i].error));

@@ -267,7 +267,7 @@ static void count(struct unwind_stats *stats, const struct perf_event_attr *attr
 	stats->deep += result.deep;
 	stats->ends[end]++;
 	stats->precise += is_precise(attr, record);
-	if (end == WALK_SHORT)
+	if (end == WALK_SHORT || end == WALK_SHALLOW)
 		stats->short_size = MAX(stats->short_size, attr->sample_stack_user);
 }
 

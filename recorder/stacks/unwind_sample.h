@@ -13,7 +13,7 @@ struct unwind_stats {
 	uint64_t precise;    /* stacks whose IP is from an earlier instant than their copy */
 	uint64_t shallow;    /* stacks of which the kernel was asked for STACK_SIZE_SHALLOW */
 	uint64_t deep;       /* stacks for which that was, or would have been, too little */
-	uint32_t short_size; /* the largest size asked for that was too short */
+	uint32_t short_size; /* the largest SIZE of an event whose copy was too short */
 	size_t workers;      /* the most threads that unwound at one time */
 	const struct cfi_store_stats *files;
 };

@@ -55,6 +55,7 @@ def test_less_is_copied_until_a_stack_needs_more(lrec, shell, perf, growing, tar
     cut = unwound["ended_by"]["shallow_copy"]
     assert cut and unwound["shallow_copies"] - cut > 100 and unwound["suggested_size"] is None
     assert f"{cut:,} ended early: stacks grew" in recorder.stderr
+    assert "record with --call-graph unwind,65528" in recorder.stderr
     assert event["count"] >= 0.99 * PERIOD * event["samples"]
 
     script = chains.parse(perf.script(*chains.SCRIPT_OPTIONS))
