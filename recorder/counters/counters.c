@@ -242,14 +242,10 @@ int counters_set_stack_copy(struct counters *counters, enum stack_copy copy, str
 {
 	struct sources *sources = &counters->sources;
 
-	/* The other goes off first, so that the two never compete for a hardware counter. */
-	sources->copy = copy == COPY_SHALLOW ? COPY_WHOLE : COPY_SHALLOW;
-
-	int rc = sites_switch(&counters->sites, 0, false);
-
 	sources->copy = copy;
-	if (sources->items[0].enabled && rc == 0)
-		rc = sites_switch(&counters->sites, 0, true);
+
+	int rc = sites_switch(&counters->sites, 0, sources->items[0].enabled);
+
 	if (copy == COPY_FIXED)
 		sites_retire_shallow(&counters->sites);
 	return rc < 0 ? error_set(err, -rc, "cannot change how much of the stack %s copies",

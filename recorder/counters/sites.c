@@ -196,14 +196,22 @@ int sites_switch(const struct sites *sites, size_t index, bool on)
 	unsigned long request = on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE;
 	/* A fork under way copies the old state, and joins the list just too late to be told. */
 	int passes = target->kind != TARGET_CPUS && target->inherit ? 2 : 1;
-	bool shallow = !index && sites->sources->copy == COPY_SHALLOW;
+	bool shallow = sites->sources->copy == COPY_SHALLOW;
 	int rc = 0;
 
 	while (passes--)
 		for (size_t i = 0; i < sites->count; i++) {
 			const struct site *site = sites->items[i];
-			int fd = shallow ? site->shallow.fd : site->counters[index].fd;
+			int fd = site->counters[index].fd;
 
+			/* The one that is not in turn goes off just before, so that the two neither
+			 * compete for a hardware counter nor leave a long gap. */
+			if (!index && site->shallow.fd >= 0) {
+				if (ioctl(shallow ? fd : site->shallow.fd, PERF_EVENT_IOC_DISABLE,
+					  0) < 0)
+					rc = -errno;
+				fd = shallow ? site->shallow.fd : fd;
+			}
 			if (fd >= 0 && ioctl(fd, request, 0) < 0)
 				rc = -errno;
 		}

@@ -1,7 +1,8 @@
 /* recorder/engine/copy_choice.h: how much of each stack `unwind` has the kernel copy.
  * It begins with all. Once stacks have long been shallow it copies less, which takes an eighth of
- * the ring and spares the program two faults in the kernel for each sample. The first stack that
- * needs more ends that for good, so a capture has at most one short run of stacks that were cut. */
+ * the ring and spares the program two page faults in the kernel for each sample. The first stack
+ * that needs more ends that for good, so a capture has at most one short run of stacks that were
+ * cut. */
 #pragma once
 #include "recorder/counters/counters.h"
 #include "recorder/stacks/unwind_sample.h"

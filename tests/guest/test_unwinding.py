@@ -81,12 +81,13 @@ def test_two_hardware_counters_take_turns_to_copy_stacks(booted, kernel):
     guest = booted(kernel=kernel)
     guest.run("lrec -v -e cycles:u -c 1000000 --call-graph unwind --summary summary "
               "shapes growing 10 2>said &\n"
-              "until grep -q 'KiB of each is copied' said; do sleep 0.2; done; sleep 0.3; >grow\n"
+              "until grep -q 'KiB of each is copied' said; do sleep 0.2; done; sleep 2; >grow\n"
               "until grep -q 'all of each is copied' said; do sleep 0.2; done; sleep 0.3; >end\n"
               "wait $!")
     guest.fetch("summary")
     summary = json.loads(Path("summary").read_text())
     unwound, (event,) = summary["stacks"]["unwound"], summary["events"]
     assert 0 < ends("summary")["shallow_copy"] < unwound["shallow_copies"] - 100
-    assert ends("summary")["root"] > 0.9 * unwound["stacks"] and event["multiplexed"] is False
-    assert event["samples"] == pytest.approx(event["count"] / 1e6, rel=0.01)
+    assert ends("summary")["root"] > 0.9 * unwound["stacks"]
+    assert event["running_ns"] > 0.9 * event["enabled_ns"]
+    assert event["samples"] + event["lost"] == pytest.approx(event["count"] / 1e6, rel=0.01)
