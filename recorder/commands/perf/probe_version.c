@@ -62,9 +62,9 @@ static void print_abilities(void)
 		{ "libdw", has_libdw(), "--call-graph unwind" },
 		{ "libiberty", has_libiberty(), "C++ and Rust names in lrec profile" },
 		{ "bpf", false, "BPF filters" },
-		{ "bpf_skeletons", false, "off-CPU samples" },
+		{ "bpf_skeletons", false, "BPF programs, which --off-cpu does not need" },
 		{ "auxtrace", false, "AUX tracing" },
-		{ "debuginfod", false, "fetching debug files" },
+		{ "debuginfod", false, "while recording; lrec profile has it" },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(abilities); i++)
