@@ -20,6 +20,8 @@ struct counters {
 	struct ids *ids;
 	bool stopped;
 	bool opened_late; /* since counters_missed_sideband() */
+	bool changing_copy;
+	size_t next_to_change; /* among the sites */
 };
 
 static int list_threads(const struct target *target, struct thread_list *out, struct error *err)
@@ -238,19 +240,25 @@ bool counters_can_copy_less(const struct counters *counters)
 	       !(counters->attach && attach_next_look(counters->attach));
 }
 
-int counters_set_stack_copy(struct counters *counters, enum stack_copy copy, struct error *err)
+void counters_set_stack_copy(struct counters *counters, enum stack_copy copy)
 {
-	struct sources *sources = &counters->sources;
+	counters->sources.copy = copy;
+	counters->changing_copy = true;
+	counters->next_to_change = 0;
+}
 
-	sources->copy = copy;
+int counters_change_stack_copy(struct counters *counters, struct error *err)
+{
+	if (!counters->changing_copy)
+		return 0;
 
-	int rc = sites_switch(&counters->sites, 0, sources->items[0].enabled);
+	int rc = sites_change_copy(&counters->sites, &counters->next_to_change);
 
-	if (copy == COPY_FIXED)
-		sites_retire_shallow(&counters->sites);
-	return rc < 0 ? error_set(err, -rc, "cannot change how much of the stack %s copies",
-				  sources->items[0].event->name)
-		      : 0;
+	if (rc < 0)
+		return error_set(err, -rc, "cannot change how much of the stack %s copies",
+				 counters->sources.items[0].event->name);
+	counters->changing_copy = counters->next_to_change < counters->sites.count;
+	return counters->changing_copy;
 }
 
 static int continue_attach(struct counters *counters, struct error *err)

@@ -58,7 +58,10 @@ int counters_disable(struct counters *counters, const char *name, struct error *
  * while later. */
 enum stack_copy counters_stack_copy(const struct counters *counters);
 bool counters_can_copy_less(const struct counters *counters);
-int counters_set_stack_copy(struct counters *counters, enum stack_copy copy, struct error *err);
+void counters_set_stack_copy(struct counters *counters, enum stack_copy copy);
+
+/* Carries that out, a little in each round. Returns whether more is left, or -errno. */
+int counters_change_stack_copy(struct counters *counters, struct error *err);
 
 /* Stops everything for good, sideband too, so that a last drain leaves the rings empty. */
 void counters_stop(struct counters *counters);

@@ -3,6 +3,8 @@
 #include <sys/ioctl.h>
 
 #define GROUP_TRIES 16
+#define CHANGE_SLICE_NS NS_PER_MS
+#define CHANGE_SLICE_SITES 256
 
 void sites_init(struct sites *sites, const struct sources *sources, const struct ring_set *rings)
 {
@@ -190,31 +192,35 @@ int sites_open_thread(struct sites *sites, pid_t tid, bool late, struct error *e
 	return 0;
 }
 
+static int switch_counter(const struct counter *counter, bool on)
+{
+	unsigned long request = on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE;
+
+	return counter->fd >= 0 && ioctl(counter->fd, request, 0) < 0 ? -errno : 0;
+}
+
+/* The one that is not in turn goes off just before, so that the two neither compete for a hardware
+ * counter nor leave a long gap. */
+static int site_switch(const struct sites *sites, const struct site *site, size_t index, bool on)
+{
+	bool shallow = sites->sources->copy == COPY_SHALLOW;
+
+	if (index)
+		return switch_counter(&site->counters[index], on);
+	TRY(switch_counter(shallow ? &site->counters[0] : &site->shallow, false));
+	return switch_counter(shallow ? &site->shallow : &site->counters[0], on);
+}
+
 int sites_switch(const struct sites *sites, size_t index, bool on)
 {
 	const struct target *target = sites->sources->target;
-	unsigned long request = on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE;
 	/* A fork under way copies the old state, and joins the list just too late to be told. */
 	int passes = target->kind != TARGET_CPUS && target->inherit ? 2 : 1;
-	bool shallow = sites->sources->copy == COPY_SHALLOW;
 	int rc = 0;
 
 	while (passes--)
-		for (size_t i = 0; i < sites->count; i++) {
-			const struct site *site = sites->items[i];
-			int fd = site->counters[index].fd;
-
-			/* The one that is not in turn goes off just before, so that the two neither
-			 * compete for a hardware counter nor leave a long gap. */
-			if (!index && site->shallow.fd >= 0) {
-				if (ioctl(shallow ? fd : site->shallow.fd, PERF_EVENT_IOC_DISABLE,
-					  0) < 0)
-					rc = -errno;
-				fd = shallow ? site->shallow.fd : fd;
-			}
-			if (fd >= 0 && ioctl(fd, request, 0) < 0)
-				rc = -errno;
-		}
+		for (size_t i = 0; i < sites->count; i++)
+			rc = site_switch(sites, sites->items[i], index, on) ?: rc;
 	return rc;
 }
 
@@ -252,15 +258,28 @@ int site_read(const struct sites *sites, const struct site *site, size_t index,
 	return index ? 0 : add_count(&site->shallow, event, 0, sum);
 }
 
-void sites_retire_shallow(const struct sites *sites)
+/* The kernel goes through every thread that has inherited a counter, for each call on it. */
+int sites_change_copy(const struct sites *sites, size_t *next)
 {
-	for (size_t i = 0; i < sites->count; i++) {
-		struct site *site = sites->items[i];
+	const struct sources *sources = sites->sources;
+	uint64_t deadline = clock_ns(CLOCK_MONOTONIC) + CHANGE_SLICE_NS;
+	int closing[CHANGE_SLICE_SITES], rc = 0;
+	size_t count = 0;
 
-		add_count(&site->shallow, &sites->sources->shallow_event, 0,
-			  &site->counters[0].retired);
-		fd_close(&site->shallow.fd);
+	while (*next < sites->count && count < ARRAY_SIZE(closing) && rc == 0) {
+		struct site *site = sites->items[(*next)++];
+
+		rc = site_switch(sites, site, 0, sources->items[0].enabled);
+		if (sources->copy == COPY_FIXED && site->shallow.fd >= 0) {
+			add_count(&site->shallow, &sources->shallow_event, 0,
+				  &site->counters[0].retired);
+			closing[count++] = fd_take(&site->shallow.fd);
+		}
+		if (clock_ns(CLOCK_MONOTONIC) >= deadline)
+			break;
 	}
+	counter_close_quickly(closing, count);
+	return rc;
 }
 
 void site_retire(const struct sites *sites, struct site *site)

@@ -41,7 +41,7 @@ int copy_choice_update(struct copy_choice *choice, const struct unwind_stats *st
 	enum stack_copy copy = choose(choice, stats, counters, now);
 
 	if (copy == old && (!choice->repeat_ns || now < choice->repeat_ns))
-		return 0;
+		return counters_change_stack_copy(counters, err);
 	choice->repeat_ns = 0;
 	if (copy != old && (copy == COPY_SHALLOW || old == COPY_SHALLOW)) {
 		choice->repeat_ns = now + REPEAT_AFTER_NS;
@@ -50,5 +50,6 @@ int copy_choice_update(struct copy_choice *choice, const struct unwind_stats *st
 				       : "a stack needed more than %s, so all of each is copied",
 			       format_size(STACK_SIZE_SHALLOW).text);
 	}
-	return counters_set_stack_copy(counters, copy, err);
+	counters_set_stack_copy(counters, copy);
+	return counters_change_stack_copy(counters, err);
 }

@@ -15,6 +15,6 @@ struct copy_choice {
 	uint64_t repeat_ns;    /* when to tell the counters again, or 0 */
 };
 
-/* Call it after each round. */
+/* Call it after each round. Returns whether it wants another at once, or -errno. */
 int copy_choice_update(struct copy_choice *choice, const struct unwind_stats *stats,
 		       struct counters *counters, struct error *err);

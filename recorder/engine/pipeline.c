@@ -340,10 +340,14 @@ int pipeline_drain(struct pipeline *pipeline, uint64_t budget, struct error *err
 		pipeline->drain.newest_time =
 			MAX(pipeline->drain.newest_time, off_cpu_now(pipeline->off_cpu));
 	TRY(drain_round(&pipeline->drain, rings, count, budget, err));
-	if (stacks_are_unwound(pipeline->stacks))
-		TRY(copy_choice_update(&pipeline->copy_choice,
-				       unwind_stage_stats(pipeline->unwinder), pipeline->counters,
-				       err));
+	if (stacks_are_unwound(pipeline->stacks) && !pipeline->off_cpu) {
+		int more = copy_choice_update(&pipeline->copy_choice,
+					      unwind_stage_stats(pipeline->unwinder),
+					      pipeline->counters, err);
+
+		TRY(more);
+		pipeline->round_wanted = more;
+	}
 	if (pipeline->off_cpu) {
 		int more = off_cpu_find_sleepers(pipeline->off_cpu, pipeline->unwinder, err);
 
