@@ -93,7 +93,6 @@ def production(bench: Bench) -> None:
     options = ["-a", "-g", "-F", "99", "-z"]
     try:
         results = at_once(bench, {**bench.with_peers("lrec", [LREC, *options]),
-                                  "lrec at level 1": [LREC, *options, "-z1"],
                                   COMPRESSED: [FLOOR, "compressed", *options],
                                   **bench.with_peers("perf", ["perf", "record", *options])}, 60)
     finally:
