@@ -30,7 +30,9 @@ def test_every_way_records_the_same(lrec, perf, workload, io, refused):
 @pytest.mark.parametrize("io, count", [("auto", 1), ("uring", 1), ("sync", 0)])
 def test_there_is_one_io_uring(lrec, io, count):
     needs.io_uring()
-    done = lrec(f"--io={io}", "sh", "-c", "ls -l /proc/$PPID/fd")
+    # Workers open and close files meanwhile, and ls fails for one that has gone.
+    done = lrec(f"--io={io}", "sh", "-c", "ls -l /proc/$PPID/fd; :")
+    assert "[perf_event]" in done.stdout
     assert done.stdout.count("[io_uring]") == count
 
 

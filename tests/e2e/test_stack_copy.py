@@ -1,4 +1,5 @@
 """How much of each stack `unwind` has the kernel copy, when it is given no size."""
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -19,7 +20,8 @@ def recording():
 
 @pytest.fixture
 def growing(workload):
-    return (workload("stack_shapes"), "growing", 10)
+    """It stays on one CPU, since each CPU's counters change at a moment of their own."""
+    return ("taskset", "-c", max(os.sched_getaffinity(0)), workload("stack_shapes"), "growing", 10)
 
 
 def cpu_seconds(pid):
@@ -71,8 +73,11 @@ def test_less_is_copied_until_a_stack_needs_more(lrec, shell, perf, growing, tar
 
 def sampling_counters(pid):
     """Less each ring's owner, and the counter of its sideband."""
-    links = [os.path.realpath(fd) for fd in Path(f"/proc/{pid}/fd").iterdir()]
-    return sum(link.endswith("[perf_event]") for link in links) - 2 * os.cpu_count()
+    count = 0
+    for fd in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # descriptors come and go
+            count += os.readlink(fd).endswith("[perf_event]")
+    return count - 2 * os.cpu_count()
 
 
 @pytest.mark.parametrize("options, copies", [
