@@ -38,6 +38,12 @@ struct file_sink {
 	uint64_t final_size; /* 0 until the finish is begun */
 };
 
+/* Where the data of the last checkpoint on the disk ends. */
+static inline uint64_t file_sink_committed_end(const struct file_sink *sink)
+{
+	return sink->committed.data.offset + sink->committed.data.size;
+}
+
 /* These leave any failure in the spool. */
 void file_sink_init(struct file_sink *sink, struct spool *spool, const struct schema *schema,
 		    size_t write_size, bool fsync);

@@ -103,11 +103,6 @@ static int write_ending(struct file_sink *sink, const struct file_header *header
 	return 0;
 }
 
-static uint64_t checkpoint_end(const struct file_sink *sink)
-{
-	return sink->committed.data.offset + sink->committed.data.size;
-}
-
 /* Ends the data at the last record before *cut, and then with any `recent` sideband that lay after
  * it. Even if that fails, what followed may be gone, so *cut is lowered to there. */
 static int end_before(struct file_sink *sink, const struct features *features,
@@ -116,11 +111,11 @@ static int end_before(struct file_sink *sink, const struct features *features,
 	AUTO(buf_done) struct buf ending = { 0 };
 	struct file_header header = sink->committed;
 
-	*cut = MAX(*cut, checkpoint_end(sink));
+	*cut = MAX(*cut, file_sink_committed_end(sink));
 
 	bool named = recent && recent_sideband_cut(recent, cut, &ending);
 
-	*cut = last_boundary(sink->spool->fd, checkpoint_end(sink), *cut);
+	*cut = last_boundary(sink->spool->fd, file_sink_committed_end(sink), *cut);
 	header.data.size = *cut + ending.size - header.data.offset;
 	memcpy(header.features, features->present, sizeof(header.features));
 	layout_features(&ending, features, *cut + ending.size);
@@ -133,7 +128,7 @@ static bool leave_room(const struct file_sink *sink, const struct recent_sideban
 		       uint64_t end, uint64_t *cut)
 {
 	AUTO(buf_done) struct buf sideband = { 0 };
-	uint64_t at = *cut, least = MAX(checkpoint_end(sink), end / 2);
+	uint64_t at = *cut, least = MAX(file_sink_committed_end(sink), end / 2);
 
 	for (int tries = 0; tries < CUT_TRIES && at >= least; tries++) {
 		buf_clear(&sideband);
@@ -171,7 +166,7 @@ int file_sink_salvage(struct file_sink *sink, const struct features *features,
 	if (rc < 0)
 		rc = end_before(sink, features, NULL, &cut);
 	if (rc < 0 && write_ending(sink, &sink->committed, &sink->committed_features,
-				   checkpoint_end(sink)) == 0)
+				   file_sink_committed_end(sink)) == 0)
 		return 0;
 	return rc;
 }

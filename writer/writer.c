@@ -166,9 +166,8 @@ static void put_out(void *context, const void *data, size_t size, int mark, int 
 /* How much of the output a reader would find if lrec ended now. */
 static uint64_t delivered_size(const struct writer *writer)
 {
-	const struct file_section *data = &writer->file.committed.data;
-
-	return writer->options.pipe ? writer->spool.written : data->offset + data->size;
+	return writer->options.pipe ? writer->spool.written
+				    : file_sink_committed_end(&writer->file);
 }
 
 static void put_mark(struct writer *writer, enum mark mark)

@@ -20,8 +20,7 @@ struct counters {
 	struct ids *ids;
 	bool stopped;
 	bool opened_late; /* since counters_missed_sideband() */
-	bool changing_copy;
-	size_t next_to_change; /* among the sites */
+	size_t unchanged; /* how many of the first sites have yet to follow `sources.copy` */
 };
 
 static int list_threads(const struct target *target, struct thread_list *out, struct error *err)
@@ -243,22 +242,20 @@ bool counters_can_copy_less(const struct counters *counters)
 void counters_set_stack_copy(struct counters *counters, enum stack_copy copy)
 {
 	counters->sources.copy = copy;
-	counters->changing_copy = true;
-	counters->next_to_change = 0;
+	counters->unchanged = counters->sites.count;
 }
 
 int counters_change_stack_copy(struct counters *counters, struct error *err)
 {
-	if (!counters->changing_copy)
+	if (!counters->unchanged)
 		return 0;
 
-	int rc = sites_change_copy(&counters->sites, &counters->next_to_change);
+	int rc = sites_change_copy(&counters->sites, &counters->unchanged);
 
 	if (rc < 0)
 		return error_set(err, -rc, "cannot change how much of the stack %s copies",
 				 counters->sources.items[0].event->name);
-	counters->changing_copy = counters->next_to_change < counters->sites.count;
-	return counters->changing_copy;
+	return counters->unchanged != 0;
 }
 
 static int continue_attach(struct counters *counters, struct error *err)

@@ -259,15 +259,15 @@ int site_read(const struct sites *sites, const struct site *site, size_t index,
 }
 
 /* The kernel goes through every thread that has inherited a counter, for each call on it. */
-int sites_change_copy(const struct sites *sites, size_t *next)
+int sites_change_copy(const struct sites *sites, size_t *unchanged)
 {
 	const struct sources *sources = sites->sources;
 	uint64_t deadline = clock_ns(CLOCK_MONOTONIC) + CHANGE_SLICE_NS;
 	int closing[CHANGE_SLICE_SITES], rc = 0;
 	size_t count = 0;
 
-	while (*next < sites->count && count < ARRAY_SIZE(closing) && rc == 0) {
-		struct site *site = sites->items[(*next)++];
+	while (*unchanged && count < ARRAY_SIZE(closing) && rc == 0) {
+		struct site *site = sites->items[--*unchanged];
 
 		rc = site_switch(sites, site, 0, sources->items[0].enabled);
 		if (sources->copy == COPY_FIXED && site->shallow.fd >= 0) {

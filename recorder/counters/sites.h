@@ -55,9 +55,10 @@ int site_connect(const struct sites *sites, const struct site *site, struct erro
 /* Closes the site's events, and keeps their totals. */
 void site_retire(const struct sites *sites, struct site *site);
 
-/* Brings the sites from *next on to the sources' `copy`, for about a millisecond, and moves *next
- * past them. Shallow counters that are closed leave their totals. Returns 0 or -errno. */
-int sites_change_copy(const struct sites *sites, size_t *next);
+/* Brings the first *unchanged sites to the sources' `copy`, from the last down, for about a
+ * millisecond, and lowers that count. Shallow counters that are closed leave their totals. Returns
+ * 0 or -errno. */
+int sites_change_copy(const struct sites *sites, size_t *unchanged);
 
 /* Enables or disables a source everywhere, through the counter that is in turn. Returns 0 or
  * -errno, having tried every site. */

@@ -40,9 +40,10 @@ int copy_choice_update(struct copy_choice *choice, const struct unwind_stats *st
 	enum stack_copy old = counters_stack_copy(counters);
 	enum stack_copy copy = choose(choice, stats, counters, now);
 
-	if (copy == old && (!choice->repeat_ns || now < choice->repeat_ns))
-		return counters_change_stack_copy(counters, err);
-	choice->repeat_ns = 0;
+	if (copy != old || (choice->repeat_ns && now >= choice->repeat_ns)) {
+		counters_set_stack_copy(counters, copy);
+		choice->repeat_ns = 0;
+	}
 	if (copy != old && (copy == COPY_SHALLOW || old == COPY_SHALLOW)) {
 		choice->repeat_ns = now + REPEAT_AFTER_NS;
 		notice_verbose(copy == COPY_SHALLOW
@@ -50,6 +51,5 @@ int copy_choice_update(struct copy_choice *choice, const struct unwind_stats *st
 				       : "a stack needed more than %s, so all of each is copied",
 			       format_size(STACK_SIZE_SHALLOW).text);
 	}
-	counters_set_stack_copy(counters, copy);
 	return counters_change_stack_copy(counters, err);
 }

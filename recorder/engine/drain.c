@@ -69,12 +69,11 @@ static void note_trouble(struct drain *drain, const struct perf_event_header *re
 }
 
 /* Where two records of this size meet in the next batch. */
-static void prefetch_ends(struct drain *drain, const struct perf_event_header *record)
+static void prefetch_ends(const struct perf_event_header *record)
 {
 	const char *seam =
 		(const char *)record + (LARGE_BATCH_SIZE / record->size + 2) * record->size;
 
-	drain->large_size = record->size;
 	for (int at = -64; at < 320; at += 64)
 		__builtin_prefetch(seam + at);
 }
@@ -93,13 +92,15 @@ static size_t measure_batch(struct drain *drain, const void *data, size_t room)
 			break;
 		size_t run = record->size;
 
-		if (record->type != PERF_RECORD_SAMPLE)
+		if (record->type != PERF_RECORD_SAMPLE) {
 			note_trouble(drain, record);
-		else if (record->size >= LARGE_RECORD)
-			prefetch_ends(drain, record);
-		else
+		} else if (record->size >= LARGE_RECORD) {
+			drain->large_size = record->size;
+			prefetch_ends(record);
+		} else {
 			run = (size_t)((const char *)record_run_end(record, record_at(data, most)) -
 				       (const char *)record);
+		}
 		size += run;
 		if (record->type != PERF_RECORD_SAMPLE || size >= most ||
 		    record_at(data, size)->type != PERF_RECORD_SAMPLE)
@@ -212,7 +213,7 @@ static int drain_pass(struct drain *drain, struct ring *rings, size_t count, uin
 {
 	for (size_t i = 0, at = drain->first_ring; i < count; i++, at++) {
 		at = at < count ? at : 0;
-		if (at + 2 < count) {
+		if (drain->large_size && at + 2 < count) {
 			__builtin_prefetch(&rings[at + 2].control->data_head);
 			prefetch_ring(drain, &rings[at + 1]);
 		}

@@ -329,6 +329,17 @@ int pipeline_stop(struct pipeline *pipeline, struct error *err)
 	return rc;
 }
 
+/* Does a little of it. Returns whether more is left, or -errno. */
+static int work_between_rounds(struct pipeline *pipeline, struct error *err)
+{
+	if (pipeline->off_cpu)
+		return off_cpu_find_sleepers(pipeline->off_cpu, pipeline->unwinder, err);
+	if (!stacks_are_unwound(pipeline->stacks))
+		return 0;
+	return copy_choice_update(&pipeline->copy_choice, unwind_stage_stats(pipeline->unwinder),
+				  pipeline->counters, err);
+}
+
 int pipeline_drain(struct pipeline *pipeline, uint64_t budget, struct error *err)
 {
 	size_t count;
@@ -340,20 +351,11 @@ int pipeline_drain(struct pipeline *pipeline, uint64_t budget, struct error *err
 		pipeline->drain.newest_time =
 			MAX(pipeline->drain.newest_time, off_cpu_now(pipeline->off_cpu));
 	TRY(drain_round(&pipeline->drain, rings, count, budget, err));
-	if (stacks_are_unwound(pipeline->stacks) && !pipeline->off_cpu) {
-		int more = copy_choice_update(&pipeline->copy_choice,
-					      unwind_stage_stats(pipeline->unwinder),
-					      pipeline->counters, err);
 
-		TRY(more);
-		pipeline->round_wanted = more;
-	}
-	if (pipeline->off_cpu) {
-		int more = off_cpu_find_sleepers(pipeline->off_cpu, pipeline->unwinder, err);
+	int more = work_between_rounds(pipeline, err);
 
-		TRY(more);
-		pipeline->round_wanted = more;
-	}
+	TRY(more);
+	pipeline->round_wanted = more;
 
 	int missed = counters_missed_sideband(pipeline->counters, err);
 
