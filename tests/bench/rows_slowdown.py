@@ -160,8 +160,7 @@ def experiment(bench: Bench, mode: str, cpus: tuple[int, int]) -> None:
                  for name, figures in lines.items()})
 
     perf = min((paid[name] for name in perfs), key=sum)
-    bench.at_most("half the widest interval",
-                  max(margin(above[name]) for name in ("lrec", *perfs)), 1)
+    bench.at_most("half the widest interval", max(map(margin, above.values())), 1)
     at_most(bench, "points above the unread rings, against a fifth of perf's", above["lrec"],
             [points / 5 for points in less(perf, paid[UNREAD])])
     if mode == "unwind":
