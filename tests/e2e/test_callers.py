@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, TIMEOUT, needs, perfdata
+from harness.process import user_seconds
 from harness.standin import Link, own_cgroup, path_with, script
 
 STACK = r"spin_inner\b.*\n.*spin_outer\b.*\n.*main\b"
@@ -44,8 +45,7 @@ def record(link, line, *more, **options):
 def let_run(recorder, *pids, file="perf.data", ms=150):
     """Waits until the recording has begun, and each process has used `ms` of CPU time in it."""
     def used(pid):
-        ticks = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11])
-        return 1000 * ticks / os.sysconf("SC_CLK_TCK")
+        return 1000 * user_seconds(pid)
 
     recorder.wait_for(Path(file).exists, "the capture")
     starts = {pid: used(pid) for pid in pids}

@@ -308,8 +308,7 @@ def test_a_map_that_is_not_to_be_trusted(lrec, contain, before, cause):
 
 def test_a_running_container_is_named_with_nothing_embedded(lrec, shell, contain):
     box = shell.start(*contain("mapped_jit", 60000, "live_code"))
-    children = Path(f"/proc/{box.pid}/task/{box.pid}/children")
-    pid = box.wait_for(lambda: children.read_text().strip(), "the container")
+    pid = box.child()
     box.wait_for(Path(f"/proc/{pid}/root/tmp/perf-1.map").exists, "the map")
     lrec("-e", "cpu-clock:u", "-N", *while_it_runs(pid))
     assert "live_code" in rows(lrec)

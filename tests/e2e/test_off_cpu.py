@@ -103,7 +103,7 @@ def test_a_deadlock_shows_in_every_segment(lrec, perf, workload, options):
     recorder = start_ready(lrec, *OFF_CPU, "--switch-output", *options, "--", workload("waits"),
                            "deadlock")
     recorder.wait_for(lambda: "stuck" in recorder.stdout)
-    tasks = Path(f"/proc/{recorder.pid}/task/{recorder.pid}/children").read_text().strip()
+    tasks = recorder.child()
     recorder.wait_for(lambda: all(") S " in stat.read_text()
                                   for stat in Path(f"/proc/{tasks}/task").glob("*/stat")))
 
@@ -226,7 +226,7 @@ def test_threads_born_while_disabled_are_found(lrec, workload, options):
     recorder = start_ready(lrec, *OFF_CPU, *options, "-D", -1, control.option, "--",
                            workload("waits"), "deadlock")
     recorder.wait_for(lambda: "stuck" in recorder.stdout)
-    child = Path(f"/proc/{recorder.pid}/task/{recorder.pid}/children").read_text().strip()
+    child = recorder.child()
     recorder.wait_for(lambda: all(") S " in stat.read_text()
                                   for stat in Path(f"/proc/{child}/task").glob("*/stat")))
     control.send("enable\n")

@@ -57,7 +57,7 @@ def test_a_fifo_gets_the_pipe_format_and_stays_a_fifo(lrec, shell, workload, scr
 def test_a_signal_ends_the_wait_for_a_fifos_reader(lrec):
     os.mkfifo("fifo")
     recorder = lrec.start("-o", "fifo", *FAULTS, "touch", "ran", ignore=[signal.SIGINT])
-    recorder.wait_for(lambda: open(f"/proc/{recorder.pid}/task/{recorder.pid}/children").read())
+    recorder.child()
     recorder.stop(signal.SIGINT)
     assert not os.path.exists("ran")
 

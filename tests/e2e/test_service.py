@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import TIMEOUT, needs, perfdata, wait_until
-from harness.process import NOBODY, alive
+from harness.process import NOBODY, alive, user_seconds
 from harness.production import read_metrics, segments, start_ready
 from harness.scenes import FAULTS, summary
 
@@ -30,11 +30,6 @@ def test_systemd_accepts_the_unit(shell):
     assert "lrec" not in done.stdout + done.stderr
 
 
-def cpu_seconds(pid):
-    user = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11]
-    return int(user) / os.sysconf("SC_CLK_TCK")
-
-
 @pytest.mark.plain
 def test_the_units_capabilities_suffice_and_none_reaches_a_hook(lrec, perf, shell, workload):
     needs.root()
@@ -48,8 +43,8 @@ def test_the_units_capabilities_suffice_and_none_reaches_a_hook(lrec, perf, shel
     busy = shell.start(workload("spin"), 600000)
     recorder = start_ready(lrec, *options, "--on-segment",
                            'grep ^Cap /proc/self/status >caps; : "$1"', via=via)
-    enough = cpu_seconds(busy.pid) + 0.4
-    recorder.wait_for(lambda: cpu_seconds(busy.pid) > enough)
+    enough = user_seconds(busy.pid) + 0.4
+    recorder.wait_for(lambda: user_seconds(busy.pid) > enough)
     recorder.stop()
     mine = perf.script("--pid", busy.pid, "-F", "comm,ip,sym", file=segments()[0])
     assert "spin" in mine and "main" in mine

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import chains, needs, perfdata, scenes
+from harness.process import user_seconds
 
 PERIOD = 500_000
 CLOCK = ("-v", "-e", "cpu-clock:u", "-c", PERIOD, "--summary", "summary.json")
@@ -24,18 +25,9 @@ def growing(workload):
     return ("taskset", "-c", max(os.sched_getaffinity(0)), workload("stack_shapes"), "growing", 10)
 
 
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 def let_work(process, pid, seconds):
-    end = cpu_seconds(pid) + seconds
-    process.wait_for(lambda: cpu_seconds(pid) >= end, "the program's work")
-
-
-def child_of(process):
-    return int(process.wait_for(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text))
+    end = user_seconds(pid) + seconds
+    process.wait_for(lambda: user_seconds(pid) >= end, "the program's work")
 
 
 @pytest.mark.parametrize("target", ["command", "attached"])
@@ -45,7 +37,7 @@ def test_less_is_copied_until_a_stack_needs_more(lrec, shell, perf, growing, tar
         let_work(program, program.pid, 0.1)
     recorder = lrec.start(*CLOCK, "--call-graph", "unwind",
                           *(["-p", program.pid] if program else growing))
-    pid = program.pid if program else child_of(recorder)
+    pid = program.pid if program else recorder.child()
     for notice, next_step in ((LESS, "grow"), (ALL, "end")):
         recorder.wait_for(lambda: notice in recorder.stderr, notice)
         let_work(recorder, pid, 0.4)
@@ -95,7 +87,7 @@ def test_only_a_plain_profile_has_counters_that_copy_less(lrec, options, copies)
 def test_counters_that_would_never_be_used_are_closed(lrec, growing):
     Path("grow").touch()
     recorder = lrec.start(*CLOCK, "--call-graph", "unwind", *growing)
-    let_work(recorder, child_of(recorder), 0.1)
+    let_work(recorder, recorder.child(), 0.1)
     recorder.wait_for(lambda: sampling_counters(recorder.pid) == os.cpu_count(), "their closing")
     Path("end").touch()
     recorder.wait()

@@ -259,7 +259,7 @@ def test_a_signal_during_the_start_leaves_nothing_behind(lrec, workload, scratch
     recorder = lrec.start(*FAULTS, "--io=sync", "touch", "ran",
                           env=disk(workload, stall=scratch / "stall"))
     # The command is forked right after lrec has taken over its signals.
-    recorder.wait_for(Path(f"/proc/{recorder.pid}/task/{recorder.pid}/children").read_text)
+    recorder.child()
     recorder.send_signal(signal.SIGTERM)
     (scratch / "stall").unlink()
     recorder.wait(-signal.SIGTERM)

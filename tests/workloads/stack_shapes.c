@@ -208,6 +208,15 @@ NAMED static void shape_deep(void)
 	descend(number);
 }
 
+static void run_thread(const pthread_attr_t *attributes, void *(*start)(void *))
+{
+	pthread_t thread;
+
+	if (pthread_create(&thread, attributes, start, NULL) != 0)
+		errx(1, "cannot start a thread");
+	pthread_join(thread, NULL);
+}
+
 NAMED static void *in_thread(void *unused)
 {
 	burn();
@@ -216,11 +225,7 @@ NAMED static void *in_thread(void *unused)
 
 NAMED static void shape_thread(void)
 {
-	pthread_t thread;
-
-	if (pthread_create(&thread, NULL, in_thread, NULL) != 0)
-		errx(1, "cannot start a thread");
-	pthread_join(thread, NULL);
+	run_thread(NULL, in_thread);
 }
 
 NAMED static void large_frame(void)
@@ -245,11 +250,7 @@ NAMED static void *growing(void *unused)
 /* A thread whose stack is shallow until there is a file "grow", and deep until there is "end". */
 NAMED static void shape_growing(void)
 {
-	pthread_t thread;
-
-	if (pthread_create(&thread, NULL, growing, NULL) != 0)
-		errx(1, "cannot start a thread");
-	pthread_join(thread, NULL);
+	run_thread(NULL, growing);
 }
 
 NAMED static void *deep_in_thread(void *unused)
@@ -263,13 +264,10 @@ NAMED static void shape_deep_thread(void)
 	/* With memory after it, so that the kernel's copy does not end at the stack's base. */
 	char *stack = memset(map_pages(256, PROT_READ | PROT_WRITE), 0, 256 * (size_t)page_size);
 	pthread_attr_t attributes;
-	pthread_t thread;
 
 	pthread_attr_init(&attributes);
 	pthread_attr_setstack(&attributes, stack, 128 * (size_t)page_size);
-	if (pthread_create(&thread, &attributes, deep_in_thread, NULL) != 0)
-		errx(1, "cannot start a thread");
-	pthread_join(thread, NULL);
+	run_thread(&attributes, deep_in_thread);
 }
 
 /* Code in anonymous memory, which keeps a frame pointer and calls its argument. */

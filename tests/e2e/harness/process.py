@@ -18,10 +18,19 @@ MOUNT_TRACEFS = ("{ test -e /sys/kernel/tracing/events || "
                  "mount -t tracefs tracefs /sys/kernel/tracing; }")
 
 
+def _stat_fields(pid):
+    """Those after the name."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+
+
+def user_seconds(pid):
+    return int(_stat_fields(pid)[11]) / os.sysconf("SC_CLK_TCK")
+
+
 def state_of(pid):
     """The letter that ps shows for a process, or None when it is gone."""
     try:
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0].decode()
+        return _stat_fields(pid)[0].decode()
     except (FileNotFoundError, ProcessLookupError):
         return None
 
@@ -140,6 +149,11 @@ class Process:
             assert value or running, f"ended before {what}: {self}"
             return value
         return wait_until(check, what, timeout)
+
+    def child(self):
+        """Waits until the program has started its one child, and returns that one's pid."""
+        children = Path(f"/proc/{self.pid}/task/{self.pid}/children")
+        return int(self.wait_for(children.read_text, "its child"))
 
     def stop(self, number=signal.SIGINT):
         """Sends a signal, and expects death by it."""
